@@ -1,0 +1,1 @@
+"""Stage 1: exchanges from HTTP clients, the proxy and files."""

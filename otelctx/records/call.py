@@ -1,0 +1,103 @@
+"""One model call, with nothing left in it that is particular to a provider."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from otelctx.records.exchange import Origin
+from otelctx.records.prompt import Prompt
+
+
+class Usage(Struct, frozen=True, array_like=True, gc=False):
+    prompt: int  # includes reads and writes
+    read: int | None = None
+    write: int | None = None
+    output: int | None = None
+    write_long: int = 0  # the part of `write` stored for the long lifetime
+
+
+class Rates(Struct, frozen=True, array_like=True, gc=False):
+    """Dollars per token, at one call's tier."""
+
+    input: float
+    read: float
+    write: float
+    write_long: float
+    output: float
+
+
+# The first tier that a changed parameter voids. One that is not listed is blamed only if nothing else explains a miss.
+Tier = Literal["tools", "system", "messages"]
+
+
+class Rules(Struct, frozen=True):
+    """How one model's cache behaves on one host. The defaults assume as little as possible."""
+
+    caches: bool = True
+    known: bool = False  # False: the server may have no cache at all
+    needs_marker: bool = False
+    best_effort: bool = True  # entries may vanish early, or outlive their lifetime
+    minimum: int = 0  # tokens
+    step: int = 128  # a healthy read may fall this far short
+    lifetime: int | None = None  # seconds, unless a marker says otherwise
+    longest_lifetime: int | None = None  # the longest on offer
+    lookback: int | None = None  # positions that a marker searches, itself included
+    positions: Literal["blocks", "runs", "turns"] = "blocks"  # "runs": adjacent tool calls or results count once
+    keeps_thinking: bool = True
+    strips_billing: bool = False
+    voids: dict[str, Tier] = {}
+    window: int | None = None
+    max_output: int = 20_000
+    hints: dict[str, str] = {}  # by cause: how to apply its fix on this provider
+
+
+class Reply(Struct, frozen=True, gc=False):
+    """What the model answered, as fingerprints."""
+
+    size: int = 0
+    digest: int = 0
+    marks: tuple[int, ...] = ()  # recognise the reply when a later prompt quotes it
+    calls_tool: bool = False
+
+
+class ServerEdit(Struct, frozen=True, gc=False):
+    """What the provider did to the context, or was asked to do."""
+
+    compaction: Literal["done", "failed"] | None = None
+    pre_tokens: int | None = None
+    post_tokens: int | None = None
+    cost_usd: float | None = None  # of the compaction pass alone
+    cleared_tokens: int = 0  # in all; a server reports the same edit again on later calls
+    may_clear: bool = False  # the request lets the server drop content without saying so
+    dropped_thinking: str | None = None  # the path of the first such block
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    origin: Origin = Origin()
+    provider: str  # a `gen_ai.provider.name`
+    model: str  # as requested
+    family: str = ""  # the same for every spelling of one model
+    route: str = ""  # host, and workspace or upstream where known
+    response_id: str | None = None
+    status: int | None = 200
+    overflow: bool = False  # refused as too long for the window
+    started: float | None = None
+    duration: float | None = None
+    first_byte: float | None = None
+
+    prompt: Prompt = Prompt()
+    seen: bool = True  # False for a transcript: `prompt` holds only the messages since `previous_id`
+    previous_id: str | None = None  # `prompt` goes on from this response, whose history the server holds
+    server_conversation: str | None = None  # likewise, from the latest call with this id
+    inherits_head: bool = False  # the server holds the tools and system prompt too
+    reply: Reply = Reply()
+
+    usage: Usage | None = None  # as billed
+    passes: tuple[Usage, ...] = ()  # each sampling pass, where the server ran several and lists them
+    summed: int = 1  # how many passes `usage` may add up, where it does not list them
+    cost_usd: float | None = None
+    rates: Rates | None = None
+    rules: Rules = Rules()
+    server_reason: str | None = None
+    server_missed_tokens: int | None = None
+    edit: ServerEdit = ServerEdit()

@@ -1,0 +1,60 @@
+"""What capture hands over."""
+
+from msgspec import Struct
+
+# The only headers that leave capture, in either direction. None of them holds a credential.
+KEPT_HEADERS = frozenset(
+    {
+        "anthropic-beta",
+        "anthropic-organization-id",
+        "anthropic-workspace-id",
+        "content-encoding",
+        "content-type",
+        "openai-organization",
+        "x-amzn-requestid",
+        "x-claude-code-session-id",
+    }
+)
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """Who made a call."""
+
+    agent: str = "default"
+    conversation: str | None = None  # a real id, never an inferred one
+    thread: str | None = None  # the strand within it, where the source says (a transcript's subagent)
+    run: str | None = None  # one invocation of an observed function, else one OS thread or task
+    compacting: bool = False  # inside `otelctx.compaction()`
+    call_site: str | None = None  # "file.py:12"
+    line: int | None = None  # in a file, from 1
+    span: tuple[int, int, int] | None = None  # the caller's trace id, span id and trace flags
+
+
+class Exchange(Struct, frozen=True):
+    """One HTTP attempt. Providers need the bodies decompressed, and the response as JSON or SSE text."""
+
+    url: str  # no query string and no user info
+    request: bytes
+    response: bytes = b""
+    status: int | None = None  # None: no response arrived
+    request_headers: dict[str, str] = {}  # lower-case names from KEPT_HEADERS
+    response_headers: dict[str, str] = {}
+    started: float | None = None
+    duration: float | None = None
+    first_byte: float | None = None  # seconds until a streamed response's first chunk
+    origin: Origin = Origin()
+
+
+class CompactionNote(Struct, frozen=True):
+    """The agent's own word that it shed context: `otelctx.compaction()`, or a transcript's boundary record."""
+
+    origin: Origin
+    time: float | None
+    kind: str = "summary"  # or "context_edit"
+    failed: bool = False
+    trigger: str | None = None
+    duration: float | None = None
+    previous_id: str | None = None  # the response id of the last call before it
+    pre_tokens: int | None = None
+    post_tokens: int | None = None
+    messages_summarised: int | None = None

@@ -1,0 +1,128 @@
+"""What analysis concludes. Every output consumes the same `Result`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from otelctx.records.call import Call
+from otelctx.records.memory import Memo, Thread
+
+
+class Candidate(Struct, frozen=True):
+    """A difference that was not blamed."""
+
+    cause: str
+    where: str | None
+    detail: str
+
+
+class Break(Struct, frozen=True, kw_only=True):
+    problem: str  # the same id for all breaks with one agent, cause and place
+    cause: str  # a key of `analysis.causes.CAUSES`
+    expected: bool = False  # deliberate: priced, but not waste
+    where: str | None = None
+    detail: str
+    fix: str
+    reusable_tokens: int
+    lost_tokens: int
+    lost_usd: float | None
+    # Smaller losses before this one, which only now add up to a problem. They count in the problem's totals.
+    earlier_tokens: int = 0
+    earlier_usd: float = 0.0
+    also: tuple[Candidate, ...] = ()
+    position: int | None = None  # of the first changed block, in `Memo.prompt.blocks()`
+    excerpt: tuple[str, str] | None = None  # before and after; only with the `excerpts` setting
+
+
+class Lines(Struct, frozen=True, array_like=True):
+    """Token counts at which a context is worth summarising ahead, near full, due for compaction, and refused."""
+
+    window: int
+    precompute: int
+    warn: int
+    compact: int
+    blocked: int
+
+
+class Context(Struct, frozen=True):
+    """What fills the window on one call."""
+
+    tokens: int
+    # Estimates that add up to `tokens`. A key is one of `analysis.composition.PARTS`, then for "mcp" and
+    # "tool_result" a colon and the server's or tool's name.
+    parts: dict[str, int]
+    lines: Lines | None = None
+    crossed: tuple[str, ...] = ()  # the lines that this call is the first to pass
+    calls_left: int | None = None  # before the compact line, at the recent rate of growth
+    overdue: bool = False  # past the compact line on an earlier call too, and still not compacted
+    deferred_tools: int = 0
+    tail_unmarked: bool = False  # the provider needs markers, and the prompt goes on after the last
+
+
+class Analysed(Struct, frozen=True, kw_only=True):
+    id: str  # the same whenever, and by whichever way in, this call is seen
+    call: Call
+    conversation: str  # `call.origin.conversation`, else inferred
+    thread: str  # one strand of history; subagents and side calls in a conversation have their own
+    parent: str | None = None  # an `Analysed.id`
+    link: Literal["continues", "rewinds", "compacts", "shares_head"] | None = None
+    idle: float | None = None  # seconds since the parent started
+    lifetime: int | None = None  # of the entry that this call leaves
+    reusable_tokens: int | None = None  # what it could have read
+    context: Context | None = None
+    cache_break: Break | None = None
+
+
+class Compaction(Struct, frozen=True, kw_only=True):
+    """Reported as soon as it is known, and again under the same id when the next call settles its figures."""
+
+    id: str
+    kind: str  # "summary" or "context_edit"
+    agent: str
+    conversation: str
+    thread: str
+    call: str | None  # the `Analysed.id` that showed it
+    time: float | None
+    evidence: str  # "declared", "provider", "transcript", "reply", "kept_tail", "new_head" or "placeholder"
+    settled: bool = True
+    failed: bool = False
+    trigger: str | None = None
+    pre_tokens: int | None = None
+    post_tokens: int | None = None
+    messages_summarised: int | None = None
+    messages_kept: int | None = None
+    kept_tokens: int | None = None
+    reinjected_tokens: int | None = None
+    duration: float | None = None
+    cost_usd: float | None = None  # the summariser call plus the cache rebuilt
+
+
+class Alert(Struct, frozen=True, kw_only=True):
+    """Reported once when it fires and once, under the same id, when it resolves."""
+
+    id: str
+    kind: Literal["compaction_thrash", "waste_rate"]
+    reason: str  # "refill", "ineffective" or "failing"; for waste, the cause
+    state: Literal["firing", "resolved"] = "firing"
+    agent: str
+    conversation: str | None = None
+    thread: str | None = None
+    problem: str | None = None
+    started: float | None
+    ended: float | None = None
+    culprit: str  # what refilled the window, or the place that wastes
+    calls: int
+    usd: float | None
+    message: str  # whole sentences that say all of the above
+    fix: str
+
+
+class Result(Struct, frozen=True):
+    """Everything that one input gave."""
+
+    analysed: Analysed | None = None
+    compactions: tuple[Compaction, ...] = ()
+    alerts: tuple[Alert, ...] = ()
+    # For the store to keep, so that another process can go on from here.
+    memo: Memo | None = None
+    thread: Thread | None = None

@@ -1,0 +1,81 @@
+"""A request as fingerprints: hashes, sizes, positions, tool names and settings, but no text."""
+
+from itertools import chain
+from typing import Literal
+
+from msgspec import Struct
+
+Kind = Literal[
+    "tool",
+    "system",
+    "billing",
+    "user",
+    "assistant",
+    "thinking",
+    "tool_call",
+    "tool_result",
+    "cleared",  # a tool result replaced by a placeholder
+    "image",
+    "reminder",
+    "summary",
+    "summary_request",
+]
+
+
+class Block(Struct, frozen=True, array_like=True, gc=False):
+    """A tool, a system block or one block of a message. Hashes are unsigned and fit in 63 bits."""
+
+    kind: Kind
+    size: int  # characters; for an image, the characters that would cost as much
+    digest: int = 0  # of the content, in its key order, without markers
+    loose: int = 0  # the same with keys sorted
+    where: str = ""  # "tools[3]"; within a message, the rest of the path: ".content[0]"
+    name: str = ""  # of the tool that is defined or called
+    ref: int = 0  # pairs a tool call with its result
+    sketch: tuple[int, ...] = ()  # a few hashes that survive a small edit
+
+
+class Message(Struct, frozen=True, array_like=True, gc=False):
+    blocks: tuple[Block, ...]
+    digest: int = 0
+    from_model: bool = False
+    reply: int = 0  # equals `Reply.digest` of the call that produced it
+
+
+class Marker(Struct, frozen=True, array_like=True, gc=False):
+    """A cache breakpoint."""
+
+    position: int  # the marked block's index in `Prompt.blocks()`
+    where: str
+    lifetime: int  # seconds
+    scope: str = ""
+
+
+class Prompt(Struct, frozen=True, gc=False):
+    """Blocks stand in the provider's prefix order: tools, system, messages."""
+
+    tools: tuple[Block, ...] = ()
+    system: tuple[Block, ...] = ()
+    messages: tuple[Message, ...] = ()
+    path: str = "messages"  # what the request calls its messages
+    offset: int = 0  # the index, as sent, of `messages[0]`
+    markers: tuple[Marker, ...] = ()
+    foreign_marker: str = ""  # a marker in a dialect that this provider ignores
+    params: dict[str, str] = {}  # values that could hold users' data are hashed
+    aside: tuple[Block, ...] = ()  # sent, but normally outside the prefix: deferred tools, a billing block
+
+    def blocks(self) -> list[Block]:
+        return [*self.tools, *self.system, *chain.from_iterable([message.blocks for message in self.messages])]
+
+    def place(self, position: int) -> str:
+        """The path, in the request as sent, of `blocks()[position]`."""
+        head = self.tools + self.system
+        if position < len(head):
+            return head[position].where
+        position -= len(head)
+        for index, message in enumerate(self.messages, self.offset):
+            if position < len(message.blocks):
+                # A negative index is history that the server holds.
+                return f"{self.path}[{index}]{message.blocks[position].where}" if index >= 0 else self.path
+            position -= len(message.blocks)
+        return self.path

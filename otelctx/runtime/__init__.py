@@ -1,0 +1,1 @@
+"""Wires the stages together inside an observed process."""

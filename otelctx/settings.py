@@ -1,0 +1,79 @@
+"""Settings: arguments to `instrument()`, else `OTELCTX_*` variables, else defaults."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from otelctx.records.findings import Alert
+
+Count = Annotated[int, Meta(gt=0)]
+Price = Annotated[float, Meta(ge=0)]
+
+
+class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A user's own figures for a model. Prices are dollars per million tokens."""
+
+    input: Price | None = None
+    output: Price | None = None
+    read: Price | None = None
+    write: Price | None = None
+    write_long: Price | None = None
+    window: Count | None = None
+    max_output: Count | None = None
+    minimum: Count | None = None
+    step: Count | None = None
+    lifetime: Count | None = None
+    lookback: Count | None = None
+    needs_marker: bool | None = None
+    best_effort: bool | None = None
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    db: str | None = None
+    store: bool = True
+    excerpts: bool = False
+    window: Count | None = None
+    models: dict[str, ModelSettings] = {}  # by name or glob
+    hosts: dict[str, str] = {}  # a gateway's host, and the provider whose rules and prices it passes on
+    refill_compactions: Count = 3
+    refill_calls: Count = 5
+    ineffective_compactions: Count = 2
+    ineffective_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2
+    failing_compactions: Count = 3
+    waste_usd_per_hour: Annotated[float, Meta(gt=0)] = 5.0
+    webhook: str | None = None
+    on_alert: Callable[[Alert], object] | None = None
+    max_body_bytes: Count = 64 * 2**20
+    max_queue_bytes: Count = 128 * 2**20
+    strict: bool = False  # raise otelctx's own faults from `flush()`, for tests
+
+    @property
+    def db_path(self) -> Path:
+        import platformdirs
+
+        return Path(self.db).expanduser() if self.db else platformdirs.user_data_path("otelctx") / "otelctx.db"
+
+
+class SettingsError(ValueError):
+    pass
+
+
+def load(**given: Any) -> Settings:
+    on_alert = given.pop("on_alert", None)
+    values: dict[str, Any] = {}
+    for name in Settings.__struct_fields__:
+        if name != "on_alert" and (text := os.environ.get(f"OTELCTX_{name.upper()}")):
+            try:
+                values[name] = msgspec.json.decode(text) if name in ("models", "hosts") else text
+            except msgspec.DecodeError as error:
+                raise SettingsError(f"OTELCTX_{name.upper()} is not JSON: {error}") from None
+    values |= {name: os.fspath(value) if isinstance(value, Path) else value for name, value in given.items()}
+    try:
+        settings = msgspec.convert(values, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"Bad otelctx setting: {error}") from None
+    return msgspec.structs.replace(settings, on_alert=on_alert)
