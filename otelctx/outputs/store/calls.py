@@ -1,0 +1,228 @@
+"""Writing calls: each once, however often and by whichever way in it arrives."""
+
+from collections.abc import Sequence
+from functools import cache
+from sqlite3 import Connection
+from typing import Any
+
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
+
+from otelctx.outputs.store import prompts, rollups
+from otelctx.outputs.store.sql import AMONG, listed
+from otelctx.records.call import Call, Rates, Usage
+from otelctx.records.findings import Analysed, Break, Context, Result
+from otelctx.records.prompt import Marker
+
+
+class CacheTerms(Struct, frozen=True, array_like=True, gc=False):
+    """The part of a model's rules that advice needs."""
+
+    needs_marker: bool
+    minimum: int
+    lifetime: int | None
+    longest_lifetime: int | None
+
+
+class StoredCall(Struct, frozen=True, array_like=True, gc=False):
+    """A call and its findings. Fields are stored by position: add new ones last, with a default."""
+
+    id: str
+    agent: str
+    conversation: str
+    thread: str
+    provider: str
+    model: str
+    response_id: str | None
+    line: int | None
+    call_site: str | None
+    status: int | None
+    started: float | None
+    duration: float | None
+    seen: bool  # False for a transcript, which shows no tools, system prompt or markers
+    usage: Usage | None
+    cost_usd: float | None
+    rates: Rates | None
+    terms: CacheTerms
+    server_reason: str | None
+    server_missed_tokens: int | None
+    parent: str | None
+    link: str | None
+    idle: float | None
+    lifetime: int | None
+    reusable_tokens: int | None
+    context: Context | None
+    cache_break: Break | None
+    markers: tuple[Marker, ...]
+    head: int  # the same for calls with the same tools and system prompt; 0 if unknown
+    calls_tool: bool
+    tool_result: str  # the tool that gave the largest result that this call added
+
+
+_encode = msgpack.Encoder().encode
+decode = msgpack.Decoder(StoredCall).decode
+
+_COLUMNS = (
+    *("seq", "id", "at", "agent", "model", "conversation", "thread", "seen", "refused", "overdue", "tool_result"),
+    *("record", "memo", "prompt", "read", "write", "output", "cost", "saved"),
+    *("problem", "cause", "expected", "lost", "lost_usd"),
+)
+_HEALTHY = _COLUMNS.index("problem")
+
+
+@cache
+def _insert(width: int) -> str:
+    return f"INSERT INTO calls ({', '.join(_COLUMNS[:width])}) VALUES ({', '.join('?' * width)})"
+
+
+def add(db: Connection, results: Sequence[Result], now: float) -> None:
+    ids = [result.analysed.id for result in results if result.analysed]
+    if not ids:
+        return
+    known = {id for (id,) in db.execute(f"SELECT id FROM calls WHERE id {AMONG}", listed(ids))}
+    folded, seq = rollups.marks(db)
+    fresh, repeats = [], []
+    for result in results:
+        if analysed := result.analysed:
+            if analysed.id in known:
+                repeats.append((analysed, result))
+            else:
+                known.add(analysed.id)
+                fresh.append((seq := seq + 1, analysed, result))
+    _put(db, fresh, now)
+    for analysed, result in repeats:
+        _reconcile(db, analysed, result, folded, now)
+    if seq - folded > rollups.BACKLOG:
+        rollups.catch_up(db)
+
+
+def _put(db: Connection, calls: list[tuple[int, Analysed, Result]], now: float) -> None:
+    chunks: dict[int, bytes] = {}
+    keys: dict[int, int] = {}
+    rows = []
+    for seq, analysed, result in calls:
+        packed = None
+        if memo := result.memo:
+            packed = prompts.pack(memo, chunks)
+            for key in memo.keys:
+                keys[key] = seq
+        rows.append(_row(seq, analysed, packed, now))
+    # Binding a null is slow, so a healthy call leaves out the columns of a break.
+    for width in (_HEALTHY, len(_COLUMNS)):
+        if alike := [row for row in rows if len(row) == width]:
+            db.executemany(_insert(width), alike)
+    db.executemany("INSERT OR REPLACE INTO memo_keys VALUES (?, ?)", sorted(keys.items()))
+    prompts.save(db, chunks)
+
+
+def _reconcile(db: Connection, analysed: Analysed, result: Result, folded: int, now: float) -> None:
+    """A call on the wire says more than its transcript, and a transcript that has grown may count more output."""
+    seq, record, memo = db.execute("SELECT seq, record, memo FROM calls WHERE id = ?", (analysed.id,)).fetchone()
+    old, call = decode(record), analysed.call
+    output = call.usage and call.usage.output
+    grown = replace(old.usage, output=output) if old.usage and (output or 0) > (old.usage.output or 0) else None
+    if old.seen or not (call.seen or grown):
+        return
+    if seq <= folded:
+        rollups.fold(db, "seq = ?", (seq,), -1)
+    if call.seen:
+        _, last = rollups.marks(db)
+        db.execute("DELETE FROM calls WHERE seq = ?", (seq,))
+        _put(db, [(last + 1, analysed, result)], now)
+        # The transcript's next call looks for this one by the keys that it had.
+        keys = prompts.unpack(db, memo).keys if memo and result.memo else ()
+        db.executemany("UPDATE memo_keys SET seq = ? WHERE key = ? AND seq = ?", [(last + 1, key, seq) for key in keys])
+        return
+    db.execute(
+        "UPDATE calls SET output = ?, cost = ?, record = ? WHERE seq = ?",
+        (output, call.cost_usd, _encode(replace(old, usage=grown, cost_usd=call.cost_usd)), seq),
+    )
+    if seq <= folded:
+        rollups.fold(db, "seq = ?", (seq,))
+
+
+def _row(seq: int, analysed: Analysed, packed: prompts.Packed | None, now: float) -> tuple[Any, ...]:
+    call, context, broke = analysed.call, analysed.context, analysed.cache_break
+    origin, rules, usage = call.origin, call.rules, call.usage
+    tree = packed and packed.tree
+    size, tool = _largest_new_result(call) if usage else (0, "")
+    record = StoredCall(
+        id=analysed.id,
+        agent=origin.agent,
+        conversation=analysed.conversation,
+        thread=analysed.thread,
+        provider=call.provider,
+        model=call.model,
+        response_id=call.response_id,
+        line=origin.line,
+        call_site=origin.call_site,
+        status=call.status,
+        started=call.started,
+        duration=call.duration,
+        seen=call.seen,
+        usage=usage,
+        cost_usd=call.cost_usd,
+        rates=call.rates,
+        terms=CacheTerms(rules.needs_marker, rules.minimum, rules.lifetime, rules.longest_lifetime),
+        server_reason=call.server_reason,
+        server_missed_tokens=call.server_missed_tokens,
+        parent=analysed.parent,
+        link=analysed.link,
+        idle=analysed.idle,
+        lifetime=analysed.lifetime,
+        reusable_tokens=analysed.reusable_tokens,
+        context=context,
+        cache_break=broke,
+        markers=call.prompt.markers,
+        head=tree.tools ^ (tree.system >> 1) if tree and call.seen else 0,
+        calls_tool=call.reply.calls_tool,
+        tool_result=tool,
+    )
+    row = (
+        seq,
+        analysed.id,
+        max(call.started or now, 0),
+        origin.agent,
+        call.model,
+        analysed.conversation,
+        analysed.thread,
+        1 if call.seen else 0,
+        1 if not usage and (call.status or 0) >= 400 else 0,
+        1 if context and context.overdue else 0,
+        size,
+        bytearray(_encode(record)),  # sqlite3 binds a bytearray sooner than bytes
+        packed and bytearray(_encode(packed)),
+        usage and usage.prompt,
+        usage and usage.read,
+        usage and usage.write,
+        usage and usage.output,
+        call.cost_usd,
+        usage and call.rates and _saved(usage, call.rates),
+    )
+    if not broke:
+        return row
+    usd = None if broke.lost_usd is None else broke.lost_usd + broke.earlier_usd
+    return (*row, broke.problem, broke.cause, int(broke.expected), broke.lost_tokens + broke.earlier_tokens, usd)
+
+
+def _saved(usage: Usage, rates: Rates) -> float:
+    """Against no cache at all. Below zero while writes have not paid for themselves."""
+    return (
+        (usage.read or 0) * (rates.input - rates.read)
+        - (usage.write or 0) * (rates.write - rates.input)
+        - usage.write_long * (rates.write_long - rates.write)
+    )
+
+
+def _largest_new_result(call: Call) -> tuple[int, str]:
+    """The size and tool of the largest tool result since the model last spoke."""
+    size, name, ref = 0, "", 0
+    for message in reversed(call.prompt.messages):
+        for block in message.blocks:
+            if block.kind == "tool_result" and block.size > size:
+                size, name, ref = block.size, block.name, block.ref
+            elif block.kind == "tool_call" and block.ref == ref:
+                name = name or block.name
+        if message.from_model:
+            break
+    return size, name
