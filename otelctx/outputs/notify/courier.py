@@ -1,0 +1,55 @@
+"""Hands alerts to something slow or faulty, in order, on a thread of its own."""
+
+import logging
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable
+
+from otelctx.records.findings import Alert
+
+log = logging.getLogger("otelctx")
+
+MOST_WAITING = 1000
+
+
+class Courier:
+    def __init__(self, name: str, deliver: Callable[[Alert], object]) -> None:
+        self._name, self._deliver = name, deliver
+        self._waiting: deque[Alert] = deque()  # the first is being delivered; the thread lives while there is one
+        self._changed = threading.Condition()
+        self._dropped = 0
+
+    def send(self, alert: Alert) -> None:
+        with self._changed:
+            if len(self._waiting) >= MOST_WAITING:
+                self._dropped += 1
+                if self._dropped == 1:
+                    log.warning("otelctx: the %s is %d alerts behind; newer ones skip it.", self._name, MOST_WAITING)
+                return
+            if not self._waiting:
+                threading.Thread(target=self._run, name=f"otelctx-{self._name}", daemon=True).start()
+            self._waiting.append(alert)
+
+    def wait(self, timeout: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting, timeout)
+
+    def report_undelivered(self) -> None:
+        if missed := len(self._waiting) + self._dropped:
+            log.warning("otelctx: stopping with %d alert(s) not delivered to the %s.", missed, self._name)
+
+    def _run(self) -> None:
+        with self._changed:
+            alert: Alert | None = self._waiting[0]
+        while alert:
+            try:
+                self._deliver(alert)
+            except BaseException as error:  # a callback may call sys.exit(); and any message may quote a secret
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                fault = f"{type(error).__name__} at {place.filename}:{place.lineno}"
+                log.warning("otelctx: the %s raised %s.", self._name, fault)
+            with self._changed:
+                self._waiting.popleft()
+                alert = self._waiting[0] if self._waiting else None
+                self._changed.notify_all()
