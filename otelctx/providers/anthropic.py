@@ -1,0 +1,165 @@
+"""Anthropic Messages: on the Claude API, Bedrock, Vertex and compatible servers."""
+
+import base64
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from otelctx.providers.dialect import (
+    Answer,
+    Ask,
+    Dialect,
+    Json,
+    Piece,
+    count,
+    dig,
+    image_piece,
+    listed,
+    result_piece,
+    spread,
+    system_piece,
+    text_piece,
+    tool_pieces,
+    unmarked,
+    word,
+)
+from otelctx.records.call import Usage
+
+_SAMPLING = ("message", "fallback_message")
+
+
+def read_system(system: Any) -> Iterator[Piece]:
+    for where, block in listed(system, "system"):
+        yield system_piece(block["text"], where, unmarked(block)[1])
+
+
+def read_message(message: Json) -> tuple[str, Iterable[Piece]]:
+    role = message["role"]
+    return role, [_piece(role, block, where) for where, block in listed(message.get("content"), ".content")]
+
+
+def _piece(role: str, block: Json, where: str) -> Piece:
+    value, marker = unmarked(block)
+    match value.get("type"):
+        case "text":
+            return text_piece(role, value["text"], where, marker)
+        case "tool_use":
+            call = {key: value.get(key) for key in ("id", "name", "input")}
+            return Piece("tool_call", call, where, name=str(call["name"]), ref=str(call["id"]), marker=marker)
+        case "tool_result":
+            return result_piece(value.get("tool_use_id"), value.get("content", ""), where, marker)
+        case "thinking" | "redacted_thinking":
+            return Piece("thinking", value, where, marker=marker)
+        case "image" | "document" if dig(value, "source", "type") not in ("text", "content"):
+            return image_piece(value, where, marker)
+        case "compaction":
+            summary = value.get("content") or ""
+            return Piece("summary" if summary else "assistant", value, where, summary, ref=summary, marker=marker)
+    return Piece("assistant" if role == "assistant" else "user", value, where, marker=marker)
+
+
+def read_ask(body: Json) -> Ask:
+    previous_id = word(dig(body, "thread", "previous_message_id"))
+    may_clear = "cache_edits" in body or "context_hint" in body
+    return Ask(spread(body, "output_config"), previous_id, inherits_head=bool(previous_id), may_clear=may_clear)
+
+
+def read_answer(events: list[Json]) -> Answer:
+    answer = Answer()
+    usage: Json = {}
+    opening = None
+    for event in events:
+        if "bytes" in event:  # Bedrock's wrapping
+            event = msgspec.json.decode(base64.b64decode(event["bytes"]))
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            delta = event["delta"]
+            if "text" in delta:
+                answer.texts.append(delta["text"])
+            elif delta.get("type") == "compaction_delta":
+                answer.summary += delta.get("content") or ""
+        elif kind == "content_block_start":
+            _read_block(event["content_block"], answer)
+        else:
+            message = event.get("message") if kind == "message_start" else event
+            if isinstance(message, dict):
+                _read_envelope(message, answer)
+                # A delta's counters are cumulative.
+                usage |= {key: value for key, value in (message.get("usage") or {}).items() if value is not None}
+            if kind == "message_start":
+                usage.pop("output_tokens", None)  # a placeholder, wrong for a stream that is cut short
+                opening = _usage(usage)
+    read_usage(usage, answer)
+    if opening and answer.summed > 1 and not answer.passes:
+        answer.passes = [opening]
+    if answer.compaction:
+        answer.compaction = "done" if answer.summary else "failed"
+    return answer
+
+
+def _read_envelope(message: Json, answer: Answer) -> None:
+    answer.id = answer.id or word(message.get("id"))
+    answer.model = answer.model or word(message.get("model"))
+    for block in message.get("content") or ():
+        _read_block(block, answer)
+    read_diagnostics(message.get("diagnostics"), answer)
+    if edits := dig(message, "context_management", "applied_edits"):
+        answer.cleared_tokens = sum(count(edit.get("cleared_input_tokens")) or 0 for edit in edits)
+    for change in message.get("input_transformations") or ():
+        if change.get("type") == "thinking_dropped":
+            answer.dropped_thinking = answer.dropped_thinking or word(change.get("path"))
+
+
+def _read_block(block: Json, answer: Answer) -> None:
+    match block.get("type"):
+        case "text":
+            answer.texts.append(block.get("text") or "")
+        case "tool_use":
+            answer.tool_id = answer.tool_id or str(block.get("id"))
+        case "server_tool_use" | "mcp_tool_use":
+            answer.summed += 1
+        case "compaction":
+            answer.compaction, answer.summary = "done", block.get("content") or ""
+
+
+def read_diagnostics(diagnostics: Any, answer: Answer) -> None:
+    if reason := dig(diagnostics, "cache_miss_reason"):
+        answer.reason = word(dig(reason, "type"))
+        answer.missed_tokens = count(dig(reason, "cache_missed_input_tokens"))
+
+
+def read_usage(usage: Json, answer: Answer) -> None:
+    """The top level sums the sampling passes, and leaves out compaction and advisor passes."""
+    answer.usage = _usage(usage)
+    answer.tier = {key: usage[key] for key in ("speed", "service_tier", "inference_geo") if word(usage.get(key))}
+    for step in usage.get("iterations") or ():
+        if not (part := _usage(step)):
+            continue
+        if step.get("type") == "fallback_message":
+            # The attempts before it were refused, but billed.
+            answer.side_passes += [(None, attempt) for attempt in answer.passes]
+            answer.passes, answer.fallback = [], word(step.get("model")) or answer.model
+        if step.get("type") in _SAMPLING:
+            answer.passes.append(part)
+        else:
+            answer.side_passes.append((word(step.get("model")), part))
+        if step.get("type") == "compaction":
+            answer.compaction_pass = part
+    if answer.passes:
+        answer.summed = 1
+
+
+def _usage(usage: Json) -> Usage | None:
+    fresh = count(usage.get("input_tokens"))
+    read = count(usage.get("cache_read_input_tokens"))
+    write = count(usage.get("cache_creation_input_tokens"))
+    if fresh is None or not (prompt := fresh + (read or 0) + (write or 0)):
+        return None
+    long = count(dig(usage, "cache_creation", "ephemeral_1h_input_tokens")) or 0
+    return Usage(prompt, read, write, count(usage.get("output_tokens")), long)
+
+
+DIALECT = Dialect(
+    "tools", "system", "messages", tool_pieces, read_system, read_message, read_ask, read_answer, "cache_control"
+)

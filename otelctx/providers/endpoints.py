@@ -1,0 +1,30 @@
+"""Which URLs are model calls. Capture asks on the caller's thread, so this imports nothing heavy."""
+
+import re
+
+# Each group is named after a dialect.
+_ENDPOINTS = re.compile(
+    r"(?P<anthropic>/v1/messages|/publishers/anthropic/models/(?!count-tokens)[^/]+(?::|%3A)(?:streamR|r)awPredict)/?$"
+    r"|(?P<chat>/chat/completions)/?$"
+    r"|(?P<responses>/(?:v\d+|openai|codex)/responses(?:/compact)?|^https?://[^/]+/responses(?:/compact)?)/?$"
+    r"|(?P<converse>/model/.+/converse(?:-stream)?)$"
+    r"|(?P<invoke>/model/(?!.*(?:embed|rerank|image|canvas|stability)).+/invoke(?:-with-response-stream)?)$"
+    r"|(?P<gemini>(?::|%3A)(?:streamG|g)enerateContent)$"
+    r"|(?P<interactions>/v1(?:alpha|beta)\d*/interactions)$"
+)
+_MODEL = re.compile(r"/(?:model|models|deployments)/(.+?)(?:(?::|%3A)[a-zA-Z]+|/(?:converse|invoke|chat/)[\w-]*)$")
+
+
+def dialect_of(url: str) -> str | None:
+    found = _ENDPOINTS.search(url)
+    return found.lastgroup if found else None
+
+
+def is_model_call(url: str) -> bool:
+    return dialect_of(url) is not None
+
+
+def model_in(url: str) -> str | None:
+    """The model, for the APIs that name it in the path. Still percent-encoded."""
+    found = _MODEL.search(url)
+    return found[1] if found else None

@@ -1,0 +1,171 @@
+"""Request bodies to `Prompt`s, parsing only the slices that have not been seen lately."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
+
+from otelctx.providers.dialect import Dialect, Json, Piece, system_piece
+from otelctx.providers.hashing import digest, reply_digest, sketch
+from otelctx.records.prompt import Block, Marker, Message, Prompt
+
+MEMORY = 32 * 2**20  # characters of recent text, in each of two generations
+_SLICE_OVERHEAD = 600
+_SKETCHED = 500  # shorter text is not worth recognising after an edit
+_LIFETIMES = {"5m": 300, "30m": 1_800, "1h": 3_600, "12h": 43_200}
+
+_split = msgspec.json.Decoder(list[Raw] | str | Json | None).decode
+_parse = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+class _Slice(Struct, frozen=True, gc=False):
+    """The tools, the system prompt or one message."""
+
+    message: Message
+    role: str
+    aside: tuple[Block, ...]
+    markers: tuple[tuple[int, str, str, Json], ...]  # the block's index, its path, the marker's key and value
+    restarts: bool  # holds a provider's summary, so the server ignores everything before it
+    texts: dict[int, str]
+
+
+class _Generation(Struct):
+    slices: dict[int, _Slice] = {}
+    texts: dict[int, str] = {}
+    size: int = 0
+
+
+class Fingerprinter:
+    """Keeps recent text in memory, and only there, so that a change can be described to the character."""
+
+    def __init__(self) -> None:
+        self._young, self._old = _Generation(), _Generation()
+
+    def text_of(self, block: Block) -> str | None:
+        return self._young.texts.get(block.digest) or self._old.texts.get(block.digest)
+
+    def prompt(self, body: dict[str, Raw], dialect: Dialect, marker_key: str | None, lifetime: int) -> Prompt:
+        """`marker_key` is the kind of marker that the server honours, and `lifetime` is its default."""
+        if self._young.size > MEMORY:
+            self._young, self._old = _Generation(), self._young
+        seed = id(dialect)
+        tools = self._section(body.get(dialect.tools), seed + 1, "tools", dialect.read_tools)
+        system = self._section(body.get(dialect.system), seed + 2, "system", dialect.read_system)
+        raws = _messages(body.get(dialect.messages))
+        offset = 0
+        known = self._young.slices.get
+        slices = [
+            known(key := xxh3_64_intdigest(raw, seed)) or self._slice(key, raw, dialect.read_message) for raw in raws
+        ]
+        while dialect.system_in_messages and offset < len(slices) and slices[offset].role in ("system", "developer"):
+            system.append(self._leading(raws[offset], f"{dialect.messages}[{offset}]", dialect))
+            offset += 1
+        offset = max([offset] + [index for index, found in enumerate(slices) if found.restarts])
+        history = slices[offset:]
+
+        markers, foreign, position = [], "", 0
+        for index, found in enumerate(tools + system + history, offset - len(tools) - len(system)):
+            for at, where, kind, value in found.markers:
+                if kind != marker_key:
+                    foreign = kind
+                elif position + at >= 0:
+                    path = f"{dialect.messages}[{index}]{where}" if index >= offset else where
+                    markers.append(marker_at(position + at, path, value, lifetime))
+            position += len(found.message.blocks)
+        return Prompt(
+            tools[0].message.blocks if tools else (),
+            tuple(block for found in system for block in found.message.blocks),
+            tuple([found.message for found in history]),
+            dialect.messages,
+            offset,
+            tuple(markers),
+            foreign,
+            aside=tuple(block for found in tools + system for block in found.aside),
+        )
+
+    def _section(self, raw: Raw | None, seed: int, role: str, read: Callable[[Any], Iterable[Piece]]) -> list[_Slice]:
+        if raw is None:
+            return []
+        return [self._slice(xxh3_64_intdigest(raw, seed), raw, lambda value: (role, read(value) if value else ()))]
+
+    def _leading(self, raw: Raw, path: str, dialect: Dialect) -> _Slice:
+        """A system message that opens the list is the system prompt. One further down is history."""
+
+        def read(message: Json) -> tuple[str, Iterable[Piece]]:
+            pieces = dialect.read_message(message)[1]
+            return "system", [system_piece(str(piece.value), path + piece.where, piece.marker) for piece in pieces]
+
+        return self._slice(xxh3_64_intdigest(raw, digest(path)), raw, read)
+
+    def _slice(self, key: int, raw: Raw, read: Callable[[Any], tuple[str, Iterable[Piece]]]) -> _Slice:
+        young = self._young
+        if not (found := young.slices.get(key)):
+            found = young.slices[key] = self._old.slices.get(key) or _fingerprint(*read(_parse(raw)))
+            young.texts |= found.texts
+            young.size += sum(map(len, found.texts.values())) + _SLICE_OVERHEAD * (len(found.texts) + 1)
+        return found
+
+
+def marker_at(position: int, where: str, value: Json, lifetime: int) -> Marker:
+    scope = "global" if value.get("scope") == "global" else ""
+    return Marker(position, where, lifetime_of(value.get("ttl"), lifetime), scope)
+
+
+def lifetime_of(ttl: Any, default: int) -> int:
+    return _LIFETIMES.get(str(ttl), default)
+
+
+def _messages(raw: Raw | None) -> list[Raw]:
+    found = _split(raw) if raw else None
+    if isinstance(found, str):
+        found = {"role": "user", "content": found}
+    return [Raw(_encode(found))] if isinstance(found, dict) else found or []
+
+
+def _fingerprint(role: str, pieces: Iterable[Piece]) -> _Slice:
+    blocks: list[Block] = []
+    aside, markers, texts = [], [], {}
+    said, tool_id = "", ""
+    for piece in pieces:
+        if piece.value is not None:
+            block, texts[block.digest] = _block(role, piece)
+            (aside if piece.aside else blocks).append(block)
+        if piece.marker and not piece.aside:
+            markers.append((len(blocks) - 1, piece.where, *piece.marker))
+        if piece.kind == "tool_call":
+            tool_id = tool_id or piece.ref
+        elif piece.kind == "assistant" and isinstance(piece.value, str):
+            said += piece.value
+    whole = digest(_encode([block.digest for block in blocks]))
+    message = Message(tuple(blocks), whole, role == "assistant", reply_digest(said, tool_id))
+    restarts = any(block.kind == "summary" and block.ref for block in blocks)
+    return _Slice(message, role, tuple(aside), tuple(markers), restarts, texts)
+
+
+def _block(role: str, piece: Piece) -> tuple[Block, str]:
+    value, salt = piece.value, role.encode()
+    if isinstance(value, str):
+        content = value
+        exact = loose = digest(salt + value.encode())
+    else:
+        encoded = _encode(value)
+        content = encoded.decode() if piece.text is None else ""
+        exact, loose = digest(salt + encoded), digest(salt + _encode_sorted(_opened(value)))
+    text = content if piece.text is None else piece.text
+    size = len(text) if piece.size is None else piece.size
+    outline = sketch(text) if piece.kind in ("system", "user") and len(text) >= _SKETCHED else ()
+    ref = digest(piece.ref) if piece.ref else 0
+    return Block(piece.kind, size, exact, loose, piece.where, piece.name[:128], ref, outline), text
+
+
+def _opened(value: Any) -> Any:
+    """Arguments that travel as a JSON string have a key order too."""
+    if isinstance(value, dict) and isinstance(value.get("arguments"), str):
+        with suppress(msgspec.DecodeError):
+            return value | {"arguments": _parse(value["arguments"])}
+    return value

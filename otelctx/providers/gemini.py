@@ -1,0 +1,100 @@
+"""Gemini generateContent, on the Gemini API and Vertex."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from otelctx.providers.dialect import (
+    Answer,
+    Ask,
+    Dialect,
+    Json,
+    Piece,
+    count,
+    dig,
+    image_piece,
+    listed,
+    result_piece,
+    spread,
+    system_piece,
+    text_piece,
+    tool_pieces,
+    unmarked,
+    word,
+)
+from otelctx.records.call import Usage
+
+
+def read_tools(tools: Any) -> Iterator[Piece]:
+    for where, group in listed([tools] if isinstance(tools, dict) else tools, "tools"):
+        for key, value in group.items():
+            if key in ("functionDeclarations", "function_declarations"):
+                yield from tool_pieces(value, f"{where}.{key}")
+            elif value is not None:
+                yield Piece("tool", {key: value}, where, name=key)
+
+
+def read_system(system: Any) -> Iterator[Piece]:
+    parts = system if isinstance(system, str) else system.get("parts")
+    return (system_piece(part["text"], where) for where, part in listed(parts, "systemInstruction.parts"))
+
+
+def read_message(content: Json) -> tuple[str, Iterable[Piece]]:
+    role = "assistant" if content.get("role") == "model" else "user"
+    return role, [_piece(role, part, where) for where, part in listed(content.get("parts"), ".parts")]
+
+
+def _piece(role: str, part: Json, where: str) -> Piece:
+    value, marker = unmarked(part)
+    match value:
+        case {"thought": True}:
+            return Piece("thinking", value, where)
+        case {"text": str(text)}:
+            return text_piece(role, text, where, marker)
+        case {"functionCall": dict(call)} | {"function_call": dict(call)}:
+            return Piece("tool_call", unmarked(call)[0], where, name=str(call.get("name")), ref=_call_id(call))
+        case {"functionResponse": dict(result)} | {"function_response": dict(result)}:
+            piece = result_piece(result.get("name"), result.get("response"), where)
+            piece.name = str(result.get("name"))
+            return piece
+        case {"inlineData": _} | {"fileData": _} | {"inline_data": _} | {"file_data": _}:
+            return image_piece(value, where)
+    return Piece("assistant" if role == "assistant" else "user", value, where)
+
+
+def _call_id(call: Json) -> str:
+    """Clients make up ids for calls that came without one, so go by the content."""
+    return msgspec.json.encode([call.get("name"), call.get("args") or {}], order="sorted").decode()
+
+
+def read_ask(body: Json) -> Ask:
+    return Ask(spread(body, "generationConfig"))
+
+
+def read_answer(events: list[Json]) -> Answer:
+    answer = Answer()
+    for event in events:
+        answer.id = answer.id or word(event.get("responseId"))
+        answer.model = answer.model or word(event.get("modelVersion"))
+        for candidate in (event.get("candidates") or ())[:1]:
+            for part in dig(candidate, "content", "parts") or ():
+                if part.get("functionCall"):
+                    answer.tool_id = answer.tool_id or _call_id(part["functionCall"])
+                elif not part.get("thought"):
+                    answer.texts.append(part.get("text") or "")
+        usage = event.get("usageMetadata") or {}
+        if prompt := count(usage.get("promptTokenCount")):
+            # Zeros are left out, but only a stream's last chunk is sure to count the cached tokens.
+            finished = len(events) == 1 or any(c.get("finishReason") for c in event.get("candidates") or ())
+            read = count(usage.get("cachedContentTokenCount", 0 if finished else None))
+            output = sum(count(usage.get(key)) or 0 for key in ("candidatesTokenCount", "thoughtsTokenCount"))
+            answer.usage = Usage(prompt, read, None, output)
+            extra = count(usage.get("toolUsePromptTokenCount"))
+            answer.side_passes = [(None, Usage(extra, 0, None, 0))] if extra else []
+    return answer
+
+
+DIALECT = Dialect(
+    "tools", "systemInstruction", "contents", read_tools, read_system, read_message, read_ask, read_answer
+)

@@ -1,0 +1,88 @@
+"""OpenAI Responses, with server-held history and compaction items."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from otelctx.providers.dialect import (
+    Answer,
+    Ask,
+    Dialect,
+    Json,
+    Piece,
+    as_json,
+    count,
+    dig,
+    result_piece,
+    spread,
+    tool_pieces,
+    unmarked,
+    word,
+)
+from otelctx.providers.openai_chat import call_piece, content_pieces, read_system, read_usage
+
+_CLIENT_CALLS = ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call")
+
+
+def read_message(item: Json) -> tuple[str, Iterable[Piece]]:
+    value, marker = unmarked(item)
+    kind = value.get("type", "message")
+    if kind == "message":
+        return value["role"], content_pieces(value["role"], value.get("content"))
+    if kind in ("function_call", "custom_tool_call"):
+        return "assistant", [call_piece(value.get("call_id"), value, "")]
+    if kind.endswith("_output"):
+        return "tool", [result_piece(value.get("call_id"), value.get("output", ""), "", marker)]
+    if kind == "reasoning":
+        return "assistant", [Piece("thinking", value.get("id") or value, size=len(as_json(value)) // 2)]
+    if kind == "compaction":
+        sealed = value["encrypted_content"]
+        return "user", [Piece("summary", sealed, text="", size=len(sealed) // 2, ref=sealed)]
+    if kind.endswith("_call") or kind == "item_reference":
+        return "assistant", [Piece("tool_call", value, name=kind, ref=value.get("call_id", ""))]
+    return "developer", [Piece("reminder", value)]
+
+
+def read_ask(body: Json) -> Ask:
+    conversation = word(body.get("conversation")) or word(dig(body, "conversation", "id"))
+    params = spread(body, "reasoning", "text", "prompt_cache_options")
+    return Ask(params, word(body.get("previous_response_id")), conversation)
+
+
+def read_answer(events: list[Json]) -> Answer:
+    answer = Answer()
+    response = next((event["response"] for event in reversed(events) if "response" in event), None) or events[-1]
+    answer.id, answer.model = word(response.get("id")), word(response.get("model"))
+    # Some servers leave `output` out of a stream's last event.
+    done = (event["item"] for event in events if event.get("type") == "response.output_item.done")
+    for item in response.get("output") or done:
+        kind = str(item.get("type"))
+        if kind == "message" and item.get("role") != "user":
+            answer.texts += [part.get("text") or "" for part in item.get("content") or ()]
+        elif kind == "compaction":
+            answer.compaction, answer.summary = "done", item.get("encrypted_content") or ""
+        elif kind in _CLIENT_CALLS:
+            answer.tool_id = answer.tool_id or str(item.get("call_id"))
+        elif kind.endswith("_call"):
+            answer.summed += 1
+    answer.usage = read_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
+    if response.get("object") == "response.compaction":
+        answer.compaction_pass = answer.usage
+    if tier := word(response.get("service_tier")):
+        answer.tier = {"service_tier": tier}
+    if (verdict := response.get("prompt_cache_diagnostics")) and verdict.get("type") != "cache_hit":
+        answer.reason = word(verdict.get("reason") or verdict.get("type"))
+        answer.missed_tokens = count(verdict.get("cache_missed_tokens"))
+    return answer
+
+
+DIALECT = Dialect(
+    "tools",
+    "instructions",
+    "input",
+    tool_pieces,
+    partial(read_system, path="instructions"),
+    read_message,
+    read_ask,
+    read_answer,
+    system_in_messages=True,
+)

@@ -1,0 +1,93 @@
+"""Dollars per token, from genai-prices' bundled data. Importing it takes most of a second, so that waits."""
+
+from bisect import bisect_left
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from otelctx.records.call import Rates, Usage
+from otelctx.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+MILLION = 1_000_000
+PERIOD = 1_800  # seconds; prices change with the date, and some on the half hour
+_US_ONLY = 1.1
+_FIELDS = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "output_mtok")
+
+
+class Tariff(Struct, frozen=True):
+    """A prompt past a threshold pays the next rates for all of its tokens."""
+
+    thresholds: tuple[int, ...]
+    rates: tuple[Rates, ...]
+
+    def at(self, prompt_tokens: int) -> Rates:
+        return self.rates[bisect_left(self.thresholds, prompt_tokens)]
+
+
+def cost(usage: Usage, rates: Rates) -> float:
+    read = min(usage.read or 0, usage.prompt)
+    write = min(usage.write or 0, usage.prompt - read)  # some gateways report the same tokens as both
+    long = min(usage.write_long, write)
+    return (
+        (usage.prompt - read - write) * rates.input
+        + read * rates.read
+        + (write - long) * rates.write
+        + long * rates.write_long
+        + (usage.output or 0) * rates.output
+    )
+
+
+def own_tariff(own: ModelSettings) -> Tariff | None:
+    if own.input is None:
+        return None
+    write = own.input if own.write is None else own.write
+    read = own.input if own.read is None else own.read
+    prices = (own.input, read, write, own.write_long or write, own.output or 0)
+    return Tariff((), (Rates(*(price / MILLION for price in prices)),))
+
+
+@lru_cache(maxsize=1_024)
+def _listing(source: str, model: str) -> "ModelInfo | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        return get_snapshot().find_provider_model(model, None, source, None)[1]
+    except LookupError:
+        return None
+
+
+def listed_window(source: str, model: str) -> int | None:
+    listing = _listing(source, model)
+    return listing.context_window if listing else None
+
+
+@lru_cache(maxsize=4_096)
+def listed_tariff(source: str, model: str, tier: tuple[tuple[str, str], ...], period: int | None) -> Tariff | None:
+    """`period` counts PERIODs since the epoch; without one, today's prices apply."""
+    if not (listing := _listing(source, model)):
+        return None
+    when = datetime.now(UTC) if period is None else datetime.fromtimestamp(period * PERIOD, UTC)
+    context: Any = dict(tier)
+    prices = [vars(listing.get_prices(when, context)).get(field) for field in _FIELDS]
+    if prices[0] is None:
+        return None
+    scale = (_US_ONLY if context.get("inference_geo") == "us" else 1) / MILLION
+    thresholds = sorted({tier.start for price in prices for tier in getattr(price, "tiers", ())})
+    # The list lacks the long lifetime's price for some models: it is 2x input for an hour, 2.5x for twelve.
+    long_factor = 2.5 if "gpt" in model else 2
+    rates = []
+    for start in (0, *thresholds):
+        fresh, read, write, long, output = (_price_past(price, start) * scale for price in prices)
+        rates.append(Rates(fresh, read or fresh, write or fresh, long or fresh * long_factor, output))
+    return Tariff(tuple(thresholds), tuple(rates))
+
+
+def _price_past(price: Any, start: int) -> float:
+    if hasattr(price, "tiers"):
+        return float(next((tier.price for tier in reversed(price.tiers) if tier.start <= start), price.base))
+    return float(price or 0)

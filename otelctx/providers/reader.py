@@ -1,0 +1,207 @@
+"""An `Exchange` to a `Call`: pick the dialect, read both bodies, look up rules and prices."""
+
+import re
+from contextlib import suppress
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from otelctx.providers import (
+    Unreadable,
+    anthropic,
+    converse,
+    gemini,
+    gemini_interactions,
+    openai_chat,
+    openai_responses,
+    prices,
+)
+from otelctx.providers.catalog import Catalog, Profile
+from otelctx.providers.dialect import Answer, Ask, Dialect, Json, word
+from otelctx.providers.endpoints import dialect_of, model_in
+from otelctx.providers.fingerprint import Fingerprinter, lifetime_of, marker_at
+from otelctx.providers.hashing import digest, marks, reply_digest
+from otelctx.providers.params import fingerprint_params
+from otelctx.providers.rules import family_of, rules_of
+from otelctx.records.call import Call, Reply, Rules, ServerEdit
+from otelctx.records.exchange import Exchange
+from otelctx.records.prompt import Prompt
+from otelctx.settings import Settings
+
+DIALECTS = {
+    "anthropic": anthropic.DIALECT,
+    "chat": openai_chat.DIALECT,
+    "responses": openai_responses.DIALECT,
+    "converse": converse.DIALECT,
+    "gemini": gemini.DIALECT,
+    "interactions": gemini_interactions.DIALECT,
+}
+# Adapters index and iterate freely, so a field of the wrong type surfaces as one of these.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.MsgspecError)
+_OVERFLOW = re.compile(
+    rb"(prompt|input) is too long|context[_ ](length|window|size|limit)|input token count.{0,40}exceeds", re.IGNORECASE
+)
+_HOST = re.compile(r"\w+://(?:[^/]*@)?([^/]*)")
+_TENANT_HEADERS = ("anthropic-workspace-id", "anthropic-organization-id", "openai-organization")
+_MARKS_KEPT = 3
+_LONGEST_NAME = 256
+
+_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_parse = msgspec.json.Decoder().decode
+_event = msgspec.json.Decoder(Json).decode
+
+
+class Reader:
+    def __init__(self, settings: Settings) -> None:
+        self.catalog = Catalog(settings)
+        self.fingerprinter = Fingerprinter()
+
+    def read(self, exchange: Exchange) -> Call:
+        try:
+            return self._read(exchange)
+        except _MALFORMED as error:
+            # Not chained: a parser's message may quote the prompt.
+            raise Unreadable(f"the request is not a readable model call ({type(error).__name__})") from None
+
+    def _read(self, exchange: Exchange) -> Call:
+        url = exchange.url.partition("?")[0]
+        fields = _fields(exchange.request)
+        dialect = _dialect(url, fields)
+        if dialect is gemini.DIALECT and "system_instruction" in fields:
+            fields[dialect.system] = fields.pop("system_instruction")
+        prompt_fields = {dialect.system, dialect.messages, "tools"}
+        body = {name: _parse(raw) for name, raw in fields.items() if name not in prompt_fields}
+        ask, answer = dialect.read_ask(body), _answer(dialect, exchange)
+
+        host = found[1].lower() if (found := _HOST.match(url)) else ""
+        model = (word(body.get("model")) or unquote(model_in(url) or "") or "unknown")[:_LONGEST_NAME]
+        # Deployments, inference profiles and routers hide the model until it answers.
+        named = model if rules_of(family_of(model)) or not rules_of(family_of(answer.model or "")) else answer.model
+        usage = answer.usage
+        genuine = not (dialect is anthropic.DIALECT and usage and usage.read is not None and usage.write is None)
+        asked = self.catalog.profile(host, named, dialect.marker, genuine)
+        profile = self.catalog.profile(host, answer.fallback, dialect.marker) if answer.fallback else asked
+        bill = self.catalog.bill(host, profile, answer, exchange.started, asked)
+
+        headers = exchange.request_headers | exchange.response_headers
+        betas = sorted(beta.strip() for beta in exchange.request_headers.get("anthropic-beta", "").split(","))
+        ask.params["anthropic-beta"] = ",".join(betas) or None
+        tenant = word(body.get("workspace_id")) or next(filter(None, map(headers.get, _TENANT_HEADERS)), None)
+        origin = exchange.origin
+        if not origin.conversation and (real := headers.get("x-claude-code-session-id") or ask.conversation):
+            origin = replace(origin, conversation=real[:_LONGEST_NAME])
+        return Call(
+            origin=origin,
+            provider=profile.provider,
+            model=model,
+            family=profile.family,
+            route=" ".join(filter(None, (host, tenant, answer.upstream)))[:_LONGEST_NAME],
+            response_id=answer.id or (headers.get("x-amzn-requestid") if usage else None),
+            status=exchange.status,
+            overflow=exchange.status in (400, 413) and bool(_OVERFLOW.search(exchange.response[:4_000])),
+            started=exchange.started,
+            duration=exchange.duration,
+            first_byte=exchange.first_byte,
+            prompt=self._prompt(fields, body, dialect, profile, ask),
+            previous_id=ask.previous_id,
+            server_conversation=ask.conversation,
+            inherits_head=ask.inherits_head,
+            reply=_reply(answer),
+            usage=bill.usage,
+            passes=tuple(answer.passes or ([usage] if usage and answer.side_passes else ())),
+            summed=answer.summed,
+            cost_usd=bill.cost_usd,
+            rates=bill.rates,
+            rules=_adjusted(profile.rules, body, betas),
+            server_reason=answer.reason,
+            server_missed_tokens=answer.missed_tokens,
+            edit=_edit(ask, answer, profile, exchange.started),
+        )
+
+    def _prompt(self, fields: dict[str, Raw], body: Json, dialect: Dialect, profile: Profile, ask: Ask) -> Prompt:
+        lifetime = lifetime_of(ask.params.get("prompt_cache_options.ttl"), profile.rules.lifetime or 0)
+        prompt = self.fingerprinter.prompt(fields, dialect, profile.marker, lifetime)
+        markers, foreign = prompt.markers, prompt.foreign_marker
+        automatic = body.get("cache_control")
+        if automatic and profile.marker != "cache_control":
+            automatic, foreign = None, "cache_control"
+        if profile.marker == "prompt_cache_breakpoint" and profile.rules.needs_marker:
+            automatic = None if ask.params.get("prompt_cache_options.mode") == "explicit" else {}
+        if isinstance(automatic, dict):
+            last = len(prompt.blocks()) - 1
+            if not markers or markers[-1].position < last:
+                markers += (marker_at(last, prompt.place(last) if last >= 0 else prompt.path, automatic, lifetime),)
+        return replace(prompt, markers=markers, foreign_marker=foreign, params=fingerprint_params(ask.params))
+
+
+def _dialect(url: str, fields: dict[str, Raw]) -> Dialect:
+    name = dialect_of(url)
+    if name == "invoke":  # the body is in the model's native format
+        name = "anthropic" if "anthropic_version" in fields else "converse" if "nova" in url else "chat"
+    dialect = DIALECTS[name or ""]
+    if not fields.keys() & {dialect.messages, "previous_response_id", "prompt", "conversation", "thread"}:
+        raise KeyError(dialect.messages)
+    return dialect
+
+
+def _answer(dialect: Dialect, exchange: Exchange) -> Answer:
+    """An unreadable response leaves the call unmeasured."""
+    if exchange.status is not None and exchange.status < 300:
+        with suppress(*_MALFORMED):
+            answer = dialect.read_answer(_events(exchange.response))
+            answer.texts = ["".join(answer.texts)]
+            return answer
+    return Answer()
+
+
+def _events(body: bytes) -> list[Json]:
+    """A JSON body is a stream of one event."""
+    if body[:64].lstrip()[:1] in (b"{", b"["):
+        whole = _parse(body)
+        return whole if isinstance(whole, list) else [whole]
+    events = []
+    for line in body.splitlines():
+        if line.startswith(b"data:"):
+            try:
+                events.append(_event(line[5:]))
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                continue  # "[DONE]", or the last line of a stream that was cut
+    return events
+
+
+def _reply(answer: Answer) -> Reply:
+    text = "".join(answer.texts)
+    if answer.summary:
+        kept = [digest(answer.summary)]
+    else:
+        # From the later half, since agents often drop a summariser's preamble.
+        found = marks(text[len(text) // 2 :][-2_000:]) or marks(text)
+        kept = found[:: max(1, len(found) // _MARKS_KEPT)][-_MARKS_KEPT:]
+    return Reply(len(text), reply_digest(text, answer.tool_id), tuple(kept), bool(answer.tool_id))
+
+
+def _adjusted(rules: Rules, body: Json, betas: list[str]) -> Rules:
+    """What one request changes about its model's rules."""
+    if body.get("prompt_cache_retention") == "24h" and not rules.needs_marker:
+        return replace(rules, lifetime=1_800)
+    if body.get("cachedContent") or body.get("cached_content"):
+        return replace(rules, named_cache=True, minimum=0, lifetime=None)
+    if any(beta.startswith("context-1m") for beta in betas):
+        return replace(rules, window=1_000_000)
+    return rules
+
+
+def _edit(ask: Ask, answer: Answer, profile: Profile, time: float | None) -> ServerEdit:
+    before = answer.compaction_pass
+    rates = profile.rates(before.prompt, answer.tier, time) if before else None
+    return ServerEdit(
+        answer.compaction,
+        before.prompt if before else None,
+        answer.passes[-1].prompt if before and answer.passes else None,
+        prices.cost(before, rates) if before and rates else None,
+        answer.cleared_tokens,
+        ask.may_clear,
+        answer.dropped_thinking,
+    )
