@@ -1,1 +1,84 @@
 """Why the prompt cache missed, where, what it cost and how to fix it."""
+
+# Each function imports what it needs, so that importing this package costs nothing.
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+if TYPE_CHECKING:
+    from otelctx.records.findings import Alert
+
+__all__ = ["Alert", "compaction", "conversation", "flush", "instrument", "observe", "uninstrument"]
+
+_T = TypeVar("_T")
+
+
+@overload
+def observe(*, agent: str | None = None) -> Callable[[_T], _T]: ...
+@overload
+def observe(target: _T, /, *, agent: str | None = None) -> _T: ...
+def observe(target: Any = None, /, *, agent: str | None = None) -> Any:
+    """Observe every model call in this process, and name the agent for those that `target` makes.
+
+    `target` is a function, a class or a client. A class or a client comes back as the same object.
+    """
+    from otelctx.runtime import observing, switch
+
+    switch.ensure_on()
+    name = None if agent is None else str(agent)
+    return partial(observe, agent=name) if target is None else observing.observed(target, name)
+
+
+def instrument(
+    *, tracer_provider: Any = None, meter_provider: Any = None, logger_provider: Any = None, **settings: Any
+) -> None:
+    """Observe every model call in this process, with these settings in place of any given before.
+
+    Raises `ValueError` for an unknown setting or a bad value.
+    """
+    from otelctx.runtime import switch
+
+    switch.turn_on(
+        settings, tracer_provider=tracer_provider, meter_provider=meter_provider, logger_provider=logger_provider
+    )
+
+
+def uninstrument() -> None:
+    """Record the calls seen so far, and stop observing."""
+    from otelctx.runtime import switch
+
+    switch.turn_off()
+
+
+def conversation(id: object) -> AbstractContextManager[None]:
+    """Give the calls in this block a real conversation id. Without one, otelctx infers which calls belong together."""
+    from otelctx.runtime import blocks
+
+    return blocks.Conversation(id)
+
+
+def compaction(trigger: str | None = None) -> AbstractContextManager[None]:
+    """Mark this block as the agent's own compactor. If the block raises, the compaction counts as failed."""
+    from otelctx.runtime import blocks
+
+    return blocks.Compaction(trigger)
+
+
+def flush(timeout: float = 30.0) -> bool:
+    """Wait until every finished call is stored and exported. Returns False if `timeout` seconds were not enough."""
+    from otelctx.runtime import switch
+
+    session = switch.session
+    return session.flush(timeout) if session else True
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name != "Alert":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from otelctx.records.findings import Alert
+
+        return Alert

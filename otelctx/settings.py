@@ -1,7 +1,7 @@
 """Settings: arguments to `instrument()`, else `OTELCTX_*` variables, else defaults."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,11 +62,11 @@ class SettingsError(ValueError):
     pass
 
 
-def load(**given: Any) -> Settings:
+def load(environ: Mapping[str, str] = os.environ, /, **given: Any) -> Settings:
     on_alert = given.pop("on_alert", None)
     values: dict[str, Any] = {}
     for name in Settings.__struct_fields__:
-        if name != "on_alert" and (text := os.environ.get(f"OTELCTX_{name.upper()}")):
+        if name != "on_alert" and (text := environ.get(f"OTELCTX_{name.upper()}")):
             try:
                 values[name] = msgspec.json.decode(text) if name in ("models", "hosts") else text
             except msgspec.DecodeError as error:

@@ -1,1 +1,5 @@
-"""Wires the stages together inside an observed process."""
+"""Wires the stages together inside a running application."""
+
+from otelctx.runtime.switch import diverted
+
+__all__ = ["diverted"]

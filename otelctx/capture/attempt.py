@@ -1,0 +1,141 @@
+"""One HTTP attempt in flight. This runs on the caller's thread, so it only keeps references to bytes."""
+
+import time
+import weakref
+from collections.abc import Hashable, Iterable
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from otelctx.capture import scope
+from otelctx.capture.origin import origin
+from otelctx.records.exchange import KEPT_HEADERS, Exchange
+
+Headers = Iterable[tuple[str, str | bytes]]
+
+_STREAMS = ("text/event-stream", "application/vnd.amazon.eventstream")
+
+
+class Sink(Hashable, Protocol):
+    """Where the hooks deliver."""
+
+    unfinished: set["Attempt"]
+
+    @property
+    def limit(self) -> int: ...
+    @property
+    def guard(self) -> AbstractContextManager[None]: ...
+    def wants(self, url: str) -> bool: ...
+    def submit(self, item: Exchange) -> None: ...
+    def skip(self, why: str) -> None: ...
+
+
+_sending: ContextVar["Attempt | None"] = ContextVar("otelctx_sending", default=None)
+
+
+def bare(url: str) -> str:
+    """Without the parts that can hold a credential."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def kept(headers: Headers) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, value in headers:
+        if (name := name.lower()) in KEPT_HEADERS:
+            text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
+            found[name] = f"{found[name]}, {text}" if name in found else text
+    return found
+
+
+def wanted(sink: Sink, url: str) -> bool:
+    # One HTTP library can be another's transport, and then the outer one has the call already.
+    outer = _sending.get()
+    return sink.wants(bare(url)) and not (outer and outer.sending) and not scope.current().ours
+
+
+class Attempt:
+    """Enter it around the sending, then give it the response as that arrives."""
+
+    def __init__(self, sink: Sink, url: str, headers: Headers, body: object) -> None:
+        self.sink = sink
+        self.sending = False
+        self._url = bare(url)
+        self._request_headers = kept(headers)
+        self._origin = origin(scope.current())
+        self._room = sink.limit
+        self._request = b""
+        self._skip: str | None = None
+        if isinstance(body, str):
+            body = body.encode(errors="replace")
+        if not isinstance(body, bytes | bytearray):
+            self._skip = "unreadable"  # a file or a generator, which reading would use up
+        elif len(body) > sink.limit:
+            self._skip = "oversized"
+        else:
+            self._request = bytes(body)
+        self._status: int | None = None
+        self._response_headers: dict[str, str] = {}
+        self._chunks: list[bytes] = []
+        self._first: float | None = None
+        self._started = time.time()
+        self._start = self._last = time.perf_counter()
+        sink.unfinished.add(self)
+
+    def __enter__(self) -> None:
+        self.sending = True
+        _sending.set(self)
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self.sending = False
+        _sending.set(None)
+        self._last = time.perf_counter()
+        if failure:
+            self.finish()
+
+    def answered(self, status: int, headers: Headers, *, decompressed: bool = False) -> None:
+        self._status = status
+        self._response_headers = kept(headers)
+        if decompressed:
+            self._response_headers.pop("content-encoding", None)
+
+    def finish_with(self, reader: object) -> None:
+        """A response that is dropped half-read may never be closed."""
+        weakref.finalize(reader, self.finish).atexit = False
+
+    def add(self, chunk: bytes) -> None:
+        self._last = time.perf_counter()
+        if self._first is None:
+            self._first = self._last - self._start
+        self._room -= len(chunk)
+        if self._room >= 0:
+            self._chunks.append(chunk)
+
+    def finish(self) -> None:
+        """Only the first call counts."""
+        try:
+            self.sink.unfinished.remove(self)
+        except KeyError:
+            return
+        with self.sink.guard:
+            if why := self._skip or (self._room < 0 and "oversized"):
+                self.sink.skip(why)
+            elif not 300 <= (self._status or 0) < 400:  # a redirect is sent again, and seen then
+                self.sink.submit(self._exchange())
+        self._request, self._chunks, self._room = b"", [], -1
+
+    def _exchange(self) -> Exchange:
+        streamed = self._response_headers.get("content-type", "").startswith(_STREAMS)
+        return Exchange(
+            url=self._url,
+            request=self._request,
+            response=b"".join(self._chunks),
+            status=self._status,
+            request_headers=self._request_headers,
+            response_headers=self._response_headers,
+            started=self._started,
+            duration=self._last - self._start,
+            first_byte=self._first if streamed else None,
+            origin=self._origin,
+        )
