@@ -4,7 +4,10 @@ from importlib import import_module
 
 import typer
 
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "report": "report",
+    "prune": "prune",
+}
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Users' text, made safe to show."""
+"""Wording that outputs share: figures, and users' text made safe to show."""
 
 
 def printable(text: str) -> str:
@@ -6,3 +6,15 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def dollars(usd: float | None) -> str:
+    if usd is None:
+        return "price unknown"
+    size = abs(usd)
+    figure = f"{size:,.2f}" if size >= 1 or not size else f"{size:.3f}" if size >= 0.1 else f"{size:.4f}"
+    return f"{'-' if usd < 0 else ''}${figure}"
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"

@@ -1,0 +1,31 @@
+"""A moment, as people type it: so long ago, or a date."""
+
+import re
+import time
+from datetime import datetime
+
+from otelctx.outputs.text import printable
+
+_AGO = re.compile(r"(\d{1,9}(?:\.\d+)?) *([a-z]+?)s?(?: ago)?")
+_SECONDS = {
+    **dict.fromkeys(("s", "sec", "second"), 1),
+    **dict.fromkeys(("m", "min", "minute"), 60),
+    **dict.fromkeys(("h", "hr", "hour"), 3600),
+    **dict.fromkeys(("d", "day"), 86400),
+    **dict.fromkeys(("w", "week"), 7 * 86400),
+}
+
+
+def moment(option: str, text: str) -> float:
+    """Seconds since the epoch. A date without a zone is local."""
+    # "1ms" and "1M" may well not mean a minute.
+    ago = None if re.search(r"\d *(ms|M)$", text) else _AGO.fullmatch(text.strip().lower())
+    if ago and ago[2] in _SECONDS:
+        return time.time() - float(ago[1]) * _SECONDS[ago[2]]
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(
+            f"{option} cannot use '{printable(text)}'. Give an age such as 30m, 24h, 7d or 2w, "
+            "or a date such as 2026-12-01 or 2026-12-01T09:30."
+        ) from None

@@ -1,0 +1,246 @@
+"""The report for people: what is on fire, what wastes most, and what could not be seen."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from sqlite3 import Connection
+from typing import TextIO
+
+from otelctx.analysis.causes import CAUSES
+from otelctx.analysis.composition import PARTS
+from otelctx.outputs import queries
+from otelctx.outputs.advice import advise
+from otelctx.outputs.queries import Filter, Loss, Overview, Problem, Totals
+from otelctx.outputs.queries.scope import EVERYTHING
+from otelctx.outputs.report.page import Page
+from otelctx.outputs.store import Store
+from otelctx.outputs.text import counted, dollars
+from otelctx.records.findings import Compaction
+
+FEW = 3  # of each of the lesser lists
+
+HEALTH = {
+    "dropped": "dropped because the queue was full (OTELCTX_MAX_QUEUE_BYTES)",
+    "oversized": "too large to analyse (OTELCTX_MAX_BODY_BYTES)",
+    "failed": "met a fault in otelctx, which the agent's log names",
+    "unstored": "could not be written to the store",
+}
+NEXT_STEPS = {
+    "@otelctx.observe": "on your agent's function, then run it",
+    "otelctx import": "reads Claude Code's transcripts",
+    "otelctx run -- COMMAND": "watches any other agent",
+    "otelctx demo": "shows a report on a simulated provider",
+}
+
+
+def show(
+    store: Store,
+    scope: Filter = EVERYTHING,
+    *,
+    limit: int | None = 10,
+    brief: bool = False,
+    notes: Sequence[str] = (),
+    file: TextIO | None = None,
+) -> None:
+    """Print the top `limit` problems, or with None everything.
+
+    `brief` leaves out compactions, context and advice. `notes` are sentences on what the input lacked.
+    """
+    page = Page(file)
+    few = None if limit is None else FEW
+    with store.reading() as db:
+        overview = queries.overview(db, scope)
+        if overview.totals.calls:
+            _summary(page, overview.totals)
+        else:
+            _empty(page, store, filtered=scope != EVERYTHING and bool(queries.overview(db).totals.calls))
+        _alerts(page, db, scope, few)
+        _problems(page, db, scope, limit, overview.totals)
+        _overdue(page, db, scope, few)
+        if not brief:
+            _compactions(page, db, scope, few)
+            _context(page, db, scope)
+            _advice(page, db, scope, few)
+    _blind_spots(page, overview, notes)
+
+
+def _empty(page: Page, store: Store, filtered: bool) -> None:
+    if filtered:
+        page.say("No calls match. There are others: try an earlier --since, or no filter.")
+        return
+    page.say(f"No calls yet in {store.path}." if store.path else "No model calls were found.")
+    page.gap()
+    for step, effect in NEXT_STEPS.items():
+        page.say(effect, f"  {step:<24}")
+
+
+def _summary(page: Page, totals: Totals) -> None:
+    facts = [
+        counted(totals.calls, "call"),
+        "cost unknown" if totals.cost_usd is None else f"{dollars(totals.cost_usd)} spent",
+    ]
+    if totals.hit_rate is not None:
+        facts.append(f"{totals.hit_rate:.0%} of prompt tokens read from the cache")
+    page.say(", ".join(facts), style="bold")
+    if totals.waste.breaks:
+        share = f", {totals.waste.usd / totals.cost_usd:.0%} of spend" if totals.waste.usd and totals.cost_usd else ""
+        page.say(f"{_loss(totals.waste)} in {counted(totals.waste.breaks, 'break')}{share}", "Wasted   ", "bold red")
+    if totals.expected.breaks:
+        rebuilds = counted(totals.expected.breaks, "deliberate rebuild")
+        page.say(f"{_loss(totals.expected)} in {rebuilds}, not waste", "Expected ")
+    if saved := totals.saved_usd:
+        outcome = f"saved {dollars(saved)} against" if saved > 0 else f"cost {dollars(-saved)} more than"
+        page.say(f"{outcome} no cache", "Caching  ")
+
+
+def _alerts(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
+    alerts = queries.alerts(db, scope, None)
+    if alerts:
+        firing = sum(alert.state == "firing" for alert in alerts)
+        page.heading(f"Alerts: {firing:,} firing, {len(alerts) - firing:,} resolved")
+    for alert in alerts[:few]:
+        page.gap()
+        headline = f"{alert.state.capitalize()}: {alert.kind} ({alert.reason}) in {alert.agent}"
+        page.say(headline, " !  ", "bold red" if alert.state == "firing" else "bold")
+        page.fact("What", alert.message)
+        page.fact("When", _period(alert.started, alert.ended))
+        page.fact("Fix", alert.fix, "green")
+    _more(page, len(alerts) - len(alerts[:few]))
+
+
+def _problems(page: Page, db: Connection, scope: Filter, limit: int | None, totals: Totals) -> None:
+    problems = queries.problems(db, scope, limit)
+    if not problems:
+        if totals.calls > totals.unmeasured + totals.refused:
+            page.heading("No cache problems found.", "bold green")
+        return
+    count = queries.problem_count(db, scope) if len(problems) == limit else len(problems)
+    page.heading(f"{counted(count, 'problem')}{', costliest first' if count > 1 else ''}")
+    for rank, problem in enumerate(problems, 1):
+        page.gap()
+        _problem(page, rank, problem)
+    _more(page, count - len(problems))
+
+
+def _problem(page: Page, rank: int, problem: Problem) -> None:
+    title = CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
+    place = f" at {problem.where}" if problem.where else ""
+    page.say(f"{title}: {problem.cause}{place}", f"{rank:>2}. ", "bold")
+    loss = Loss(problem.calls, problem.lost_tokens, problem.lost_usd, problem.unpriced)
+    page.fact("Lost", f"{_loss(loss)} on {counted(problem.calls, 'call')}", "red")
+    page.fact("What", problem.detail)
+    for label, text in zip(("Was", "Now"), problem.excerpt or (), strict=False):
+        page.fact(label, text or "(nothing)")
+    for other in problem.also[:FEW]:
+        page.fact("Also", f"{other.cause}{f' at {other.where}' if other.where else ''}: {other.detail}")
+    page.fact("Server", problem.server_reason and f"its own verdict: {problem.server_reason}")
+    page.fact("Agent", f"{problem.agent}, on {', '.join(problem.models)}")
+    page.fact("Code", problem.call_site)
+    line = problem.line and f"{'last ' if problem.calls > 1 else ''}on line {problem.line}"
+    page.fact("When", ", ".join(filter(None, (_period(problem.first_seen, problem.last_seen), line or ""))))
+    page.fact("Fix", problem.fix, "green")
+
+
+def _overdue(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
+    late = queries.overdue(db, scope)
+    if late:
+        page.heading("Past the compact line, and not compacted")
+    for call in late[:few]:
+        if (context := call.context) and context.lines:
+            size = f"{context.tokens:,} tokens, where the line is {context.lines.compact:,}"
+            page.say(f"{call.conversation} ({call.agent}): {size}", "  - ")
+    _more(page, len(late) - len(late[:few]))
+
+
+def _compactions(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
+    totals = queries.compaction_totals(db, scope)
+    if not totals.count:
+        return
+    failed = f", {totals.failed:,} failed" if totals.failed else ""
+    floor = "at least " if totals.cost_usd and totals.unpriced else ""
+    cost = "cost unknown" if totals.cost_usd is None else f"costing {floor}{dollars(totals.cost_usd)}"
+    page.heading(f"{counted(totals.count, 'compaction')}{failed}, {cost}")
+    shown = queries.compactions(db, scope, few)
+    for compaction in shown:
+        page.say(_compaction(compaction), "  - ")
+    _more(page, totals.count - len(shown))
+
+
+def _compaction(one: Compaction) -> str:
+    before, after = ("?" if tokens is None else f"{tokens:,}" for tokens in (one.pre_tokens, one.post_tokens))
+    facts = [
+        f"{one.kind.replace('_', ' ')} " + ("failed" if one.failed else f"{before} -> {after} tokens"),
+        f"{one.reinjected_tokens:,} re-injected" if one.reinjected_tokens else None,
+        one.trigger,
+        None if one.cost_usd is None else dollars(one.cost_usd),
+        _period(one.time, None),
+    ]
+    return f"{one.agent}: {', '.join(filter(None, facts))}"
+
+
+def _context(page: Page, db: Connection, scope: Filter) -> None:
+    found = queries.composition(db, scope)
+    if not found.parts:
+        return
+    page.heading(f"Context: about {found.mean_tokens:,} tokens a call, by estimate")
+    for label, parts in (("Parts", found.parts), ("Results", found.tools), ("MCP", found.servers)):
+        names = PARTS if parts is found.parts else {}
+        shares = [f"{names.get(p.name, p.name) or 'unnamed'} {p.share:.0%}" for p in parts[:5] if p.share >= 0.01]
+        page.fact(label, ", ".join(shares))
+
+
+def _advice(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
+    # Advice that only restates a problem is left for the full report.
+    found = [advice for advice in advise(queries.traffic(db, scope)) if few is None or not advice.in_waste]
+    changes = [advice for advice in found if advice.change]
+    shown = found if few is None else changes[:few] or found[:1]
+    if shown:
+        page.heading("Advice")
+    for advice in shown:
+        page.gap()
+        page.say(advice.title, "  * ", "bold")
+        if advice.change:
+            amount = f"{advice.tokens:,} tokens" if advice.saving_usd is None else dollars(advice.saving_usd)
+            page.fact("Saves", f"about {amount} over {counted(advice.calls, 'call')}", "green")
+        page.fact("Why", advice.detail)
+        page.fact("Agent", f"{advice.agent}, on {advice.model}")
+        page.fact("Assumes", advice.assumption)
+    _more(page, len(changes) - len(shown))
+
+
+def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:
+    totals = overview.totals
+    models = ", ".join(overview.unpriced_models)
+    gaps = {
+        "had no usage in the response, so nothing could be measured": totals.unmeasured,
+        "refused by the provider": totals.refused,
+        f"with no price, left out of every dollar figure: {models}. Give prices in OTELCTX_MODELS": totals.unpriced,
+        **{text: overview.health.get(what, 0) for what, text in HEALTH.items()},
+    }
+    lines = [f"{counted(n, 'call')} {text}." for text, n in gaps.items() if n]
+    if unreadable := overview.health.get("unreadable"):
+        lines.append(f"Skipped as damaged lines or unreadable requests: {unreadable:,}.")
+    if totals.from_transcripts and totals.waste.breaks:
+        lines.append("A transcript shows no system prompt or tools. For the full answer: otelctx run -- claude")
+    if lines or notes:
+        page.heading("Not measured")
+    for line in (*lines, *notes):
+        page.say(line, "  - ", "yellow")
+
+
+def _loss(loss: Loss) -> str:
+    if loss.usd is None:
+        return f"{loss.tokens:,} tokens (price unknown)"
+    return f"{'at least ' if loss.unpriced else ''}{dollars(loss.usd)} ({loss.tokens:,} tokens)"
+
+
+def _period(first: float | None, last: float | None) -> str:
+    """In local time."""
+    start, end = ("" if at is None else f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}" for at in (first, last))
+    if not start or not end or start == end:
+        return start or end
+    return f"{start} to {end.removeprefix(start[:11])}"
+
+
+def _more(page: Page, n: int) -> None:
+    if n > 0:
+        page.say(f"and {n:,} more: otelctx report --all", "    ", "dim")
