@@ -4,10 +4,7 @@ from importlib import import_module
 
 import typer
 
-COMMANDS: dict[str, str] = {
-    "report": "report",
-    "prune": "prune",
-}
+COMMANDS: dict[str, str] = {"report": "report", "prune": "prune", "import": "import_", "run": "run"}
 
 
 def main() -> None:

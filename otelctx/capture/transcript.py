@@ -1,0 +1,199 @@
+"""Follow a Claude Code transcript, line by line, into model calls and compactions.
+
+Records form a tree through `parentUuid`. A rewind is a second branch, and a subagent is a tree of its own. One
+response is written as several records, which repeat its id and usage.
+"""
+
+import re
+from pathlib import PureWindowsPath
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from otelctx.capture import transcript_blocks as blocks
+from otelctx.capture.jsonl import Damaged, moment
+from otelctx.capture.transcript_format import UNSTATED, Boundary, Message, Record, counts, parts, record
+from otelctx.records.exchange import CompactionNote, Origin
+from otelctx.records.prompt import Block
+
+MAIN = "main"
+_NOTES = {"compact_boundary": "summary", "microcompact_boundary": "context_edit"}
+_OVERFLOW = re.compile(rb"(prompt|input) is too long", re.IGNORECASE)
+
+
+class Turn(Struct, array_like=True, tag=True, gc=False):
+    """One model call, as far as a transcript shows it."""
+
+    origin: Origin
+    response_id: str
+    previous_id: str | None
+    model: str
+    started: float | None
+    blocks: list[Block]  # what joined the context since `previous_id`, starting with that call's reply
+    ended: float | None = None
+    usage: bytes = b""  # JSON, as the API reported it
+    output_tokens: int = -1
+    diagnostics: bytes = b""  # likewise
+    calls_tool: bool = False
+    overflow: bool = False
+
+
+class Shed(Struct, array_like=True, tag=True, gc=False):
+    """A boundary record. Copies of it in resumed and forked conversations have the same `uuid`."""
+
+    uuid: str | None
+    note: CompactionNote
+
+
+class Stretch(Struct, array_like=True, gc=False):
+    """The records from one response up to the next request."""
+
+    thread: str
+    call: str | None = None  # the response id; None at the start of a thread
+    model: str = ""
+    blocks: list[Block] = []  # not yet handed over in a `Turn`
+    time: str | None = None  # of the latest input, which is when the next request went out
+
+
+class Transcript(Struct):
+    """The state of one file. It holds no text, and is saved so that reading can go on where it stopped."""
+
+    project: str  # the folder's name
+    agent: str | None = None
+    stretches: list[Stretch] = []
+    # Each of these leads to an index into `stretches`.
+    records: dict[int, int] = {}  # by the hash of a uuid
+    calls: dict[str, int] = {}
+    latest: dict[str, int] = {}  # by thread
+    tools: dict[str, str] = {}  # names of the tool calls that await a result
+
+    def read(self, line: bytes, number: int, found: dict[str | int, Turn | Shed]) -> None:
+        """Add what the line shows to `found`, or to a call that is there already."""
+        outer = record(line)
+        if self.agent is None and outer.cwd:
+            self.agent = agent_name(self.project, outer.cwd)
+        self._take(outer, number, found)
+        if (progress := outer.data) and progress.agent_id and isinstance(inner := progress.message, Record):
+            inner.session_id, inner.agent_id, inner.parent_uuid = outer.session_id, progress.agent_id, UNSTATED
+            inner.timestamp = inner.timestamp or outer.timestamp
+            self._take(inner, number, found)
+
+    def _take(self, record: Record, number: int, found: dict[str | int, Turn | Shed]) -> None:
+        kind = record.type
+        if not record.uuid and kind not in ("assistant", "user", "system"):
+            return
+        key = xxh3_64_intdigest(record.uuid.encode()) if record.uuid else 0
+        again = key in self.records
+        index = self.records[key] if again else self._place(record)
+        stretch = self.stretches[index]
+        if kind == "assistant" and record.message:
+            index = self._reply(record, record.message, index, again, number, found)
+        elif again:
+            return
+        elif kind == "user" or kind == "attachment":
+            stretch.blocks += blocks.user(record, self.tools) if kind == "user" else blocks.attachment(record)
+            if record.timestamp and record.timestamp > (stretch.time or ""):
+                moment(record.timestamp)  # a bad one is this line's fault, not the next call's
+                stretch.time = record.timestamp
+        elif kind == "system" and record.subtype in _NOTES:
+            found[number] = Shed(record.uuid, self._note(record, stretch, number))
+            if record.subtype == "compact_boundary":
+                stretch.blocks, stretch.time = [], record.timestamp
+        if key:
+            self.records[key] = index
+
+    def _place(self, record: Record) -> int:
+        """The stretch that a record follows on from."""
+        # Before subagents had ids, only their root told them apart.
+        thread = record.agent_id or (None if record.is_sidechain else MAIN)
+        parent = record.parent_uuid or record.logical_parent_uuid
+        index = self.records.get(xxh3_64_intdigest(parent.encode())) if parent else None
+        if index is not None:
+            found = self.stretches[index].thread
+            if found == thread or (thread is None and found != MAIN):
+                return index
+        # Claude Code leaves some records unwritten and writes others late, so a missing parent is no new start.
+        elif thread in self.latest and (parent or record.type == "assistant" or record.subtype in _NOTES):
+            return self.latest[thread]
+        thread = thread or record.uuid or "sidechain"
+        self.stretches.append(Stretch(thread))
+        self.latest.setdefault(thread, len(self.stretches) - 1)
+        return len(self.stretches) - 1
+
+    def _reply(
+        self,
+        record: Record,
+        message: Message,
+        index: int,
+        again: bool,
+        number: int,
+        found: dict[str | int, Turn | Shed],
+    ) -> int:
+        before, time = self.stretches[index], moment(record.timestamp)
+        if message.model == "<synthetic>":  # written by Claude Code itself
+            id = message.id or record.uuid
+            if id and record.is_api_error_message and _OVERFLOW.search(message.content):
+                origin = self._origin(record, before, number)
+                found[id] = Turn(origin, id, before.call, before.model, time, [], overflow=True)
+            return index
+        if not message.id or not message.model:
+            raise Damaged("a reply with no id or no model")
+        id, content, usage = message.id, parts(message.content), bytes(message.usage)
+        turn = found.get(id)
+        count = None if isinstance(turn, Turn) and turn.usage == usage else counts(message.usage)
+        # A reply that a compaction kept is copied with its usage zeroed. It is history, not a call.
+        billed = count and (count.input_tokens or count.cache_read_input_tokens or count.cache_creation_input_tokens)
+        kept = count is not None and not billed and not count.output_tokens
+
+        new = id not in self.calls
+        if new:
+            self.calls[id] = self.latest[before.thread] = len(self.stretches)
+            self.stretches.append(Stretch(before.thread, id, message.model, before.blocks if kept else []))
+        after = self.stretches[self.calls[id]]
+        if turn is None and not kept:
+            # A call from an earlier batch comes round again only for its final output count.
+            started = moment(before.time) if new and before.time else time
+            turn = found[id] = Turn(self._origin(record, after, number), id, None, message.model, started, [])
+            if new:
+                turn.previous_id, turn.blocks = before.call, before.blocks
+        if new:
+            before.blocks, before.time = [], None
+        if not again:
+            after.blocks += blocks.reply(content, self.tools)
+        if isinstance(turn, Turn) and not kept:
+            if count and (count.output_tokens or 0) >= turn.output_tokens:
+                turn.usage, turn.output_tokens = usage, count.output_tokens or 0
+            if len(message.diagnostics) > len(turn.diagnostics):
+                turn.diagnostics = bytes(message.diagnostics)
+            turn.ended = time
+            turn.calls_tool |= bool(content) and content[-1].type == "tool_use"
+        return self.calls[id]
+
+    def _note(self, record: Record, stretch: Stretch, number: int) -> CompactionNote:
+        facts = record.compact_metadata or record.microcompact_metadata or Boundary()
+        left = facts.post_tokens
+        if left is None and facts.pre_tokens and facts.tokens_saved:
+            left = max(facts.pre_tokens - facts.tokens_saved, 0)
+        return CompactionNote(
+            origin=self._origin(record, stretch, number),
+            time=moment(record.timestamp),
+            kind=_NOTES[record.subtype or ""],
+            trigger=facts.trigger,
+            duration=None if facts.duration_ms is None else facts.duration_ms / 1000,
+            previous_id=stretch.call,
+            pre_tokens=facts.pre_tokens,
+            post_tokens=left,
+            messages_summarised=facts.messages_summarized,
+        )
+
+    def _origin(self, record: Record, stretch: Stretch, number: int) -> Origin:
+        return Origin(self.agent or self.project, record.session_id, stretch.thread, line=number)
+
+
+def agent_name(project: str, cwd: str) -> str:
+    """Claude Code names a project's folder after its whole path, with dashes. The last part reads better."""
+    path = PureWindowsPath(cwd)  # takes either slash
+    for folder in (path, *path.parents):
+        if folder.name and re.sub("[^a-zA-Z0-9]", "-", str(folder)) == project:
+            return folder.name
+    return project

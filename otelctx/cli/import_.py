@@ -1,0 +1,71 @@
+"""`otelctx import`."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+TOP = 5
+CLOSE_SECONDS = 5.0
+
+
+def command(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[PATH]...",
+            help="Transcripts, recordings or folders. By default, Claude Code's own folder.",
+            readable=False,
+        ),
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Then follow the files, and raise alerts.")] = False,
+) -> None:
+    """Read Claude Code's transcripts, or the files given, into the store. Only what is new is read."""
+    from otelctx.cli.refusal import refusing
+    from otelctx.files.importer import Importer
+    from otelctx.files.sources import BadInput, claude_folders, find
+    from otelctx.outputs.report import show
+    from otelctx.outputs.store import Store, StoreError
+    from otelctx.outputs.text import printable
+    from otelctx.settings import SettingsError, load
+
+    with refusing(BadInput, StoreError, SettingsError):
+        settings, places = load(), paths or claude_folders()
+        store = Store(settings.db_path)
+        importer = Importer(settings, store, resume=True)
+        sources = find(places, must_exist=bool(paths))
+        if watch:
+            from otelctx.files.watch import Watch
+
+            watcher = Watch(importer, places, settings)
+            sources = watcher.changed()
+        with _progress_bar() as advance:
+            tally = importer.read(sources, advance)
+        importer.tick(time.time())
+        if not watch:
+            tally.require_input(places)
+        typer.echo(f"Imported {tally}.\n")
+        show(store, limit=TOP, brief=True)
+        if watch:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            with suppress(KeyboardInterrupt):
+                typer.echo(f"\nWatching {printable(' and '.join(map(str, places)))}. Press Ctrl-C to stop.")
+                watcher.follow()
+            watcher.close(CLOSE_SECONDS)
+        store.close()
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    columns = ("Importing", BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

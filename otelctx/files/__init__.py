@@ -1,0 +1,24 @@
+"""Calls that were made elsewhere: recordings, Claude Code's transcripts, and agents run behind a proxy."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from otelctx.files.sources import BadInput, find
+from otelctx.files.tally import Tally
+
+if TYPE_CHECKING:
+    from otelctx.outputs.store import Store
+    from otelctx.settings import Settings
+
+__all__ = ["BadInput", "Tally", "analyse"]
+
+
+def analyse(paths: Sequence[Path], settings: "Settings", store: "Store") -> Tally:
+    """Read recordings, transcripts and folders of them, whole, into a store. Damaged lines are logged as warnings."""
+    from otelctx.files.importer import Importer
+
+    paths = [Path(path) for path in paths]
+    tally = Importer(settings, store, resume=False).read(find(paths, must_exist=True))
+    tally.require_input(paths)
+    return tally

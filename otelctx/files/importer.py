@@ -1,0 +1,194 @@
+"""Files, through the pipeline, into the store: each call once, and a file's cursor in the same transaction."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from msgspec import msgpack
+
+from otelctx.capture.transcript import Shed
+from otelctx.files import ahead
+from otelctx.files.reading import Batch, Cursor, Job
+from otelctx.files.sources import BadInput, Source
+from otelctx.files.tally import Tally
+from otelctx.outputs.store import Store
+from otelctx.outputs.text import counted
+from otelctx.pipeline import Pipeline, call_id
+from otelctx.providers import Unreadable, claude_code
+from otelctx.providers.catalog import Catalog
+from otelctx.providers.endpoints import is_model_call
+from otelctx.records.call import Call
+from otelctx.records.findings import Analysed, Result
+from otelctx.settings import Settings
+
+log = logging.getLogger("otelctx")
+
+RESULTS_PER_WRITE = 2_000
+LINES_NAMED = 20
+
+_cursor = msgpack.Decoder(Cursor).decode
+
+
+class Importer:
+    """With `resume`, a file is read from where the store says the last import stopped."""
+
+    def __init__(self, settings: Settings, store: Store, *, resume: bool) -> None:
+        self.announce: Callable[[Sequence[Result]], None] = lambda results: None  # hears of what is new, once stored
+        self._settings, self._store, self._resume = settings, store, resume
+        self._catalog = Catalog(settings)
+        self._tally = Tally()
+        self.forget()
+
+    def forget(self) -> None:
+        """Go back to what the store knows."""
+        self._pipeline = Pipeline(self._settings, self._store)
+        # What the next write will hold.
+        self._results: list[Result] = []
+        self._repeats: list[Result] = []
+        self._ids: set[str] = set()
+        self._progress: dict[str, bytes] = {}
+
+    def read(self, sources: Sequence[Source], show: Callable[[int, int], None] = lambda done, total: None) -> Tally:
+        self._tally = Tally()
+        jobs = [job for source in sources if (job := self._job(source))]
+        done, total = 0, sum(job.remaining for job in jobs)
+        waiting = iter(jobs)
+        damaged: list[tuple[int, str]] = []
+        job, usable = None, False
+        with closing(ahead.read(jobs, self._settings.max_body_bytes)) as batches:
+            for batch in batches:
+                job = job or next(waiting)
+                usable |= self._take(batch)
+                damaged += sorted(batch.damaged)
+                if batch.cursor:
+                    self._progress[job.source.key] = batch.cursor
+                if len(self._results) + len(self._repeats) >= RESULTS_PER_WRITE or batch.exchanges:
+                    self._write()
+                show(done := done + batch.size, total)
+                if batch.last:
+                    self._finish(job, batch, damaged, usable)
+                    job, usable, damaged = None, False, []
+        self._write()
+        if refused := self._tally.refused:
+            log.warning("Passed over %s. The first is %s", counted(len(refused), "file"), refused[0])
+        return self._tally
+
+    def tick(self, now: float) -> None:
+        """Resolve the alerts of conversations that have gone quiet."""
+        self._results += self._pipeline.tick(now)
+        self._write()
+
+    def _job(self, source: Source) -> Job | None:
+        if not (self._resume and source.regular):
+            return Job(source, None)
+        cursor = _cursor(saved) if (saved := self._store.progress(source.key)) else Cursor()
+        if cursor.finished == (source.size, source.modified):
+            self._tally.unchanged += 1
+            return None
+        return Job(source, cursor)
+
+    def _take(self, batch: Batch) -> bool:
+        """Whether it held a model call."""
+        before = self._tally.calls + self._tally.repeats
+        self._tally.passed_over += batch.passed_over
+        self._take_exchanges(batch)
+        self._take_turns(batch)
+        return self._tally.calls + self._tally.repeats > before
+
+    def _take_exchanges(self, batch: Batch) -> None:
+        results = []
+        for exchange in batch.exchanges:
+            if not is_model_call(exchange.url):
+                self._tally.passed_over += 1
+                continue
+            try:
+                results.append(self._pipeline.process(exchange))
+            except Unreadable as error:
+                batch.damaged.append((exchange.origin.line or 0, str(error)))
+        known = self._known({result.analysed.id for result in results if result.analysed})
+        for result in results:
+            if result.analysed and result.analysed.id in known:
+                self._repeat(Result(result.analysed, memo=result.memo))  # it replaces what a transcript said
+            else:
+                self._add(result)
+
+    def _take_turns(self, batch: Batch) -> None:
+        items: list[tuple[str, Call] | Shed] = []
+        for turn in batch.turns:
+            if isinstance(turn, Shed):
+                items.append(turn)
+                continue
+            try:
+                call = claude_code.read(turn, self._catalog)
+                items.append((call_id(call), call))
+            except Unreadable as error:
+                batch.damaged.append((turn.origin.line or 0, str(error)))
+        known = self._known({item[0] for item in items if isinstance(item, tuple)})
+        repeating: set[str | None] = set()  # the threads whose latest call was a repeat
+        for index, item in enumerate(items):
+            if isinstance(item, Shed):
+                if self._is_first_copy(item) and not _leads_to_repeat(item, items[index:], known):
+                    self._results.append(self._pipeline.process(item.note))
+                continue
+            id, call = item
+            if id in known:
+                # The store keeps the larger count of output tokens, and nothing else from this.
+                self._repeat(Result(Analysed(id=id, call=call, conversation="", thread="")))
+                repeating.add(call.origin.thread)
+            elif not (call.overflow and call.origin.thread in repeating):  # the proxy saw that refusal too, with no id
+                self._add(self._pipeline.process(call))
+                repeating.discard(call.origin.thread)
+
+    def _known(self, ids: set[str]) -> set[str]:
+        known = self._store.known(ids) | (ids & self._ids) if ids else ids
+        self._ids |= ids
+        return known
+
+    def _add(self, result: Result) -> None:
+        self._results.append(result)
+        self._tally.calls += 1
+
+    def _repeat(self, result: Result) -> None:
+        self._repeats.append(result)
+        self._tally.repeats += 1
+
+    def _is_first_copy(self, shed: Shed) -> bool:
+        key = f"boundary:{shed.uuid}"
+        if shed.uuid and (key in self._progress or self._store.progress(key)):
+            return False
+        self._progress[key] = b"read"
+        return True
+
+    def _finish(self, job: Job, last: Batch, damaged: list[tuple[int, str]], usable: bool) -> None:
+        source, refusal = job.source, last.refusal
+        if damaged and not usable and job.remaining == source.size and source.named:
+            refusal = "no model call could be read (line {}: {})".format(*damaged[0])
+        if refusal and source.named:
+            self._progress.pop(source.key, None)
+            self._write()
+            raise BadInput(f"{source}: {refusal}")
+        if refusal:
+            if source.size:
+                self._tally.refused.append(f"{source}: {refusal}")
+            return
+        self._tally.files += 1
+        self._tally.waiting += last.waiting
+        self._tally.damaged += len(damaged)
+        if damaged:
+            named = [f"line {number} ({why})" for number, why in damaged[:LINES_NAMED]]
+            more = f" and {len(damaged) - len(named):,} more" if len(damaged) > len(named) else ""
+            log.warning("%s: skipped %s: %s%s", source, counted(len(damaged), "damaged line"), ", ".join(named), more)
+
+    def _write(self) -> None:
+        results = self._results
+        self._store.write(results + self._repeats, self._progress)
+        self._results, self._repeats, self._ids, self._progress = [], [], set(), {}
+        self.announce(results)
+
+
+def _leads_to_repeat(shed: Shed, following: list[tuple[str, Call] | Shed], known: set[str]) -> bool:
+    """Whoever saw the first call after a compaction, the proxy included, has counted the compaction too."""
+    for item in following:
+        if isinstance(item, tuple) and item[1].origin.thread == shed.note.origin.thread and item[1].prompt.messages:
+            return item[0] in known
+    return False

@@ -1,0 +1,159 @@
+"""Read a file of either format in batches, each with a cursor from which a later run can go on."""
+
+from collections.abc import Iterator
+from typing import BinaryIO, Literal
+
+from msgspec import Raw, Struct, msgpack
+from msgspec.json import Decoder
+from xxhash import xxh3_64_intdigest
+
+from otelctx.capture import recording
+from otelctx.capture.jsonl import Damaged, decode
+from otelctx.capture.transcript import Shed, Transcript, Turn
+from otelctx.files.sources import Source, project
+from otelctx.records.exchange import Exchange
+
+BATCH_BYTES = 8 * 2**20
+SNIFFED_LINES = 100
+_SEALED_BYTES = 4096
+
+Format = Literal["recording", "transcript"]
+
+
+class Cursor(Struct):
+    offset: int = 0
+    lines: int = 0  # that end before `offset`
+    seal: int = 0  # of the bytes at both ends of what was read, to notice a file that was replaced
+    finished: tuple[int, int] | None = None  # the file's size and time, if it was read to the end
+    format: Format | None = None
+    transcript: bytes = b""
+
+
+class Job(Struct):
+    source: Source
+    cursor: Cursor | None  # without one the file is read once, whole
+
+    @property
+    def remaining(self) -> int:
+        done = self.cursor.offset if self.cursor else 0
+        return self.source.size - done if done <= self.source.size else self.source.size
+
+
+class Batch(Struct):
+    size: int = 0  # bytes of the file that it accounts for
+    exchanges: list[Exchange] = []
+    turns: list[Turn | Shed] = []
+    damaged: list[tuple[int, str]] = []  # a line's number, and what is wrong with it
+    passed_over: int = 0  # lines of a recording that posted nothing
+    waiting: bool = False  # the last line is still being written
+    refusal: str | None = None  # why the file as a whole cannot be used
+    cursor: bytes | None = None
+    last: bool = True
+
+
+_keys = Decoder(dict[str, Raw])
+_transcript = msgpack.Decoder(Transcript)
+
+
+def batches(job: Job, limit: int) -> Iterator[Batch]:
+    """Lines over `limit` bytes are skipped."""
+    try:
+        with open(job.source.path, "rb", buffering=2**18) as file:  # noqa: PTH123
+            yield from _Reading(job.source, file, job.cursor, limit).batches()
+    except OSError as error:
+        yield Batch(refusal=error.strerror)
+
+
+class _Reading:
+    def __init__(self, source: Source, file: BinaryIO, cursor: Cursor | None, limit: int) -> None:
+        self._source, self._file, self._limit = source, file, limit
+        self._resumable = cursor is not None
+        self._cursor = Cursor()
+        if cursor:
+            if cursor.seal == self._seal(cursor.offset):
+                self._cursor = cursor
+            file.seek(self._cursor.offset)
+        saved = self._cursor.transcript
+        self._transcript = _transcript.decode(saved) if saved else Transcript(project(source))
+
+    def batches(self) -> Iterator[Batch]:
+        while True:
+            batch = self._batch()
+            if self._cursor.format is None:
+                yield self._unknown(batch)
+                return
+            if self._resumable:
+                batch.cursor = self._save(batch.last)
+            yield batch
+            if batch.last:
+                return
+
+    def _batch(self) -> Batch:
+        batch, cursor, limit = Batch(), self._cursor, self._limit
+        found: dict[str | int, Turn | Shed] = {}
+        readline, read = self._file.readline, self._transcript.read
+        while line := readline(limit):
+            size, whole = len(line), line[-1] == 10
+            try:
+                if size == limit and not whole:
+                    while cursor.format and not whole and (rest := readline(2**20)):
+                        size, whole = size + len(rest), rest[-1] == 10
+                    raise Damaged(f"longer than {limit:,} bytes, the limit that OTELCTX_MAX_BODY_BYTES sets")
+                if line.isspace():
+                    pass
+                elif (cursor.format or self._sniff(line)) == "transcript":
+                    read(line, cursor.lines + 1, found)
+                elif exchange := recording.exchange(line, cursor.lines + 1):
+                    batch.exchanges.append(exchange)
+                else:
+                    batch.passed_over += 1
+            except Damaged as error:
+                if not whole and self._resumable and (cursor.format or line.startswith(b"{")):
+                    batch.waiting = True
+                    break
+                batch.damaged.append((cursor.lines + 1, str(error)))
+            cursor.lines += whole
+            batch.size += size
+            if batch.size >= BATCH_BYTES or (not cursor.format and len(batch.damaged) >= SNIFFED_LINES):
+                batch.last = False
+                break
+        cursor.offset += batch.size
+        batch.turns = list(found.values())
+        return batch
+
+    def _sniff(self, line: bytes) -> Format:
+        try:
+            keys = decode(_keys, line)
+        except Damaged:
+            raise Damaged("not a JSON object") from None
+        if "url" in keys and keys.keys() & {"request", "status", "response", "response_sse"}:
+            self._cursor.format = "recording"
+        elif "type" in keys and keys.keys() & {"sessionId", "parentUuid", "leafUuid", "messageId", "uuid"}:
+            self._cursor.format = "transcript"
+        else:
+            raise Damaged("it has neither `url` and `request` nor `type` and `sessionId`")
+        return self._cursor.format
+
+    def _unknown(self, batch: Batch) -> Batch:
+        if not batch.damaged:
+            return Batch(waiting=True) if batch.waiting else Batch(refusal="the file is empty")
+        number, why = batch.damaged[0]
+        return Batch(
+            refusal="not a recording or a Claude Code transcript, "
+            f"which are uncompressed UTF-8 with one JSON object a line (line {number}: {why})"
+        )
+
+    def _save(self, finished: bool) -> bytes:
+        cursor = self._cursor
+        cursor.seal = self._seal(cursor.offset)
+        cursor.finished = (self._source.size, self._source.modified) if finished else None
+        cursor.transcript = msgpack.encode(self._transcript) if cursor.format == "transcript" else b""
+        return msgpack.encode(cursor)
+
+    def _seal(self, offset: int) -> int:
+        """Leaves the file at `offset`, if it is that long."""
+        length = min(offset, _SEALED_BYTES)
+        self._file.seek(0)
+        head = self._file.read(length)
+        self._file.seek(offset - length)
+        return xxh3_64_intdigest(head + self._file.read(length))

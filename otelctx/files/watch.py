@@ -1,0 +1,57 @@
+"""Follow files as they grow, and tell people about what happens from now on."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from otelctx.files.importer import Importer, log
+from otelctx.files.sources import Source, find
+from otelctx.outputs.store import StoreError
+from otelctx.records.findings import Result
+from otelctx.runtime.outputs import default_outputs
+from otelctx.settings import Settings
+
+POLL_SECONDS = 1.0
+
+
+class Watch:
+    def __init__(self, importer: Importer, paths: Sequence[Path], settings: Settings) -> None:
+        self._importer, self._paths = importer, paths
+        self._outputs = default_outputs(replace(settings, store=False))  # the importer writes the store
+        self._began = time.time()
+        self._read: set[Source] = set()
+        importer.announce = self._announce_recent
+
+    def changed(self) -> list[Source]:
+        # A file that is empty or unreadable now may be fine later, so none ends the watch.
+        present = [replace(source, named=False) for source in find(self._paths, must_exist=False)]
+        changed = [source for source in present if source not in self._read]
+        self._read = set(present)
+        return changed
+
+    def follow(self) -> NoReturn:
+        self._importer.announce = self._announce
+        while True:
+            time.sleep(POLL_SECONDS)
+            try:
+                self._importer.read(self.changed())
+                self._importer.tick(time.time())
+            except StoreError as error:
+                log.warning("%s Trying again.", error)
+                self._importer.forget()
+                self._read.clear()
+
+    def close(self, timeout: float) -> None:
+        for output in self._outputs:
+            output.close(timeout)
+
+    def _announce_recent(self, results: Sequence[Result]) -> None:
+        """History is stored without a word, but calls go on while it is read."""
+        self._announce([it for it in results if it.analysed and (it.analysed.call.started or 0) >= self._began])
+
+    def _announce(self, results: Sequence[Result]) -> None:
+        for output in self._outputs:
+            output.write(results)

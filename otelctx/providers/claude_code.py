@@ -1,0 +1,76 @@
+"""A turn of a Claude Code transcript to a `Call`, and what Claude Code needs to know behind a proxy."""
+
+from typing import Any
+
+import msgspec
+
+from otelctx.capture.transcript import Turn
+from otelctx.providers import Unreadable
+from otelctx.providers.anthropic import DIALECT, read_diagnostics, read_usage
+from otelctx.providers.catalog import Catalog
+from otelctx.providers.dialect import Answer, count
+from otelctx.records.call import Call, Reply
+from otelctx.records.prompt import Block, Message, Prompt
+
+VENDOR = "api.anthropic.com"
+# Behind any base URL Claude Code switches these off, since a gateway may not pass them on. Ours passes everything.
+DIRECT_DEFAULTS = {"ENABLE_TOOL_SEARCH": "true", "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1"}
+
+# A transcript names no host, but the clouds mark their response ids.
+_CLOUDS = {"msg_bdrk_": "bedrock-runtime.us-east-1.amazonaws.com", "msg_vrtx_": "aiplatform.googleapis.com"}
+_FROM_MODEL = frozenset({"assistant", "thinking", "tool_call"})
+_REPLIES = (Reply(), Reply(calls_tool=True))
+
+_parse = msgspec.json.Decoder().decode
+
+
+def read(turn: Turn, catalog: Catalog) -> Call:
+    try:
+        answer = _answer(turn)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise Unreadable("its usage is not readable") from None
+    # Other vendors' models reach Claude Code through gateways, whose rules and prices are unknown.
+    host = _CLOUDS.get(turn.response_id[:9], VENDOR) if "claude" in turn.model else ""
+    profile = catalog.profile(host, turn.model or "unknown", DIALECT.marker)
+    bill = catalog.bill(host, profile, answer, turn.started)
+    return Call(
+        origin=turn.origin,
+        provider=profile.provider,
+        model=profile.model,
+        family=profile.family,
+        response_id=turn.response_id,
+        status=400 if turn.overflow else 200,
+        overflow=turn.overflow,
+        started=turn.started,
+        duration=turn.ended - turn.started if turn.ended and turn.started and turn.ended > turn.started else None,
+        prompt=Prompt(messages=_messages(turn.blocks)),
+        seen=False,
+        previous_id=turn.previous_id,
+        reply=_REPLIES[turn.calls_tool],
+        usage=bill.usage,
+        passes=tuple(answer.passes),
+        summed=answer.summed,
+        cost_usd=bill.cost_usd,
+        rates=bill.rates,
+        rules=profile.rules,
+        server_reason=answer.reason,
+        server_missed_tokens=answer.missed_tokens,
+    )
+
+
+def _answer(turn: Turn) -> Answer:
+    answer = Answer()
+    usage: dict[str, Any] = _parse(turn.usage) if turn.usage else {}
+    if server_tools := usage.get("server_tool_use"):
+        answer.summed += sum([count(requests) or 0 for requests in server_tools.values()])
+    read_usage(usage, answer)
+    if turn.diagnostics.startswith(b"{"):
+        read_diagnostics(_parse(turn.diagnostics), answer)
+    return answer
+
+
+def _messages(blocks: list[Block]) -> tuple[Message, ...]:
+    """The previous reply, then everything that answered it."""
+    reply = tuple([block for block in blocks if block.kind in _FROM_MODEL])
+    rest = tuple([block for block in blocks if block.kind not in _FROM_MODEL])
+    return tuple([Message(found, from_model=found is reply) for found in (reply, rest) if found])
