@@ -15,16 +15,14 @@ def patch(httpx: ModuleType) -> None:
         (httpx.Client, _SyncTee, httpx.SyncByteStream),
         (httpx.AsyncClient, _AsyncTee, httpx.AsyncByteStream),
     ):
-        wrap(client, "_send_single_request", _begin, partial(_watch, type(tee.__name__, (tee, stream), {})))
+        watch = partial(_watch, type(tee.__name__, (tee, stream), {}))
+        wrap(client, "_send_single_request", partial(_begin, httpx.ByteStream), watch)
 
 
-def _begin(sink: Sink, _client: object, request: Any) -> Attempt | None:
+def _begin(in_memory: Any, sink: Sink, _client: object, request: Any) -> Attempt | None:
     if request.method != "POST" or not wanted(sink, url := str(request.url)):
         return None
-    try:
-        body = request.content
-    except RuntimeError:  # RequestNotRead
-        body = None
+    body = b"".join(request.stream) if isinstance(request.stream, in_memory) else None
     return Attempt(sink, url, request.headers.multi_items(), body)
 
 
