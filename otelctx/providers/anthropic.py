@@ -78,7 +78,7 @@ def read_answer(events: list[Json]) -> Answer:
             if "text" in delta:
                 answer.texts.append(delta["text"])
             elif delta.get("type") == "compaction_delta":
-                answer.summary += delta.get("content") or ""
+                answer.summaries = ["".join(answer.summaries) + (delta.get("content") or "")]
         elif kind == "content_block_start":
             _read_block(event["content_block"], answer)
         else:
@@ -94,7 +94,7 @@ def read_answer(events: list[Json]) -> Answer:
     if opening and answer.summed > 1 and not answer.passes:
         answer.passes = [opening]
     if answer.compaction:
-        answer.compaction = "done" if answer.summary else "failed"
+        answer.compaction = "done" if any(answer.summaries) else "failed"
     return answer
 
 
@@ -116,11 +116,11 @@ def _read_block(block: Json, answer: Answer) -> None:
         case "text":
             answer.texts.append(block.get("text") or "")
         case "tool_use":
-            answer.tool_id = answer.tool_id or str(block.get("id"))
+            answer.tool_calls[str(block.get("id"))] = str(block.get("name"))
         case "server_tool_use" | "mcp_tool_use":
             answer.summed += 1
         case "compaction":
-            answer.compaction, answer.summary = "done", block.get("content") or ""
+            answer.compaction, answer.summaries = "done", [block.get("content") or ""]
 
 
 def read_diagnostics(diagnostics: Any, answer: Answer) -> None:

@@ -69,7 +69,8 @@ def read_answer(events: list[Json]) -> Answer:
     for event in events:
         for block in dig(event, "output", "message", "content") or (event.get("delta") or event.get("start") or {},):
             answer.texts.append(block.get("text") or "")
-            answer.tool_id = answer.tool_id or word(dig(block, "toolUse", "toolUseId")) or ""
+            if call_id := word(dig(block, "toolUse", "toolUseId")):
+                answer.tool_calls[call_id] = str(dig(block, "toolUse", "name"))
         answer.fallback = answer.fallback or word(dig(event, "trace", "promptRouter", "invokedModelId"))
         usage = event.get("usage") or {}
         if (fresh := count(usage.get("inputTokens"))) is not None:

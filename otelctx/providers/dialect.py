@@ -17,7 +17,7 @@ IMAGE_SIZE = 6_000  # about 1,500 tokens, however many bytes it takes
 
 _CLEARED = re.compile(r"clear|remov|omit|elid|prun|truncat|redact|mask|no longer|compact", re.IGNORECASE)
 _SUMMARY = re.compile(
-    r"<(?:\w+[_-])?summary>|being continued from a previous|^\W*summary\b"
+    r"<(?:\w+[_-])?summary>|being continued from a previous|^\[summary\b"
     r"|summary of (?:the |our |your )?(?:conversation|session|earlier|previous|prior|work)"
     r"|(?:conversation|session|context|history) (?:summary|so far|(?:was|has been) (?:compacted|summari[sz]ed))"
     r"|session memory",
@@ -62,7 +62,7 @@ class Answer(Struct):
     fallback: str | None = None  # the model that answered in place of the one asked for
     usage: Usage | None = None
     texts: list[str] = []
-    tool_id: str = ""  # of the first tool call
+    tool_calls: dict[str, str] = {}  # names by id
     passes: list[Usage] = []
     side_passes: list[tuple[str | None, Usage]] = []  # billed apart from the sampling passes, with their model
     summed: int = 1
@@ -72,7 +72,7 @@ class Answer(Struct):
     missed_tokens: int | None = None
     compaction: Literal["done", "failed"] | None = None
     compaction_pass: Usage | None = None
-    summary: str = ""
+    summaries: list[str] = []  # every form in which a client may send it back
     cleared_tokens: int = 0
     dropped_thinking: str | None = None
 

@@ -129,7 +129,8 @@ def _messages(raw: Raw | None) -> list[Raw]:
 
 def _fingerprint(role: str, pieces: Iterable[Piece]) -> _Slice:
     blocks: list[Block] = []
-    aside, markers, texts = [], [], {}
+    aside: list[Block] = []
+    markers, texts = [], {}
     said, tool_id = "", ""
     for piece in pieces:
         if piece.value is not None:

@@ -79,8 +79,8 @@ def read_answer(events: list[Json]) -> Answer:
         answer.model = answer.model or word(event.get("modelVersion"))
         for candidate in (event.get("candidates") or ())[:1]:
             for part in dig(candidate, "content", "parts") or ():
-                if part.get("functionCall"):
-                    answer.tool_id = answer.tool_id or _call_id(part["functionCall"])
+                if call := part.get("functionCall"):
+                    answer.tool_calls[_call_id(call)] = str(call.get("name"))
                 elif not part.get("thought"):
                     answer.texts.append(part.get("text") or "")
         usage = event.get("usageMetadata") or {}

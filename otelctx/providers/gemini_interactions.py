@@ -32,7 +32,7 @@ def read_answer(events: list[Json]) -> Answer:
         answer.texts.append(word(dig(event, "delta", "text")) or "")
         for step in whole.get("steps") or (event.get("step") or {},):
             if step.get("type") == "function_call":
-                answer.tool_id = answer.tool_id or str(step.get("id"))
+                answer.tool_calls[str(step.get("id"))] = str(step.get("name"))
             elif step.get("type") == "model_output":
                 answer.texts += [part.get("text") or "" for part in step.get("content") or ()]
         usage = whole.get("usage") or {}

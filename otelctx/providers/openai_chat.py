@@ -86,8 +86,9 @@ def read_answer(events: list[Json]) -> Answer:
             message = choice.get("message") or choice.get("delta") or {}
             if text := word(message.get("content")):
                 answer.texts.append(text)
-            if not answer.tool_id and message.get("tool_calls"):
-                answer.tool_id = word(message["tool_calls"][0].get("id")) or ""
+            for call in message.get("tool_calls") or ():
+                if call_id := word(call.get("id")):
+                    answer.tool_calls.setdefault(call_id, str(dig(call, "function", "name")))
         if usage := event.get("usage"):
             answer.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
             answer.upstream = word(event.get("provider"))

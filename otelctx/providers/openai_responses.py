@@ -52,16 +52,18 @@ def read_answer(events: list[Json]) -> Answer:
     answer = Answer()
     response = next((event["response"] for event in reversed(events) if "response" in event), None) or events[-1]
     answer.id, answer.model = word(response.get("id")), word(response.get("model"))
-    # Some servers leave `output` out of a stream's last event.
-    done = (event["item"] for event in events if event.get("type") == "response.output_item.done")
-    for item in response.get("output") or done:
+    streamed = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
+    output = response.get("output") or streamed  # some servers leave it out of a stream's last event
+    for item in output:
         kind = str(item.get("type"))
         if kind == "message" and item.get("role") != "user":
             answer.texts += [part.get("text") or "" for part in item.get("content") or ()]
         elif kind == "compaction":
-            answer.compaction, answer.summary = "done", item.get("encrypted_content") or ""
+            # Each event that shows the item encrypts it anew.
+            forms = [item, *(event["item"] for event in events if dig(event, "item", "type") == "compaction")]
+            answer.compaction, answer.summaries = "done", [form.get("encrypted_content") or "" for form in forms]
         elif kind in _CLIENT_CALLS:
-            answer.tool_id = answer.tool_id or str(item.get("call_id"))
+            answer.tool_calls[str(item.get("call_id"))] = str(item.get("name", kind))
         elif kind.endswith("_call"):
             answer.summed += 1
     answer.usage = read_usage(response.get("usage") or {}, "input_tokens", "output_tokens")

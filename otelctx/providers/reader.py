@@ -27,7 +27,7 @@ from otelctx.providers.params import fingerprint_params
 from otelctx.providers.rules import family_of, rules_of
 from otelctx.records.call import Call, Reply, Rules, ServerEdit
 from otelctx.records.exchange import Exchange
-from otelctx.records.prompt import Prompt
+from otelctx.records.prompt import Block, Prompt
 from otelctx.settings import Settings
 
 DIALECTS = {
@@ -46,6 +46,7 @@ _OVERFLOW = re.compile(
 _HOST = re.compile(r"\w+://(?:[^/]*@)?([^/]*)")
 _TENANT_HEADERS = ("anthropic-workspace-id", "anthropic-organization-id", "openai-organization")
 _MARKS_KEPT = 3
+_CALL_SIZE = 200  # a guess, used only where the server holds the call and no request shows it
 _LONGEST_NAME = 256
 
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -173,13 +174,16 @@ def _events(body: bytes) -> list[Json]:
 
 def _reply(answer: Answer) -> Reply:
     text = "".join(answer.texts)
-    if answer.summary:
-        kept = [digest(answer.summary)]
+    if any(answer.summaries):
+        kept = [digest(summary) for summary in answer.summaries if summary]
     else:
         # From the later half, since agents often drop a summariser's preamble.
         found = marks(text[len(text) // 2 :][-2_000:]) or marks(text)
         kept = found[:: max(1, len(found) // _MARKS_KEPT)][-_MARKS_KEPT:]
-    return Reply(len(text), reply_digest(text, answer.tool_id), tuple(kept), bool(answer.tool_id))
+    calls = tuple(
+        Block("tool_call", _CALL_SIZE, name=name[:128], ref=digest(ref)) for ref, name in answer.tool_calls.items()
+    )
+    return Reply(len(text), reply_digest(text, next(iter(answer.tool_calls), "")), tuple(kept), calls)
 
 
 def _adjusted(rules: Rules, body: Json, betas: list[str]) -> Rules:

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from otelctx.records.exchange import Origin
-from otelctx.records.prompt import Prompt
+from otelctx.records.prompt import Block, Prompt
 
 
 class Usage(Struct, frozen=True, array_like=True, gc=False):
@@ -58,7 +58,7 @@ class Reply(Struct, frozen=True, gc=False):
     size: int = 0
     digest: int = 0
     marks: tuple[int, ...] = ()  # recognise the reply when a later prompt quotes it
-    calls_tool: bool = False
+    tool_calls: tuple[Block, ...] = ()
 
 
 class ServerEdit(Struct, frozen=True, gc=False):

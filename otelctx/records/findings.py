@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from otelctx.records.call import Call
+from otelctx.records.events import Alert as Alert
+from otelctx.records.events import Compaction as Compaction
 from otelctx.records.memory import Memo, Thread
 
 
@@ -71,50 +73,6 @@ class Analysed(Struct, frozen=True, kw_only=True):
     reusable_tokens: int | None = None  # what it could have read
     context: Context | None = None
     cache_break: Break | None = None
-
-
-class Compaction(Struct, frozen=True, kw_only=True):
-    """Reported as soon as it is known, and again under the same id when the next call settles its figures."""
-
-    id: str
-    kind: str  # "summary" or "context_edit"
-    agent: str
-    conversation: str
-    thread: str
-    call: str | None  # the `Analysed.id` that showed it
-    time: float | None
-    evidence: str  # "declared", "provider", "transcript", "reply", "kept_tail", "new_head" or "placeholder"
-    settled: bool = True
-    failed: bool = False
-    trigger: str | None = None
-    pre_tokens: int | None = None
-    post_tokens: int | None = None
-    messages_summarised: int | None = None
-    messages_kept: int | None = None
-    kept_tokens: int | None = None
-    reinjected_tokens: int | None = None
-    duration: float | None = None
-    cost_usd: float | None = None  # the summariser call plus the cache rebuilt
-
-
-class Alert(Struct, frozen=True, kw_only=True):
-    """Reported once when it fires and once, under the same id, when it resolves."""
-
-    id: str
-    kind: Literal["compaction_thrash", "waste_rate"]
-    reason: str  # "refill", "ineffective" or "failing"; for waste, the cause
-    state: Literal["firing", "resolved"] = "firing"
-    agent: str
-    conversation: str | None = None
-    thread: str | None = None
-    problem: str | None = None
-    started: float | None
-    ended: float | None = None
-    culprit: str  # what refilled the window, or the place that wastes
-    calls: int
-    usd: float | None
-    message: str  # whole sentences that say all of the above
-    fix: str
 
 
 class Result(Struct, frozen=True):

@@ -1,0 +1,1 @@
+"""Stage 3: calls in, findings out. No I/O, clock, threads or OpenTelemetry."""

@@ -1,0 +1,331 @@
+"""One call at a time through lineage, attribution, composition, compaction and alerts."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from otelctx.analysis import compactions, lineage, measure, summaries, thrash
+from otelctx.analysis.attribution import Attributor, reusable
+from otelctx.analysis.evidence import Evidence
+from otelctx.analysis.lineage import Link
+from otelctx.analysis.memory import Memory, key
+from otelctx.analysis.request import Request, named_keys
+from otelctx.analysis.spans import TextOf
+from otelctx.analysis.summaries import Summary
+from otelctx.analysis.waste import WasteWatch
+from otelctx.records.call import Call, Usage
+from otelctx.records.events import Alert, Compaction
+from otelctx.records.exchange import CompactionNote, Origin
+from otelctx.records.findings import Analysed, Result
+from otelctx.records.memory import Drip, Memo, Thread
+from otelctx.records.prompt import Prompt
+from otelctx.settings import Settings
+
+# Given keys and thread ids, what other processes remember under them.
+Recall = Callable[[Sequence[int], Sequence[str]], tuple[list[Memo], list[Thread]]]
+
+_UNIQUE_ID = 20  # characters; mocks and some local servers hand out shorter ids again and again
+_MARKS_RECALLED = 400
+
+
+class Analyser:
+    def __init__(self, settings: Settings, text_of: TextOf, recall: Recall | None = None) -> None:
+        self._settings, self._text_of, self._recall = settings, text_of, recall
+        self._memory = Memory()
+        self._attributor = Attributor(settings.excerpts)
+        self._alerting: set[str] = set()
+        self._waste = WasteWatch(settings.waste_usd_per_hour)
+
+    def add(self, call: Call) -> Result:
+        request = Request(call, self._latest(*named_keys(call)))
+        call_id = self._identify(call)
+        link, summary, digests = self._place(request)
+        thread = self._thread_for(request, link, call_id)
+        link = self._reconsider(request, link, thread)
+        analysed = Analysed(
+            id=call_id,
+            call=call,
+            conversation=thread.conversation,
+            thread=thread.id,
+            parent=link.parent.id if link else None,
+            link=link.kind if link else None,
+        )
+        if call.status is None or call.status >= 300:
+            return self._refused(request, analysed, thread)
+        return self._answered(request, analysed, link, summary, digests, thread)
+
+    def note(self, note: CompactionNote) -> Result:
+        origin = note.origin
+        scopes = [("id", note.previous_id)]
+        if not origin.line:
+            scopes += [("run", origin.run), ("conversation", origin.conversation)]
+        before = self._latest(*(key(name, value) for name, value in scopes if value))
+        if (
+            before
+            and origin.conversation
+            and before.conversation not in (None, origin.conversation)
+            and not origin.line
+        ):
+            before = self._latest(key("conversation", origin.conversation))
+        inferred = (
+            before.thread if before and not origin.thread else _name(origin.conversation, origin.thread or origin.run)
+        )
+        thread = self._thread(inferred, origin)
+        summariser = self._memory.latest(key("compactor", origin.run))
+        if summariser and (summariser.started or 0) < (note.time or 0) - (note.duration or 0) - 1:
+            summariser = None
+        found = compactions.from_note(note, thread, before, summariser)
+        thread = thrash.record(thread, found, None, _spent(thread, found))
+        return self._finish(
+            Result(compactions=(found,)), thread if note.failed else replace(thread, pending=found), note.time
+        )
+
+    def gap(self) -> None:
+        """Calls were dropped, so those that follow must not be blamed for what happened unseen."""
+        self._memory.mark_gap()
+
+    def adopt(self, alerts: list[Alert]) -> None:
+        """Take over alerts that other processes left open."""
+        self._waste.adopt(alerts)
+        self._alerting |= {alert.thread for alert in alerts if alert.thread}
+        self._fetch([], list(self._alerting))
+
+    def tick(self, now: float) -> list[Result]:
+        results = [Result(alerts=(alert,)) for alert in self._waste.tick(now)]
+        for thread_id in list(self._alerting):
+            thread = self._memory.thread(thread_id)
+            if not thread or not thread.alert:
+                self._alerting.discard(thread_id)
+            elif now - (thread.updated or 0) > thrash.QUIET:
+                thread, alert = thrash.resolve(thread, (thread.updated or now) + thrash.QUIET)
+                results.append(self._finish(Result(alerts=(alert,) if alert else ()), thread, thread.updated))
+        return results
+
+    def _fetch(self, keys: Sequence[int], thread_ids: Sequence[str] = ()) -> None:
+        if not self._recall or not (keys or thread_ids):
+            return
+        memos, threads = self._recall(keys, thread_ids)
+        for memo in memos:
+            self._memory.add(memo, recalled=True)
+        for thread in threads:
+            ours = self._memory.thread(thread.id)
+            if not ours or ours.version < thread.version:
+                self._memory.keep(thread)
+
+    def _latest(self, *keys: int) -> Memo | None:
+        if keys and not self._memory.latest(*keys):
+            self._fetch(keys)
+        return self._memory.latest(*keys)
+
+    def _identify(self, call: Call) -> str:
+        """The response id, unless the server has used it for another call."""
+        if found := call.response_id:
+            look_up = self._latest if len(found) < _UNIQUE_ID else self._memory.latest
+            other = look_up(key("id", found)) if call.seen else None
+            if (
+                not other
+                or not other.head
+                or (other.id, other.started, other.line) == (found, call.started, call.origin.line)
+            ):
+                return found
+        last = [message.digest for message in call.prompt.messages[-1:]]
+        return _name(found, call.started, call.duration, call.origin.line, call.origin.run, call.usage, last)
+
+    def _place(self, request: Request) -> tuple[Link | None, Summary | None, str | None]:
+        """The parent, the summary that replaced its history if any, and the thread that this call quotes."""
+        memory, text_of = self._memory, self._text_of
+        if (link := lineage.next_in_line(request, memory)) or request.held:
+            return link, None, None
+        self._fetch([*request.history_keys(), *request.head_keys])
+        link = lineage.next_in_line(request, memory) or lineage.search(request, memory, text_of)
+        if link and link.diverges is None:
+            return link, None, None
+        keys = summaries.quotation_keys(request, text_of)
+        if not (quotes := summaries.quoted(keys, memory)):
+            self._fetch(list(keys)[:_MARKS_RECALLED])
+            quotes = summaries.quoted(keys, memory)
+        self._fetch([key("thread", memo.digests or memo.thread) for memo, _ in quotes[:1]])
+        if summary := summaries.find(request, link, quotes, memory, text_of):
+            return summary.link, summary, None
+        alone = not link or link.kind == "shares_head"
+        return link, None, quotes[0][0].thread if quotes and alone else None
+
+    def _thread_for(self, request: Request, link: Link | None, call_id: str) -> Thread:
+        call, origin = request.call, request.call.origin
+        if origin.thread:
+            return self._thread(_name(origin.conversation, origin.thread), origin)
+        if link and link.kind != "shares_head":
+            return self._thread(link.parent.thread, origin)
+        # A first call that is refused and sent again is one conversation.
+        attempts = self._memory.thread(attempt := _name(origin.conversation, request.head, request.history[:1]))
+        refused = call.status is None or call.status >= 300
+        if (attempts and not attempts.calls) or (refused and not attempts):
+            return self._thread(attempt, origin)
+        return Thread(id=(name := _name(call_id)), conversation=origin.conversation or name, agent=origin.agent)
+
+    def _thread(self, thread_id: str, origin: Origin) -> Thread:
+        if not self._memory.thread(thread_id):
+            self._fetch([], [thread_id])
+        thread = self._memory.thread(thread_id) or Thread(id=thread_id, conversation=thread_id, agent=origin.agent)
+        named = origin.conversation or thread.conversation
+        return thread if named == thread.conversation else replace(thread, conversation=named)
+
+    def _reconsider(self, request: Request, link: Link | None, thread: Thread) -> Link | None:
+        """Only the thread shows that history which the request does not carry was compacted or rewound."""
+        if not link or link.kind != "continues":
+            return link
+        if request.held and thread.pending and thread.pending.kind == "summary":
+            return replace(link, kind="compacts")
+        # One call in between is a side call or a retry.
+        moved_on = link.parent.thread == thread.id and thread.calls - link.parent.turn > (2 if request.head else 1)
+        return replace(link, kind="rewinds") if moved_on and link.diverges is None else link
+
+    def _refused(self, request: Request, analysed: Analysed, thread: Thread) -> Result:
+        call = request.call
+        failure = compactions.from_response(request, analysed.id, thread)
+        if failure:
+            thread = thrash.record(thread, failure, None, 0)
+        elif call.overflow and not call.origin.compacting:
+            thread = replace(thread, refusals=thread.refusals + 1, troubled=thread.calls)
+        return self._finish(Result(analysed, (failure,) if failure else ()), thread, call.started)
+
+    def _answered(
+        self,
+        request: Request,
+        analysed: Analysed,
+        link: Link | None,
+        summary: Summary | None,
+        digests: str | None,
+        thread: Thread,
+    ) -> Result:
+        call, usage, tokens = request.call, measure.first_pass(request.call), measure.context_tokens(request.call)
+        analysed, drip, thread = self._attribute(request, analysed, link, usage, thread)
+        shed = self._compactions(request, analysed, link, summary, usage, thread)
+
+        filled = measure.filling(request, link, tuple(b.digest for b in summary.blocks) if summary else (), tokens)
+        context, after = None, thread
+        if tokens:
+            emptied = any(found.settled and not found.failed for found in shed)
+            context, after = measure.context(request, tokens, filled, thread, self._settings.window, emptied)
+        for found in shed:
+            parts = context.parts if context and found.settled else None
+            recorded = thrash.record(thread, found, parts, _spent(thread, found, call if found.settled else None))
+            thread = replace(recorded, pending=thread.pending if found.failed else None if found.settled else found)
+        thread = replace(
+            thread,
+            calls=thread.calls + 1,
+            usd=thread.usd if call.cost_usd is None else (thread.usd or 0) + call.cost_usd,
+            refusals=0,
+            tokens=after.tokens,
+            growth=after.growth,
+            crossed=after.crossed,
+            parts=after.parts,
+        )
+
+        memo = _memo(request, analysed, link, filled, thread, digests, drip)
+        if link and link.kind != "shares_head":
+            self._memory.supersede(link.parent)
+        self._memory.add(memo)
+        analysed = replace(analysed, context=context, lifetime=memo.lifetime)
+        broken, alerts = analysed.cache_break, []
+        if broken and not broken.expected and call.started is not None:
+            alerts = self._waste.add(broken, call.origin.agent, call.started)
+        return self._finish(Result(analysed, shed, tuple(alerts), memo), thread, call.started)
+
+    def _attribute(
+        self, request: Request, analysed: Analysed, link: Link | None, usage: Usage | None, thread: Thread
+    ) -> tuple[Analysed, Drip | None, Thread]:
+        if not link or not usage or usage.read is None or (not link.direct and self._memory.before_gap(link.parent)):
+            return analysed, link.parent.drip if link else None, thread
+        found = Evidence(request, link, usage, thread, self._text_of)
+        could = reusable(found)
+        broken, drip = self._attributor.attribute(found, could) if could else (None, None)
+        if broken and broken.cause == "context_edit":
+            freed = compactions.freed_tokens(request, link, usage)
+            broken, thread = compactions.weigh_clearing(broken, freed, request.call, thread)
+        analysed = replace(
+            analysed, idle=found.idle, reusable_tokens=could.tokens if could else None, cache_break=broken
+        )
+        return analysed, drip or link.parent.drip, thread
+
+    def _compactions(
+        self,
+        request: Request,
+        analysed: Analysed,
+        link: Link | None,
+        summary: Summary | None,
+        usage: Usage | None,
+        thread: Thread,
+    ) -> tuple[Compaction, ...]:
+        earlier = None
+        if summary and (thread.pending or summary.evidence != "provider"):
+            earlier = compactions.from_summary(summary, request, analysed.id, usage, thread)
+        elif thread.pending and request.held:
+            earlier = compactions.settled(thread.pending, request.call, analysed.id, usage)
+        elif link and not summary:
+            earlier = compactions.from_edit(request, link, analysed.id, usage, analysed.cache_break, thread)
+        return tuple(filter(None, (earlier, compactions.from_response(request, analysed.id, thread))))
+
+    def _finish(self, result: Result, thread: Thread, time: float | None) -> Result:
+        thread, alert = thrash.check(thread, self._settings, time)
+        thread = replace(thread, version=thread.version + 1, updated=time or thread.updated)
+        self._memory.keep(thread)
+        if thread.alert:
+            self._alerting.add(thread.id)
+        return replace(result, alerts=(*result.alerts, alert) if alert else result.alerts, thread=thread)
+
+
+def _name(*parts: object) -> str:
+    return f"{key(*parts):016x}"
+
+
+def _spent(thread: Thread, found: Compaction, settled_by: Call | None = None) -> float:
+    """The thread's dollars before this compaction began."""
+    return max(0.0, (thread.usd or 0) - (0 if settled_by else found.cost_usd or 0))
+
+
+def _memo(
+    request: Request,
+    analysed: Analysed,
+    link: Link | None,
+    filled: measure.Filling,
+    thread: Thread,
+    digests: str | None,
+    drip: Drip | None,
+) -> Memo:
+    call, usage, parent = request.call, measure.first_pass(request.call), link.parent if link else None
+    follows = parent if link and link.kind in ("continues", "rewinds") else None
+    return Memo(
+        id=analysed.id,
+        thread=thread.id,
+        keys=request.own_keys(thread.id),
+        prompt=request.prompt if call.seen else Prompt(params=call.prompt.params),
+        head=request.head,
+        held=request.held,
+        reply=call.reply,
+        agent=call.origin.agent,
+        conversation=call.origin.conversation,
+        parent=analysed.parent,
+        turn=thread.calls - 1,
+        opening=follows.opening if follows else len(request.history),
+        digests=digests,
+        model=call.model,
+        family=call.family,
+        route=call.route,
+        line=call.origin.line,
+        started=call.started,
+        duration=call.duration,
+        first_byte=call.first_byte,
+        cost_usd=call.cost_usd,
+        sent=usage.prompt if usage else None,
+        tokens=measure.context_tokens(call),
+        cached=measure.left_in_cache(request, analysed.reusable_tokens),
+        lifetime=measure.lifetime_of(request, parent),
+        warm=bool(usage and usage.read) or bool(parent and parent.warm and parent.route == call.route),
+        cleared_tokens=call.edit.cleared_tokens,
+        drip=drip,
+        sizes=filled.sizes,
+        unseen=filled.unseen,
+        changing=filled.changing,
+        summary=filled.summary,
+    )

@@ -1,0 +1,154 @@
+"""Every cause, once. Docs, metrics and dashboards take the list from here; the order settles ties."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
+
+from otelctx.analysis import changes, conditions, history
+from otelctx.analysis.evidence import Evidence, Suspect
+
+
+class Cause(Struct, frozen=True):
+    test: Callable[[Evidence], Iterable[Suspect]]
+    title: str
+    looks_like: str
+    fix: str
+    fixes: dict[str, str] = {}  # by `Suspect.variant`, in place of `fix`
+    expected: bool = False
+
+
+_KEY_ORDER = "Serialise it the same way every time: keep the original JSON, or sort the keys on every call."
+
+CAUSES = {
+    "model_changed": Cause(
+        changes.model,
+        "Model changed",
+        "A full write after a router or fallback picks another model.",
+        "Keep one model for a conversation. Give work for another model to a subagent with a short prompt.",
+    ),
+    "route_changed": Cause(
+        changes.route,
+        "Route changed",
+        "Reads are 0 or erratic as calls hop between hosts, workspaces or a gateway's upstreams.",
+        "Each route has its own cache: pin a conversation to one host, workspace and upstream.",
+    ),
+    "tools_changed": Cause(
+        changes.tools,
+        "Tools changed",
+        "The read drops to 0, since tools come first in the prefix.",
+        "Send the same tools on every call, and express modes in messages.",
+        {
+            "order": "Sort the tools by name before sending them.",
+            "key_order": _KEY_ORDER,
+            "edited": "Keep tool descriptions and schemas constant, and send changing facts in the newest message.",
+        },
+    ),
+    "system_changed": Cause(
+        changes.system,
+        "System prompt changed",
+        "Reads stay at 0 or at the size of the tools; or drop once, when the prompt is rebuilt.",
+        "Keep the system prompt constant, and send changing facts in the newest message.",
+        {
+            "whitespace": "Build the system prompt once and reuse the string: whitespace counts.",
+            "billing": "Have the gateway strip the block, or set `CLAUDE_CODE_ATTRIBUTION_HEADER=0`.",
+        },
+    ),
+    "params_changed": Cause(
+        changes.params,
+        "Parameter changed",
+        "The read drops to the system prompt, or to 0, when thinking, effort, tool choice or the like changes.",
+        "Choose this setting at the start of a conversation and keep it.",
+        {
+            "cache_key": "Use one `prompt_cache_key` for all calls that share a prefix, never a new one per call.",
+            "images": "This happens once in a conversation. If it will have images, send the first one early.",
+        },
+    ),
+    "history_changed": Cause(
+        history.history,
+        "History changed",
+        "Reads stay flat or fall back to an old message, and writes are large.",
+        "Only ever append to the history, and replay old messages exactly as they were first sent.",
+        {
+            "slid": "Drop old messages rarely and in large steps, or summarise them, rather than on every turn.",
+            "key_order": _KEY_ORDER,
+            "thinking": "Send thinking blocks back unchanged.",
+            "thinking_stripped": "Send thinking back unchanged, on a model that keeps it from turn to turn.",
+            "image": "Keep old images, or drop them rarely and many at a time.",
+            "live": "Keep a message in the history exactly as it was first sent, metadata included.",
+        },
+    ),
+    "markers_changed": Cause(
+        changes.markers,
+        "Markers changed",
+        "A rewrite of an unchanged prefix when a marker's lifetime or scope changes.",
+        "Choose one lifetime and scope for a conversation and keep them.",
+    ),
+    "no_marker": Cause(
+        conditions.no_marker,
+        "No cache marker",
+        "Reads and writes are both 0.",
+        "Mark the prefix: this model caches nothing without a marker.",
+    ),
+    "marker_misplaced": Cause(
+        conditions.marker_misplaced,
+        "Marker misplaced",
+        "The read is frozen while writes or uncached input grow.",
+        "Mark the last block that the next request will repeat, and put passing content after it.",
+        {
+            "short": "Add a marker on the last block of the newest message, and move it forward on every call.",
+            "shared": "End the shared part with a block of its own, and put a marker on that block.",
+            "growing": "Append new content as a new block, rather than growing the marked one.",
+        },
+    ),
+    "below_minimum": Cause(
+        conditions.below_minimum,
+        "Prefix below the minimum",
+        "Reads and writes are both 0 on a short prompt.",
+        "Move more stable content into the prefix, or use a model with a lower minimum. On few calls, leave it.",
+    ),
+    "lookback_exceeded": Cause(
+        conditions.lookback_exceeded,
+        "Look-back exceeded",
+        "A drop, with nothing changed, after a turn that added many blocks.",
+        "Keep a second marker where the previous request's last marker stood.",
+    ),
+    "ttl_expired": Cause(
+        conditions.ttl_expired,
+        "Cache expired",
+        "A drop after a pause. A head that other calls share may stay warm.",
+        "Call again within the lifetime, choose a longer one, or compact before a long pause.",
+    ),
+    "concurrent_write": Cause(
+        conditions.concurrent_write,
+        "Concurrent write",
+        "Parallel calls each write the same prefix.",
+        "Send one call first, and start the rest once its response has begun.",
+    ),
+    "server_side": Cause(
+        conditions.server_side,
+        "Missed on the server",
+        "A drop that nothing in the request explains.",
+        "There is nothing to change in the request. If it recurs, check any gateway in between, or ask the provider.",
+    ),
+    "unknown": Cause(
+        conditions.unknown,
+        "Unknown",
+        "A drop in a transcript, which holds no system prompt or tools.",
+        "Start the agent with `otelctx run -- COMMAND` to see its requests, and with them the cause.",
+    ),
+    "compaction": Cause(
+        history.compaction,
+        "Compaction",
+        "The cache is rebuilt after the history is replaced by a summary.",
+        "None is needed. Keep the tools and system prompt the same, so that they stay cached.",
+        expected=True,
+    ),
+    "context_edit": Cause(
+        history.context_edit,
+        "Context edit",
+        "The cache is rebuilt from the first cleared tool result.",
+        "None is needed, as long as clearing is rare and frees much.",
+        {"wasteful": "Clear less often and more at a time, or only when the cache has expired anyway."},
+        expected=True,
+    ),
+}

@@ -1,0 +1,63 @@
+"""What fills the window. Sizes are in characters until the last step scales them to the provider's count."""
+
+from collections.abc import Collection, Iterable
+
+from otelctx.records.prompt import Block, Prompt
+
+PARTS = {
+    "system_stable": "System text, stable",
+    "system_changing": "System text, changing",
+    "tools": "Built-in tool schemas",
+    "mcp": "MCP schemas",
+    "user": "User text",
+    "assistant": "Assistant text and tool calls",
+    "thinking": "Thinking",
+    "tool_result": "Tool results",
+    "images": "Images",
+    "reminders": "Reminders and memory files",
+    "summary": "Summary",
+    "unseen": "Not visible (held by the server, or absent from a transcript)",
+}
+CHARACTERS_PER_TOKEN = 4
+_BY_KIND = {"tool_call": "assistant", "image": "images", "reminder": "reminders", "summary_request": "user"}
+
+
+def history_sizes(blocks: Iterable[Block], summary: Collection[int], before: dict[str, int]) -> dict[str, int]:
+    """`before`, plus the sizes of `blocks`."""
+    sizes = dict(before)
+    called: dict[int, str] = {}
+    for block in blocks:
+        if block.kind in ("tool_result", "cleared"):
+            part = f"tool_result:{block.name or called.get(block.ref) or 'unknown'}"
+        else:
+            part = "summary" if block.digest in summary else _BY_KIND.get(block.kind, block.kind)
+            if block.kind == "tool_call":
+                called[block.ref] = block.name
+        sizes[part] = sizes.get(part, 0) + block.size
+    return sizes
+
+
+def head_sizes(prompt: Prompt, changing: Collection[str]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for tool in prompt.tools:
+        part = f"mcp:{tool.name.split('__')[1]}" if tool.name.startswith("mcp__") else "tools"
+        sizes[part] = sizes.get(part, 0) + tool.size
+    # What follows a globally scoped marker is particular to one conversation.
+    shared = max((marker.position for marker in prompt.markers if marker.scope), default=None)
+    for position, block in enumerate(prompt.system, len(prompt.tools)):
+        varies = block.where in changing or (shared is not None and position > shared)
+        part = "system_changing" if varies else "system_stable"
+        sizes[part] = sizes.get(part, 0) + block.size
+    return sizes
+
+
+def scaled(sizes: dict[str, int], tokens: int, unseen: int) -> dict[str, int]:
+    """Whole tokens that add up to `tokens`, of which `unseen` belong to no size."""
+    total = sum(sizes.values())
+    if not total:
+        return {"unseen": tokens}
+    seen = tokens - unseen
+    parts = {part: share for part, size in sizes.items() if (share := size * seen // total)}
+    largest = max(sizes, key=sizes.__getitem__)
+    parts[largest] = parts.get(largest, 0) + seen - sum(parts.values())
+    return parts | {"unseen": unseen} if unseen else parts

@@ -1,0 +1,101 @@
+"""What the causes' tests look at, and what they return."""
+
+from enum import IntEnum
+from functools import cached_property
+from itertools import accumulate
+
+from msgspec import Struct
+
+from otelctx.analysis.lineage import Link
+from otelctx.analysis.request import Request, history_of, shared_prefix
+from otelctx.analysis.spans import Span, TextOf
+from otelctx.records.call import Usage
+from otelctx.records.memory import Thread
+from otelctx.records.prompt import Block
+
+
+class Rank(IntEnum):
+    """The lowest is blamed. Within a rank, the earliest in the prefix."""
+
+    DECISIVE = 0  # there was nothing to read, whatever else changed
+    CHANGE = 1  # a difference that voids the prefix from its position on
+    CIRCUMSTANCE = 2
+    DOUBTFUL = 3  # a difference that may or may not matter
+    UNEXPLAINED = 4
+    HARMLESS = 5  # usage shows that it is not to blame
+
+
+class Suspect(Struct, frozen=True):
+    rank: Rank
+    where: str | None
+    detail: str
+    position: int = 0  # in the request's blocks
+    variant: str = ""  # selects a more specific fix, and keeps problems apart
+    span: Span | None = None
+
+
+class Evidence:
+    """A request beside its parent. Everything costly is worked out only if a test asks for it."""
+
+    def __init__(self, request: Request, link: Link, usage: Usage, thread: Thread, text_of: TextOf) -> None:
+        self.request, self.link, self.usage, self.thread, self.text_of = request, link, usage, thread, text_of
+        self.call, self.rules, self.parent = request.call, request.call.rules, link.parent
+        self.new, self.old = request.prompt, link.parent.prompt
+        self.read = usage.read or 0
+        self.seen = bool(request.head and link.parent.head)  # both requests
+        self.old_head_length = len(self.old.tools) + len(self.old.system)
+
+    @cached_property
+    def idle(self) -> float | None:
+        """From start to start, as the providers count it."""
+        now, then = self.call.started, self.parent.started
+        if self.link.kind == "rewinds":
+            then = self.thread.updated
+        return None if now is None or then is None else now - then
+
+    @cached_property
+    def old_history(self) -> list[Block]:
+        return history_of(self.old)
+
+    @cached_property
+    def old_blocks(self) -> list[Block]:
+        return [*self.old.tools, *self.old.system, *self.old_history]
+
+    @cached_property
+    def shared(self) -> int:
+        """How many of the parent's blocks were meant to recur."""
+        return self.old_head_length + (len(self.old_history) if self.link.diverges is None else self.link.diverges)
+
+    @cached_property
+    def unchanged(self) -> int:
+        """How many did, from the start."""
+        return (
+            self.shared
+            if self.parent.head == self.request.head
+            else shared_prefix(self.old_blocks, self.request.blocks)
+        )
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return list(accumulate((block.size for block in self.old_blocks), initial=0))
+
+    def tokens_before(self, position: int, characters: int = 0) -> int:
+        """An estimate of the tokens in the parent's first `position` blocks, and `characters` more."""
+        size = self._offsets[min(position, len(self._offsets) - 1)] + characters
+        old_size, new_size = self._offsets[-1], sum([block.size for block in self.request.blocks])
+        # Scale by the request that has less besides, since tokens per character vary.
+        if self.parent.sent and (old_size <= new_size or size > new_size or self.call.summed > 1):
+            return round(size * self.parent.sent / max(old_size, 1))
+        return round(size * self.usage.prompt / max(new_size, 1))
+
+    def entry_before(self, position: int) -> int:
+        """The tokens in the longest entry that the parent left within its first `position` blocks."""
+        if not self.rules.needs_marker:
+            return self.tokens_before(position)
+        marker = next((marker for marker in reversed(self.old.markers) if marker.position < position), None)
+        if not marker or not self.parent.cached:
+            return 0
+        if marker is self.old.markers[-1] and self.parent.sent == self.parent.tokens:
+            return self.parent.cached
+        tokens = self.tokens_before(marker.position + 1)
+        return tokens if tokens >= self.rules.minimum else 0

@@ -1,0 +1,172 @@
+"""A call's whole prompt, and the keys under which it files itself and looks for its parent."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain
+
+from msgspec.structs import replace
+
+from otelctx.analysis.memory import key
+from otelctx.providers.hashing import digest
+from otelctx.records.call import Call
+from otelctx.records.memory import Memo
+from otelctx.records.prompt import Block, Message, Prompt
+
+_TURNS_SEARCHED = 4
+
+
+def history_of(prompt: Prompt) -> list[Block]:
+    return list(chain.from_iterable([message.blocks for message in prompt.messages]))
+
+
+def size_of(blocks: Iterable[Block]) -> int:
+    return sum([block.size for block in blocks])
+
+
+def shared_prefix(old: Sequence[Block], new: Sequence[Block]) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((index for index, (a, b) in pairs if a.digest != b.digest), min(len(old), len(new)))
+
+
+def named_keys(call: Call) -> list[int]:
+    """For the call that this one says it goes on from."""
+    if call.previous_id:
+        return [key("id", call.previous_id)]
+    return [key("held", call.server_conversation)] if call.server_conversation else []
+
+
+class Request:
+    def __init__(self, call: Call, named: Memo | None) -> None:
+        self.call, self.named = call, named
+        self.held = bool(call.previous_id or call.server_conversation) or not call.seen
+        self.prompt = prompt = _filled_in(call, named) if named and named.head and call.seen else call.prompt
+        self.head_length = len(prompt.tools) + len(prompt.system)
+        self.head = _chain([block.digest for block in prompt.tools + prompt.system]) if call.seen else 0
+
+    @cached_property
+    def history(self) -> list[Block]:
+        return history_of(self.prompt)
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return [*self.prompt.tools, *self.prompt.system, *self.history]
+
+    @cached_property
+    def digests(self) -> set[int]:
+        return {block.digest for block in self.history}
+
+    @cached_property
+    def turns(self) -> list[int]:
+        """The index at which each of the model's last few turns begins, newest first."""
+        messages, starts = self.prompt.messages, []
+        for index in range(len(messages) - 1, 0, -1):
+            if messages[index].from_model and not messages[index - 1].from_model:
+                starts.append(index)
+                if len(starts) == _TURNS_SEARCHED:
+                    break
+        return starts
+
+    @cached_property
+    def replies(self) -> set[int]:
+        """Those of the model's last turn."""
+        last = self.prompt.messages[self.turns[0] if self.turns else 0 :]
+        return {message.reply for message in last if message.from_model and message.reply}
+
+    @property
+    def asks_for_summary(self) -> bool:
+        return bool(self.turns) and any(block.kind == "summary_request" for block in self.history[-2:])
+
+    @cached_property
+    def _messages(self) -> "array[int]":
+        return array("Q", [message.digest for message in self.prompt.messages])
+
+    def _upto(self, length: int) -> int:
+        return digest(self._messages[:length].tobytes())
+
+    def tip_keys(self) -> list[int]:
+        """For the call that sent exactly this, less the last turn."""
+        if not self.turns:
+            return []
+        exact = (self.call.origin.conversation, self.head, self._upto(self.turns[0]))
+        return [key("tip", *exact, self.call.origin.run), key("tip", *exact, None)]
+
+    def history_keys(self) -> list[int]:
+        """For calls that share messages with this one, wherever they now sit."""
+        messages = self.prompt.messages
+        turn = self.turns[0] if self.turns else len(messages)
+        near = (*messages[max(0, turn - 4) : turn], *messages[-3:])
+        return [
+            *self.tip_keys(),
+            *(key("reply", reply) for reply in self.replies),
+            *(key("messages", self._upto(length)) for length in (len(messages), *self.turns)),
+            *(key("message", message.digest) for message in near),
+            *self.context_keys(),
+            *(key("first", block.digest) for block in self.history[:1]),
+        ]
+
+    def context_keys(self) -> list[int]:
+        """For the latest call with this head in the same conversation, and in the same run."""
+        origin = self.call.origin
+        scopes = (("conversation", origin.conversation), ("run", origin.run))
+        return [key(name, value, self.head) for name, value in scopes if value]
+
+    @cached_property
+    def head_keys(self) -> list[int]:
+        """For calls with the same head, then for those that may have nearly the same."""
+        prompt, family = self.prompt, self.call.family
+        keys = [key("head", family, self.head)]
+        if prompt.tools:
+            keys.append(key("tools", family, sum([block.loose for block in prompt.tools])))
+        if largest := max((*prompt.system, *self.history[:1]), key=lambda block: block.size, default=None):
+            keys += [key("sketch", family, part) for part in largest.sketch]
+        return keys
+
+    def own_keys(self, thread: str) -> tuple[int, ...]:
+        call, origin, messages = self.call, self.call.origin, self.prompt.messages
+        keys = [key("id", call.response_id)] if call.response_id else []
+        if not call.seen:
+            return tuple(keys)
+        whole = self._upto(len(messages))
+        keys += [key("tip", origin.conversation, self.head, whole, run) for run in {origin.run, None}]
+        keys += [key("thread", thread), key("messages", whole), *self.head_keys]
+        keys += [key("message", message.digest) for message in messages[-2:]]
+        keys += [key("first", block.digest) for block in self.history[:1]]
+        keys += [key("mark", mark) for mark in call.reply.marks]
+        if call.reply.digest:
+            keys.append(key("reply", call.reply.digest))
+        if call.server_conversation:
+            keys.append(key("held", call.server_conversation))
+        if origin.compacting:
+            keys.append(key("compactor", origin.run))
+        else:
+            scopes = (("conversation", origin.conversation), ("run", origin.run))
+            keys += [*self.context_keys(), *(key(name, value) for name, value in scopes if value)]
+        return tuple(dict.fromkeys(keys))
+
+
+def _chain(digests: list[int]) -> int:
+    return digest(array("Q", digests).tobytes())
+
+
+def _filled_in(call: Call, parent: Memo) -> Prompt:
+    """The prompt that the server builds: what it holds, the parent's reply, then what was sent."""
+    sent, before, reply = call.prompt, parent.prompt, parent.reply
+    said = Message((Block("assistant", reply.size, reply.digest), *reply.tool_calls), reply.digest, True, reply.digest)
+    held = (*before.messages, said)
+    head = before if call.inherits_head else sent
+    sent_head, head_length = len(sent.tools) + len(sent.system), len(head.tools) + len(head.system)
+    shift = head_length - sent_head + sum([len(message.blocks) for message in held])
+    markers = [marker for marker in head.markers if marker.position < head_length]
+    markers += [replace(marker, position=marker.position + shift) for marker in sent.markers if marker not in markers]
+    return replace(
+        sent,
+        tools=head.tools,
+        # Instructions are sent anew each time, but opening developer messages stay with the history.
+        system=head.system or tuple(block for block in before.system if block.where.startswith(before.path)),
+        aside=head.aside,
+        messages=held + sent.messages,
+        offset=sent.offset - len(held),
+        markers=tuple(markers),
+        params=before.params if call.inherits_head else sent.params,
+    )

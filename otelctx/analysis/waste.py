@@ -1,0 +1,74 @@
+"""The alert for a problem whose waste in the last hour passes a set number of dollars."""
+
+from collections import deque
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from otelctx.analysis.causes import CAUSES
+from otelctx.records.events import Alert
+from otelctx.records.findings import Break
+
+HOUR = 3_600
+_RESOLVES_AT = 0.5  # of the limit, so that a problem near it does not flap
+
+
+class _Minute(Struct):
+    start: float
+    calls: int = 0
+    usd: float = 0.0
+
+
+class WasteWatch:
+    def __init__(self, usd_per_hour: float) -> None:
+        self._limit = usd_per_hour
+        self._minutes: dict[str, deque[_Minute]] = {}
+        self._open: dict[str, Alert] = {}
+
+    def add(self, broken: Break, agent: str, time: float) -> list[Alert]:
+        ended = self._expire(broken.problem, time)
+        minutes = self._minutes.setdefault(broken.problem, deque())
+        if not minutes or time - minutes[-1].start >= 60:
+            minutes.append(_Minute(time))
+        minutes[-1].calls += 1
+        minutes[-1].usd += (broken.lost_usd or 0) + broken.earlier_usd
+        usd, calls = sum(minute.usd for minute in minutes), sum(minute.calls for minute in minutes)
+        if usd < self._limit or broken.problem in self._open:
+            return ended
+        culprit = CAUSES[broken.cause].title.lower() + (f" at {broken.where}" if broken.where else "")
+        self._open[broken.problem] = alert = Alert(
+            id=f"waste:{broken.problem}:{time:.0f}",
+            kind="waste_rate",
+            reason=broken.cause,
+            agent=agent,
+            problem=broken.problem,
+            started=time,
+            culprit=culprit,
+            calls=calls,
+            usd=usd,
+            message=f"{agent} wasted ${usd:,.2f} on {calls} calls in the last hour. "
+            f"The cause: {culprit}. {broken.detail}",
+            fix=broken.fix,
+        )
+        return [*ended, alert]
+
+    def adopt(self, alerts: list[Alert]) -> None:
+        """Take over alerts from before a restart, so that they neither fire again nor stay open."""
+        for alert in alerts:
+            if alert.problem and alert.problem not in self._open:
+                self._open[alert.problem] = alert
+                minute = _Minute(alert.started or 0, alert.calls, alert.usd or 0)
+                self._minutes.setdefault(alert.problem, deque()).appendleft(minute)
+
+    def tick(self, now: float) -> list[Alert]:
+        return [alert for problem in list(self._minutes) for alert in self._expire(problem, now)]
+
+    def _expire(self, problem: str, now: float) -> list[Alert]:
+        minutes = self._minutes.get(problem, deque())
+        while minutes and now - minutes[0].start > HOUR:
+            minutes.popleft()
+        if not minutes:
+            self._minutes.pop(problem, None)
+        if problem in self._open and sum(minute.usd for minute in minutes) < _RESOLVES_AT * self._limit:
+            return [replace(self._open.pop(problem), state="resolved", ended=now)]
+        return []
