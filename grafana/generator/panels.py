@@ -128,11 +128,8 @@ def board(name: str, title: str, panels: list[Any]) -> dict[str, Any]:
     for number, panel in enumerate(panels, 1):
         builder.with_panel(panel.id(number))
     made: dict[str, Any] = json.loads(JSONEncoder(sort_keys=True).encode(builder.build()))
-    for variable_json in made["templating"]["list"]:
-        for key in (
-            "auto",
-            "auto_count",
-            "auto_min",
-        ):  # the SDK writes them; Grafana's schema has them for intervals only
-            variable_json.pop(key, None)
+    # The SDK writes a few defaults that Grafana's schema no longer has, and one that hides the links in a menu.
+    for part in (*made["templating"]["list"], *made["links"], *(panel["options"] for panel in made["panels"])):
+        for key in ("auto", "auto_count", "auto_min", "footer", "placement"):
+            part.pop(key, None)
     return made

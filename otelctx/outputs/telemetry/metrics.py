@@ -1,7 +1,9 @@
 """Every metric, and how results move it. docs/telemetry.md and grafana/ are checked against `METRICS`."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 from otelctx.outputs.telemetry.attributes import Attributes, clean
 from otelctx.outputs.telemetry.events import error_type
@@ -9,7 +11,9 @@ from otelctx.records.call import Usage
 from otelctx.records.findings import Alert, Analysed, Compaction
 
 if TYPE_CHECKING:
-    from opentelemetry.metrics import Meter
+    from opentelemetry.metrics import Histogram, Meter, Observation
+
+Values = tuple[str | bool, ...]  # of a metric's attributes, in the table's order
 
 AGENT, PROVIDER, MODEL = "otelctx.agent", "gen_ai.provider.name", "gen_ai.request.model"
 KIND, OUTCOME, REASON = "otelctx.kind", "otelctx.outcome", "otelctx.reason"
@@ -75,71 +79,94 @@ def tokens_by_kind(usage: Usage) -> dict[str, int | None]:
     return {"cache_read": usage.read, "cache_write": usage.write, "uncached": uncached, "output": usage.output}
 
 
-def _instrument(meter: "Meter", name: str, metric: Metric) -> Callable[[float, Attributes], None]:
-    described = (name, metric.unit, metric.description)
-    if metric.type == "histogram":
-        return meter.create_histogram(*described, explicit_bucket_boundaries_advisory=metric.buckets).record
-    if metric.type == "counter":
-        return meter.create_counter(*described).add
-    return meter.create_up_down_counter(*described).add
-
-
 class Metrics:
+    """Counters are plain sums that the SDK reads when it exports: adding through the SDK costs far more."""
+
     def __init__(self, meter: "Meter") -> None:
-        self._record = {name: _instrument(meter, name, metric) for name, metric in METRICS.items()}
+        self._histograms: dict[str, Histogram] = {}
+        self._sums: dict[str, defaultdict[Values, float]] = {}
+        for name, (kind, unit, _, description, buckets) in METRICS.items():
+            if kind == "histogram":
+                histogram = meter.create_histogram(name, unit, description, explicit_bucket_boundaries_advisory=buckets)
+                self._histograms[name] = histogram
+            else:
+                self._sums[name] = defaultdict(int)
+                described = (name, [partial(self._observe, name)], unit, description)
+                if kind == "counter":
+                    meter.create_observable_counter(*described)
+                else:
+                    meter.create_observable_up_down_counter(*described)
         self._names: dict[str, set[str]] = {attribute: set() for attribute in WHO}
-        self._combinations: dict[tuple[str, ...], Attributes] = {}
-        self._open: dict[str, Attributes] = {}
-        for fault in FAULTS:
-            self.fault(fault, 0)
+        self._combinations: set[Values] = set()
+        self._open: dict[str, Values] = {}
+        self._sums["otelctx.faults"].update({(fault,): 0 for fault in FAULTS})
+
+    @staticmethod
+    def of(meter: "Meter") -> "Metrics":
+        """A meter keeps the first callbacks it is given, so a second `instrument()` must go on with the same sums."""
+        if meter not in _by_meter:
+            _by_meter[meter] = Metrics(meter)
+        return _by_meter[meter]
 
     def call(self, analysed: Analysed) -> None:
         call, context = analysed.call, analysed.context
         who = self._who(call.origin.agent, call.provider, call.model)
-        how = who | {OUTCOME: outcome(analysed)}
-        self._put("otelctx.calls", 1, how)
-        self._put("otelctx.call.duration", call.duration, how)
-        self._put("otelctx.call.time_to_first_token", call.first_byte, how)
+        how = (*who, outcome(analysed))
+        self._add("otelctx.calls", 1, how)
+        self._record("otelctx.call.duration", call.duration, how)
+        self._record("otelctx.call.time_to_first_token", call.first_byte, how)
         if call.usage:
             for kind, tokens in tokens_by_kind(call.usage).items():
-                self._put("otelctx.tokens", tokens, who | {KIND: kind})
-            self._put("otelctx.cost_usd", call.cost_usd, who)
-            self._put("otelctx.unpriced_calls", int(call.cost_usd is None), who)
+                self._add("otelctx.tokens", tokens, (*who, kind))
+            self._add("otelctx.cost_usd", call.cost_usd, who)
+            self._add("otelctx.unpriced_calls", call.cost_usd is None, who)
             if call.usage.read is not None:
-                self._put("otelctx.reusable_tokens", analysed.reusable_tokens, who)
+                self._add("otelctx.reusable_tokens", analysed.reusable_tokens, who)
         if context and context.lines:
-            self._put("otelctx.context.fill", context.tokens / context.lines.window, who)
+            self._record("otelctx.context.fill", context.tokens / context.lines.window, who)
         if lost := analysed.cache_break:
-            why = who | {CAUSE: lost.cause, EXPECTED: lost.expected}
-            self._put("otelctx.breaks", 1, why)
-            self._put("otelctx.lost_tokens", lost.lost_tokens + lost.earlier_tokens, why)
-            self._put("otelctx.lost_usd", (lost.lost_usd or 0) + lost.earlier_usd, why)
+            why = (*who, lost.cause, lost.expected)
+            self._add("otelctx.breaks", 1, why)
+            self._add("otelctx.lost_tokens", lost.lost_tokens + lost.earlier_tokens, why)
+            self._add("otelctx.lost_usd", (lost.lost_usd or 0) + lost.earlier_usd, why)
 
     def compaction(self, compaction: Compaction) -> None:
-        what = {AGENT: self._name(AGENT, compaction.agent), KIND: compaction.kind}
-        self._put("otelctx.compactions", 1, what | {OUTCOME: "failed" if compaction.failed else "done"})
-        self._put("otelctx.compaction.cost_usd", compaction.cost_usd, what)
+        what = (self._name(AGENT, compaction.agent), compaction.kind)
+        self._add("otelctx.compactions", 1, (*what, "failed" if compaction.failed else "done"))
+        self._add("otelctx.compaction.cost_usd", compaction.cost_usd, what)
 
     def alert(self, alert: Alert) -> None:
         if alert.state == "firing":
-            what = {AGENT: self._name(AGENT, alert.agent), KIND: alert.kind, REASON: alert.reason}
-            self._open[alert.id] = what
-            self._put("otelctx.alerts", 1, what)
-            self._put("otelctx.alerts.open", 1, what)
+            self._open[alert.id] = what = (self._name(AGENT, alert.agent), alert.kind, alert.reason)
+            self._add("otelctx.alerts", 1, what)
+            self._add("otelctx.alerts.open", 1, what)
         elif alert.id in self._open:  # else another process raised it
-            self._record["otelctx.alerts.open"](-1, self._open.pop(alert.id))
+            self._resolve(alert.id)
 
     def fault(self, kind: str, n: int) -> None:
-        self._record["otelctx.faults"](n, {KIND: kind})
+        self._add("otelctx.faults", n, (kind,))
 
     def close(self) -> None:
         """Nothing will resolve the open alerts now, and the application's provider may go on exporting."""
-        while self._open:
-            self._record["otelctx.alerts.open"](-1, self._open.popitem()[1])
+        for alert_id in list(self._open):
+            self._resolve(alert_id)
 
-    def _put(self, name: str, value: float | None, attributes: Attributes) -> None:
-        if value is not None and value > 0:
-            self._record[name](value, attributes)
+    def _resolve(self, alert_id: str) -> None:
+        self._sums["otelctx.alerts.open"][self._open.pop(alert_id)] -= 1
+
+    def _add(self, name: str, amount: float | None, values: Values) -> None:
+        if amount is not None and amount > 0:
+            self._sums[name][values] += amount
+
+    def _record(self, name: str, amount: float | None, values: Values) -> None:
+        if amount is not None:
+            self._histograms[name].record(amount, _attributes(name, values))
+
+    def _observe(self, name: str, _options: object) -> "list[Observation]":
+        from opentelemetry.metrics import Observation
+
+        # The exporter's thread calls this, hence the copy.
+        return [Observation(amount, _attributes(name, values)) for values, amount in self._sums[name].copy().items()]
 
     def _name(self, attribute: str, name: str) -> str:
         known = self._names[attribute]
@@ -148,10 +175,16 @@ class Metrics:
             known.add(name)
         return name if name in known else OTHER
 
-    def _who(self, *names: str) -> Attributes:
-        if known := self._combinations.get(names):
-            return known
-        names = tuple(map(self._name, WHO, names))
-        if len(self._combinations) < MOST_COMBINATIONS:
-            self._combinations.setdefault(names, dict(zip(WHO, names, strict=True)))
-        return self._combinations.get(names) or dict.fromkeys(WHO, OTHER)
+    def _who(self, *names: str) -> Values:
+        if names not in self._combinations:
+            names = tuple(map(self._name, WHO, names))
+            if len(self._combinations) < MOST_COMBINATIONS:
+                self._combinations.add(names)
+        return names if names in self._combinations else (OTHER,) * len(WHO)
+
+
+_by_meter: "WeakKeyDictionary[Meter, Metrics]" = WeakKeyDictionary()
+
+
+def _attributes(name: str, values: Values) -> Attributes:
+    return dict(zip(METRICS[name].attributes, values, strict=True))

@@ -38,7 +38,7 @@ class Telemetry:
         logger_provider: "LoggerProvider | None" = None,
     ) -> None:
         self._traces: Signal[Tracer] = Signal("traces", tracer_provider, lambda it: it.get_tracer(SCOPE))
-        self._metrics = Signal("metrics", meter_provider, lambda it: Metrics(it.get_meter(SCOPE)))
+        self._metrics = Signal("metrics", meter_provider, lambda it: Metrics.of(it.get_meter(SCOPE)))
         self._logs: Signal[Logger] = Signal("logs", logger_provider, lambda it: it.get_logger(SCOPE))
         self._signals: tuple[Signal[Any], ...] = (self._traces, self._metrics, self._logs)
         self._links: OrderedDict[str | None, Context] = OrderedDict()  # each thread's latest span

@@ -1,27 +1,50 @@
 """Providers of otelctx's own, for an application that has none. They never become the globals."""
 
 import os
+from collections.abc import Sequence
+from functools import reduce
 from importlib.metadata import entry_points
 from typing import Any
 
 from opentelemetry.sdk import resources
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricExporter, MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-
-from otelctx.outputs.telemetry.signals import application_provider
 
 
 class Unusable(Exception):
     """An exporter cannot be set up. The message is safe to log."""
 
 
-def provider(signal: str, exporters: list[str]) -> TracerProvider | MeterProvider | LoggerProvider:
+def provider(signal: str, exporters: list[str], resource: resources.Resource | None) -> Any:
+    try:
+        return _build(signal, exporters, resource)
+    except RuntimeError:
+        # A short script is exiting by now, and Python starts no more thread pools. The SDK wants one to detect the
+        # resource, even just to import its logs module.
+        pooled, resources.get_aggregated_resources = resources.get_aggregated_resources, _detect_in_turn
+        try:
+            return _build(signal, exporters, resource)
+        finally:
+            resources.get_aggregated_resources = pooled
+
+
+def _detect_in_turn(
+    detectors: Sequence[resources.ResourceDetector],
+    initial_resource: resources.Resource | None = None,
+    timeout: int = 5,
+) -> resources.Resource:
+    found = (detector.detect() for detector in detectors)
+    return reduce(resources.Resource.merge, found, initial_resource or resources.Resource.get_empty())
+
+
+def _build(signal: str, exporters: list[str], resource: resources.Resource | None) -> Any:
+    from opentelemetry.sdk.logs import LoggerProvider
+    from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
+
     # otelctx shuts these down itself, after its last call and with a deadline.
-    options: dict[str, Any] = {"resource": _resource(), "shutdown_on_exit": False}
+    options: dict[str, Any] = {"resource": resource or resources.Resource.create(), "shutdown_on_exit": False}
     if signal == "metrics":
         return MeterProvider([_reader(name) for name in exporters], **options)
     if signal == "traces":
@@ -33,18 +56,6 @@ def provider(signal: str, exporters: list[str]) -> TracerProvider | MeterProvide
     for name in exporters:
         logs.add_log_record_processor(BatchLogRecordProcessor(_exporter(signal, name)))
     return logs
-
-
-def _resource() -> resources.Resource:
-    # An application with traces alone still names the service that the other signals belong to.
-    if isinstance(shared := getattr(application_provider("traces"), "resource", None), resources.Resource):
-        return shared
-    try:
-        return resources.Resource.create()
-    except RuntimeError:  # it needs a thread pool, and a short script may already be exiting
-        unnamed = resources.Resource({resources.SERVICE_NAME: "unknown_service"})
-        instance = resources.ServiceInstanceIdResourceDetector().detect()
-        return unnamed.merge(instance).merge(resources.OTELResourceDetector().detect())
 
 
 def _exporter(signal: str, name: str) -> Any:

@@ -80,8 +80,10 @@ class Signal(Generic[T]):
     def _build_private(self, exporters: list[str]) -> None:
         from otelctx.outputs.telemetry import private
 
+        # An application with traces alone still names the service that the other signals belong to.
+        resource = getattr(application_provider("traces"), "resource", None)
         try:
-            self._private = private.provider(self._name, exporters)
+            self._private = private.provider(self._name, exporters, resource)
         except private.Unusable as error:
             log.warning("otelctx will export no %s: %s", self._name, error)
         except Exception as error:  # its message may quote an endpoint or a header
@@ -94,6 +96,8 @@ class Signal(Generic[T]):
         flush = getattr(self._private or self._application, "force_flush", None)
         if flush is None or (self._busy and self._busy.is_alive()):
             return None
+        if self._name == "metrics" and not self._private and "opentelemetry.exporter.prometheus" in sys.modules:
+            return None  # flushing its reader would put every series, the application's too, in the next scrape twice
         return self._start(flush)
 
     def start_closing(self) -> threading.Thread | None:
