@@ -42,4 +42,6 @@ def moment(text: str | None) -> float | None:
         time = datetime.fromisoformat(text)
     except ValueError:
         raise Damaged("its time is not ISO 8601, such as 2026-01-31T09:30:00Z") from None
+    if not 1970 < time.year < 3000:
+        raise Damaged("its time is out of range")
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()

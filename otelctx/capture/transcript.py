@@ -34,7 +34,7 @@ class Turn(Struct, array_like=True, tag=True, gc=False):
     usage: bytes = b""  # JSON, as the API reported it
     output_tokens: int = -1
     diagnostics: bytes = b""  # likewise
-    calls_tool: bool = False
+    tool_calls: tuple[Block, ...] = ()
     overflow: bool = False
 
 
@@ -158,15 +158,15 @@ class Transcript(Struct):
                 turn.previous_id, turn.blocks = before.call, before.blocks
         if new:
             before.blocks, before.time = [], None
-        if not again:
-            after.blocks += blocks.reply(content, self.tools)
+        said = [] if again else blocks.reply(content, self.tools)
+        after.blocks += said
         if isinstance(turn, Turn) and not kept:
             if count and (count.output_tokens or 0) >= turn.output_tokens:
                 turn.usage, turn.output_tokens = usage, count.output_tokens or 0
             if len(message.diagnostics) > len(turn.diagnostics):
                 turn.diagnostics = bytes(message.diagnostics)
             turn.ended = time
-            turn.calls_tool |= bool(content) and content[-1].type == "tool_use"
+            turn.tool_calls += tuple([block for block in said if block.kind == "tool_call"])
         return self.calls[id]
 
     def _note(self, record: Record, stretch: Stretch, number: int) -> CompactionNote:

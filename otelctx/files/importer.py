@@ -6,18 +6,17 @@ from contextlib import closing
 
 from msgspec import msgpack
 
-from otelctx.capture.transcript import Shed
+from otelctx.capture.transcript import Shed, Turn
 from otelctx.files import ahead
 from otelctx.files.reading import Batch, Cursor, Job
 from otelctx.files.sources import BadInput, Source
 from otelctx.files.tally import Tally
 from otelctx.outputs.store import Store
 from otelctx.outputs.text import counted
-from otelctx.pipeline import Pipeline, call_id
+from otelctx.pipeline import Pipeline
 from otelctx.providers import Unreadable, claude_code
 from otelctx.providers.catalog import Catalog
 from otelctx.providers.endpoints import is_model_call
-from otelctx.records.call import Call
 from otelctx.records.findings import Analysed, Result
 from otelctx.settings import Settings
 
@@ -113,31 +112,25 @@ class Importer:
                 self._add(result)
 
     def _take_turns(self, batch: Batch) -> None:
-        items: list[tuple[str, Call] | Shed] = []
-        for turn in batch.turns:
+        known = self._known({turn.response_id for turn in batch.turns if isinstance(turn, Turn)})
+        repeating: set[str | None] = set()  # the threads whose latest call was a repeat
+        for index, turn in enumerate(batch.turns):
             if isinstance(turn, Shed):
-                items.append(turn)
+                if self._is_first_copy(turn) and not _leads_to_repeat(turn, batch.turns[index:], known):
+                    self._results.append(self._pipeline.process(turn.note))
                 continue
             try:
                 call = claude_code.read(turn, self._catalog)
-                items.append((call_id(call), call))
             except Unreadable as error:
                 batch.damaged.append((turn.origin.line or 0, str(error)))
-        known = self._known({item[0] for item in items if isinstance(item, tuple)})
-        repeating: set[str | None] = set()  # the threads whose latest call was a repeat
-        for index, item in enumerate(items):
-            if isinstance(item, Shed):
-                if self._is_first_copy(item) and not _leads_to_repeat(item, items[index:], known):
-                    self._results.append(self._pipeline.process(item.note))
                 continue
-            id, call = item
-            if id in known:
+            if turn.response_id in known:
                 # The store keeps the larger count of output tokens, and nothing else from this.
-                self._repeat(Result(Analysed(id=id, call=call, conversation="", thread="")))
-                repeating.add(call.origin.thread)
-            elif not (call.overflow and call.origin.thread in repeating):  # the proxy saw that refusal too, with no id
+                self._repeat(Result(Analysed(id=turn.response_id, call=call, conversation="", thread="")))
+                repeating.add(turn.origin.thread)
+            elif not (turn.overflow and turn.origin.thread in repeating):  # the proxy saw that refusal too, with no id
                 self._add(self._pipeline.process(call))
-                repeating.discard(call.origin.thread)
+                repeating.discard(turn.origin.thread)
 
     def _known(self, ids: set[str]) -> set[str]:
         known = self._store.known(ids) | (ids & self._ids) if ids else ids
@@ -186,9 +179,9 @@ class Importer:
         self.announce(results)
 
 
-def _leads_to_repeat(shed: Shed, following: list[tuple[str, Call] | Shed], known: set[str]) -> bool:
+def _leads_to_repeat(shed: Shed, following: list[Turn | Shed], known: set[str]) -> bool:
     """Whoever saw the first call after a compaction, the proxy included, has counted the compaction too."""
-    for item in following:
-        if isinstance(item, tuple) and item[1].origin.thread == shed.note.origin.thread and item[1].prompt.messages:
-            return item[0] in known
+    for turn in following:
+        if isinstance(turn, Turn) and turn.origin.thread == shed.note.origin.thread and turn.blocks:
+            return turn.response_id in known
     return False

@@ -19,7 +19,6 @@ DIRECT_DEFAULTS = {"ENABLE_TOOL_SEARCH": "true", "CLAUDE_CODE_ENABLE_FINE_GRAINE
 # A transcript names no host, but the clouds mark their response ids.
 _CLOUDS = {"msg_bdrk_": "bedrock-runtime.us-east-1.amazonaws.com", "msg_vrtx_": "aiplatform.googleapis.com"}
 _FROM_MODEL = frozenset({"assistant", "thinking", "tool_call"})
-_REPLIES = (Reply(), Reply(calls_tool=True))
 
 _parse = msgspec.json.Decoder().decode
 
@@ -46,7 +45,7 @@ def read(turn: Turn, catalog: Catalog) -> Call:
         prompt=Prompt(messages=_messages(turn.blocks)),
         seen=False,
         previous_id=turn.previous_id,
-        reply=_REPLIES[turn.calls_tool],
+        reply=Reply(tool_calls=turn.tool_calls),
         usage=bill.usage,
         passes=tuple(answer.passes),
         summed=answer.summed,
