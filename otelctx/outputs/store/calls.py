@@ -175,7 +175,7 @@ def _row(seq: int, analysed: Analysed, packed: prompts.Packed | None, now: float
         cache_break=broke,
         markers=call.prompt.markers,
         head=tree.tools ^ (tree.system >> 1) if tree and call.seen else 0,
-        calls_tool=call.reply.calls_tool,
+        calls_tool=bool(call.reply.tool_calls),
         tool_result=tool,
     )
     row = (
