@@ -140,7 +140,7 @@ class Analyser:
         link = lineage.next_in_line(request, memory) or lineage.search(request, memory, text_of)
         if link and link.diverges is None:
             return link, None, None
-        keys = summaries.quotation_keys(request, text_of)
+        keys = summaries.quotation_keys(request, memory, text_of)
         if not (quotes := summaries.quoted(keys, memory)):
             self._fetch(list(keys)[:_MARKS_RECALLED])
             quotes = summaries.quoted(keys, memory)
@@ -178,7 +178,8 @@ class Analyser:
             return replace(link, kind="compacts")
         # One call in between is a side call or a retry.
         moved_on = link.parent.thread == thread.id and thread.calls - link.parent.turn > (2 if request.head else 1)
-        return replace(link, kind="rewinds") if moved_on and link.diverges is None else link
+        rewound = moved_on and link.diverges is None and not self._memory.is_tip(link.parent)
+        return replace(link, kind="rewinds") if rewound else link
 
     def _refused(self, request: Request, analysed: Analysed, thread: Thread) -> Result:
         call = request.call

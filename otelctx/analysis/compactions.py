@@ -6,7 +6,7 @@ from otelctx.analysis.attribution import rebuild_usd
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
 from otelctx.analysis.history import cleared
-from otelctx.analysis.lineage import Link
+from otelctx.analysis.lineage import TELLING, Link
 from otelctx.analysis.request import Request, history_of, size_of
 from otelctx.analysis.summaries import Summary
 from otelctx.records.call import Call, Usage
@@ -99,7 +99,7 @@ def from_summary(summary: Summary, request: Request, call_id: str, usage: Usage 
         messages_summarised=max(0, len(before.prompt.messages) - len(kept)),
         messages_kept=len(kept),
         kept_tokens=round(size_of(kept_blocks) * per_character),
-        reinjected_tokens=round((size_of(put_back) + max(0, extra)) * per_character),
+        reinjected_tokens=round((size_of(put_back) + (extra if extra >= TELLING else 0)) * per_character),
         duration=record.duration or (summariser.duration if summariser else None),
         cost_usd=record.cost_usd or (summariser.cost_usd if summariser and summary.evidence == "reply" else None),
     )

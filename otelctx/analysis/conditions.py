@@ -10,6 +10,8 @@ from otelctx.analysis.history import difference, under_marker
 from otelctx.analysis.request import size_of
 from otelctx.analysis.wording import duration
 
+_LONG_PAUSE = 300
+
 
 def uncached(found: Evidence) -> bool:
     return found.seen and not found.read and not found.usage.write
@@ -103,14 +105,13 @@ def ttl_expired(found: Evidence) -> Iterator[Suspect]:
         return
     if not rules.best_effort:
         yield Suspect(Rank.DECISIVE, None, f"Idle for {duration(idle)}; the entry's lifetime was {duration(lifetime)}.")
-    elif rules.longest_lifetime and idle > rules.longest_lifetime:
-        yield Suspect(Rank.DECISIVE, None, f"Idle for {duration(idle)}, longer than this provider keeps any entry.")
-    else:
-        detail = (
-            f"Probably expired: idle for {duration(idle)}, where entries usually last {duration(lifetime)}. "
-            "This cache is best-effort, so elapsed time alone proves nothing."
-        )
-        yield Suspect(Rank.DOUBTFUL, None, detail, -3)
+        return
+    detail = (
+        f"Probably expired: idle for {duration(idle)}, where entries usually last {duration(lifetime)}. "
+        "This cache is best-effort, so elapsed time alone proves nothing."
+    )
+    beyond_any = rules.longest_lifetime and idle > rules.longest_lifetime
+    yield Suspect(Rank.DECISIVE, None, detail) if beyond_any else Suspect(Rank.DOUBTFUL, None, detail, -3)
 
 
 def concurrent_write(found: Evidence) -> Iterator[Suspect]:
@@ -131,6 +132,8 @@ def server_side(found: Evidence) -> Iterator[Suspect]:
         detail += " This cache is best-effort, so identical requests can miss."
     if found.idle is None:
         detail += " The calls carry no times, so expiry cannot be ruled out."
+    elif found.rules.best_effort and found.idle > _LONG_PAUSE:
+        detail += f" It was idle for {duration(found.idle)}, but elapsed time alone proves nothing."
     yield Suspect(Rank.UNEXPLAINED, None, detail)
 
 

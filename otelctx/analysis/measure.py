@@ -48,7 +48,8 @@ def left_in_cache(request: Request, reusable: int | None) -> int | None:
         return usage.read
     if call.summed > 1 and not call.passes:
         return min(usage.prompt, max(usage.write or 0, reusable or 0)) if call.rules.needs_marker else reusable
-    if not call.rules.needs_marker:
+    bills_writes = usage.write or (usage.write == 0 and usage.read and request.prompt.markers)
+    if not call.rules.needs_marker and (call.rules.known or not bills_writes):
         return usage.prompt
     if usage.write is None:  # a gateway that does not pass writes on
         markers, blocks = request.prompt.markers, request.blocks

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from otelctx.analysis.lineage import TELLING, Link, answered_by, heads_alike
 from otelctx.analysis.memory import Memory, key
-from otelctx.analysis.request import Request, history_of, shared_prefix
+from otelctx.analysis.request import Request, history_of, shared_prefix, size_of
 from otelctx.analysis.spans import TextOf, alike
 from otelctx.providers.hashing import marks
 from otelctx.records.memory import Memo
@@ -14,6 +14,7 @@ from otelctx.records.prompt import Block
 
 _MESSAGES_SCANNED = 4
 _CHARACTERS_SCANNED = 24_000
+_SYSTEM_SCANNED = 4_000
 
 
 class Summary(Struct, frozen=True):
@@ -23,15 +24,18 @@ class Summary(Struct, frozen=True):
     summariser: Memo | None = None
 
 
-def quotation_keys(request: Request, text_of: TextOf) -> dict[int, Block]:
+def quotation_keys(request: Request, memory: Memory, text_of: TextOf) -> dict[int, Block]:
     """For the calls whose replies this request may open with, each with the block that would quote it."""
     opening = [block for message in request.prompt.messages[:_MESSAGES_SCANNED] for block in message.blocks]
     keys, room = {}, _CHARACTERS_SCANNED
-    for block in (*opening, *request.prompt.system[1:]):
+    # Some agents append the summary to the system prompt.
+    closing = () if memory.latest(request.head_keys[0]) else request.prompt.system[-1:]
+    for block in (*opening, *closing):
         if block.kind == "summary" and block.ref:
             keys[key("mark", block.ref)] = block
         elif block.kind in ("user", "summary", "summary_request", "reminder", "assistant", "system") and room > 0:
-            text = (text_of(block) or "")[:room]
+            text = text_of(block) or ""
+            text = text[-min(room, _SYSTEM_SCANNED) :] if block.kind == "system" else text[:room]
             room -= len(text)
             keys |= {key("mark", mark): block for mark in marks(text)}
     return keys
@@ -142,6 +146,8 @@ def _by_new_head(request: Request, memory: Memory) -> Summary | None:
     usage = request.call.usage
     shrank = usage and before.tokens and usage.prompt < before.tokens and len(before.prompt.messages) > 2
     forced = thread.refusals or ("compact" in thread.crossed and before.reply.tool_calls)
-    if shrank and len(request.turns) < 2 and (worded or (forced and added and added[0].size >= TELLING)):
+    # A one-line task may mention a summary too.
+    likely = size_of(worded or (added[:1] if forced else ())) >= TELLING
+    if shrank and likely and len(request.turns) < 2:
         return _summary(request, before, "new_head", worded or added[:1])
     return None

@@ -73,7 +73,7 @@ class Catalog:
 
         own = self._own(model, family)
         if given := {key: value for key, value in asdict(own).items() if value is not None and hasattr(rules, key)}:
-            rules = replace(rules, **given)
+            rules = replace(rules, known=rules.known or bool(given.keys() - {"window", "max_output"}), **given)
         return Profile(provider or UNKNOWN, model, family, rules, marker, price_list, prices.own_tariff(own))
 
     def _own(self, model: str, family: str) -> ModelSettings:

@@ -15,12 +15,12 @@ Json = dict[str, Any]
 MARKER_KEYS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 IMAGE_SIZE = 6_000  # about 1,500 tokens, however many bytes it takes
 
-_CLEARED = re.compile(r"clear|remov|omit|elid|prun|truncat|redact|mask|no longer|compact", re.IGNORECASE)
+_CLEARED = re.compile(r"clear|remov|omit|elid|prun|redact|mask|no longer|compact|^\W.*truncat", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"<(?:\w+[_-])?summary>|being continued from a previous|^\[summary\b"
     r"|summary of (?:the |our |your )?(?:conversation|session|earlier|previous|prior|work)"
     r"|(?:conversation|session|context|history) (?:summary|so far|(?:was|has been) (?:compacted|summari[sz]ed))"
-    r"|session memory",
+    r"|^\W*session[ _-]memory",
     re.IGNORECASE,
 )
 _SUMMARY_REQUEST = re.compile(
@@ -137,7 +137,7 @@ def text_kind(role: str, text: str) -> Kind:
 
 
 def result_kind(text: str) -> Kind:
-    placeholder = len(text) < 200 and _CLEARED.search(text)
+    placeholder = len(text) < 200 and _CLEARED.search(text[:80])
     return "cleared" if placeholder or text.startswith("<persisted-output>") else "tool_result"
 
 

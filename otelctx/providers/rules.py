@@ -122,8 +122,9 @@ MODELS = tuple(
         (r"gpt-(5\.[6-9]|[6-9])", GPT_WITH_MARKERS),
         (r"gpt-5\.5", replace(GPT, step=2_048, lifetime=30 * MINUTE)),
         (r"gpt-(3|4($|-))", NO_CACHE),
-        (r"gpt-4o", replace(GPT, max_output=16_384)),
-        (r"gpt-[45]|o\d", GPT),
+        (r"gpt-4o", replace(GPT, longest_lifetime=HOUR, max_output=16_384)),
+        (r"o\d", replace(GPT, longest_lifetime=HOUR)),
+        (r"gpt-[45]", GPT),
         (r"gemini-(1|2\.0)", replace(GEMINI, known=False)),  # explicit caches only
         (r"gemini-2\.5", replace(GEMINI, minimum=2_048, step=2_048, window=1_048_576)),
         (r"gemini", GEMINI),
