@@ -4,7 +4,14 @@ from importlib import import_module
 
 import typer
 
-COMMANDS: dict[str, str] = {"demo": "demo", "report": "report", "prune": "prune", "import": "import_", "run": "run"}
+COMMANDS: dict[str, str] = {
+    "demo": "demo",
+    "report": "report",
+    "dashboard": "dashboard",
+    "prune": "prune",
+    "import": "import_",
+    "run": "run",
+}
 
 
 def main() -> None:

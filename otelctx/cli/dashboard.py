@@ -1,0 +1,68 @@
+"""`otelctx dashboard`."""
+
+import errno
+import os
+import signal
+import socket
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from otelctx.cli.refusal import refusing
+
+PORTS = range(8501, 8521)
+
+
+class Unavailable(Exception):
+    """The dashboard cannot start. The message says why, in one line."""
+
+
+def command(
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: the first free from 8501.")] = None,
+    browser: Annotated[bool, typer.Option(help="Open it in a browser.")] = True,
+) -> None:
+    """Explore the store in a browser. Only this machine can connect."""
+    from otelctx.settings import SettingsError, load
+
+    with refusing(SettingsError):
+        settings = load()
+    serve(settings.db_path, port, browser)
+
+
+def serve(db: Path, port: int | None = None, browser: bool = True) -> None:
+    """Show the store at `db` until Ctrl-C or SIGTERM, then return."""
+    from otelctx.outputs.store import Store, StoreError
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        with refusing(Unavailable, StoreError):
+            if not (find_spec("streamlit") and find_spec("plotly")):
+                raise Unavailable("The dashboard is an extra. Install it with: pip install 'otelctx[dashboard]'")
+            with Store(db).reading():
+                listener = _listen(port)
+        with listener:
+            from otelctx_dashboard.server import run
+
+            run(db, listener, lambda url: _announce(url, browser))
+
+
+def _listen(port: int | None) -> socket.socket:
+    for candidate in [port] if port else [*PORTS, 0]:
+        try:
+            return socket.create_server(("127.0.0.1", candidate))
+        except OSError as error:
+            reason = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0).lower()
+    raise Unavailable(f"Cannot listen on port {candidate}: {reason}. Choose another with --port.")
+
+
+def _announce(url: str, browser: bool) -> None:
+    import threading
+    import webbrowser
+
+    typer.echo(f"\nThe dashboard is at {url} (Ctrl-C stops it).")
+    if browser:
+        # Some browsers do not return until they are closed.
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
