@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 if TYPE_CHECKING:
-    from otelctx.records.findings import Alert
+    from otelctx.records.events import Alert
 
 __all__ = ["Alert", "compaction", "conversation", "flush", "instrument", "observe", "uninstrument"]
 
@@ -79,6 +79,6 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name != "Alert":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from otelctx.records.findings import Alert
+        from otelctx.records.events import Alert
 
         return Alert

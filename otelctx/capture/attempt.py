@@ -9,7 +9,7 @@ from typing import Protocol
 from urllib.parse import urlsplit
 
 from otelctx.capture import scope
-from otelctx.capture.origin import origin
+from otelctx.capture.origin import latest, origin
 from otelctx.records.exchange import KEPT_HEADERS, Exchange
 
 Headers = Iterable[tuple[str, str | bytes]]
@@ -64,6 +64,8 @@ class Attempt:
         self._url = bare(url)
         self._request_headers = kept(headers)
         self._origin = origin(scope.current())
+        if not self._origin.compacting:
+            latest.set(self._origin)
         self._room = sink.limit
         self._request = b""
         self._skip: str | None = None

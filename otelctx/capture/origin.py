@@ -4,6 +4,7 @@ import os
 import sys
 import weakref
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import PurePath
 from types import FrameType
@@ -16,6 +17,8 @@ _INSTALLED = {"site-packages", "dist-packages"}
 _EVENT_LOOP = {"asyncio.events", "asyncio.base_events", "asyncio.runners", "trio._core._run"}
 # Where SDK clients keep the part that sends, which their copies (`with_options`) and async twins share.
 _SENDERS = ("_client", "_api_client")
+
+latest: ContextVar[Origin | None] = ContextVar("otelctx_latest", default=None)  # of this thread's or task's last call
 
 _adopted: set[str] = set()
 _agents: dict[int, str | None] = {}  # by the id of a client or class; None for a sender that several agents share

@@ -6,7 +6,7 @@ They are classes because `contextlib.contextmanager` writes to an exception that
 import time
 
 from otelctx.capture import scope
-from otelctx.capture.origin import origin
+from otelctx.capture.origin import latest, origin
 from otelctx.capture.scope import Block, Within
 from otelctx.records.exchange import CompactionNote
 from otelctx.runtime import switch
@@ -15,7 +15,8 @@ from otelctx.runtime import switch
 class Run(Block):
     """One invocation of an observed function, which enters the `Within` whenever its own code runs."""
 
-    def __init__(self, agent: str, site: str | None) -> None:
+    def __init__(self, agent: str, site: str | None, instance: int | None) -> None:
+        self._instance = instance
         self._agent = agent
         self._site = site
 
@@ -26,7 +27,9 @@ class Run(Block):
         # An agent's own helpers, and whatever it calls to compact, are part of the run that they serve.
         if outer.compacting or (outer.agent, outer.strand) == (self._agent, strand):
             return Within(inner)
-        return Within(inner._replace(run=scope.new_id(), strand=strand, block=self))
+        # So are an object's methods, called one after another: `step()`, then `compact()`.
+        run = f"{strand}-{self._instance:x}" if self._instance else scope.new_id()
+        return Within(inner._replace(run=run, strand=strand, block=self))
 
     def __exit__(self, *_: object) -> None:
         self.open = False
@@ -61,7 +64,12 @@ class Compaction(_Amendment):
 
     def __enter__(self) -> None:
         self._start = time.perf_counter()
-        self._apply(compacting=True, run=scope.current().run or scope.strand())
+        outer, last = scope.current(), latest.get()
+        if not outer.run and last and last.conversation == outer.conversation:
+            # A loop that calls an observed step, and compacts between steps.
+            self._apply(compacting=True, run=last.run, agent=last.agent)
+        else:
+            self._apply(compacting=True, run=outer.run or scope.strand())
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         super().__exit__(failure)

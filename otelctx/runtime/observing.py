@@ -76,7 +76,9 @@ def _wrapped(function: Function, agent_of: Callable[[tuple[Any, ...]], str | Non
 
     def begin(args: tuple[Any, ...]) -> AbstractContextManager[Within]:
         agent = agent_of(args)
-        return blocks.Run(agent, site) if agent else nullcontext(nullcontext())
+        if not agent:
+            return nullcontext(nullcontext())
+        return blocks.Run(agent, site, id(args[0]) if agent_of is _agent_of_receiver else None)
 
     # Frameworks decide how to call a function by its kind, so each kind gets a wrapper of its own kind.
     if inspect.isasyncgenfunction(function):

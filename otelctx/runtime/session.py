@@ -14,7 +14,7 @@ from otelctx.providers.endpoints import is_model_call
 from otelctx.records.exchange import CompactionNote, Exchange
 from otelctx.runtime.faults import Guard, log
 from otelctx.runtime.outputs import Output
-from otelctx.runtime.worker import STALL_SECONDS, Worker
+from otelctx.runtime.worker import Worker
 
 SILENCE_SECONDS = 60.0
 
@@ -56,7 +56,7 @@ class Session:
     def submit(self, item: Exchange | CompactionNote) -> None:
         self.worker.submit(item)
         if _in_pool():
-            self.drain(STALL_SECONDS)
+            self.worker.drain()
 
     def skip(self, why: str) -> None:
         self.worker.skip(why)

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import count
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -104,11 +105,14 @@ class Worker:
 
     def _await(self, done: threading.Event, timeout: float) -> bool:
         """A backlog is worth waiting for and a blocked worker is not. Only the first uses the processor."""
-        deadline = time.monotonic() + timeout
-        while not (done.is_set() or self._stalled or self._is_current()):
+        for waited in count(STALL_SECONDS, STALL_SECONDS):
             used = time.process_time()
-            if not done.wait(min(STALL_SECONDS, deadline - time.monotonic())):
-                self._stalled = time.monotonic() >= deadline or time.process_time() - used < STALL_SECONDS / 20
+            if self._stalled or self._is_current() or done.wait(min(STALL_SECONDS, timeout)):
+                break
+            idle = time.process_time() - used < STALL_SECONDS / 20
+            self._stalled = timeout >= STALL_SECONDS and (idle or waited >= CLOSE_SECONDS)
+            if waited >= timeout:
+                break
         return done.is_set()
 
     def _put(self, entry: Item | Counter[str]) -> None:

@@ -1,0 +1,167 @@
+"""The CPU time that otelctx adds to a call, beside what OpenLLMetry adds with its defaults.
+
+    python benchmarks/overhead.py [--rounds N]
+
+Three processes make the same calls through the real Anthropic SDK: one plain, one for each tool. They take turns, so
+that all meet the same machine. Replies come from memory after a short wait, so otelctx's worker wakes and commits
+once for every call. Both tools get OpenTelemetry SDK providers whose exporters discard what they are given, and
+otelctx writes its store too. A figure is the median, over the rounds, of the difference from the plain process.
+"""
+
+import argparse
+import json
+import multiprocessing
+import random
+import statistics
+import tempfile
+import time
+import uuid
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import anthropic
+import httpx2
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor, ConsoleLogRecordExporter
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+
+import otelctx
+
+CALLS = 60  # in one round
+MODEL = "claude-sonnet-4-5"
+MARKED = {"type": "ephemeral"}
+WORDS = ["cache", "prompt", "agent", "window", "token", "result", "search", "file", "line", "error", '"quoted"', "\n"]
+
+
+def text(size):
+    return " ".join(random.choices(WORDS, k=size // 6))
+
+
+def growing():
+    """One conversation of 40 tools, from 101 messages on, about 400 KB a call. Its first call is all new."""
+    schema = {"type": "object", "properties": {name: {"type": "string", "description": text(120)} for name in "abcd"}}
+    tools = [{"name": f"tool_{n}", "description": text(500), "input_schema": schema} for n in range(40)]
+    system = [{"type": "text", "text": text(8000), "cache_control": MARKED}]
+    history = [{"role": "user", "content": text(400)}]
+    for turn in range(50 + CALLS):
+        if turn >= 50:
+            yield {"tools": tools, "system": system, "messages": list(history), "cache_control": MARKED}
+        use = {"type": "tool_use", "id": f"toolu_{turn}", "name": f"tool_{turn % 40}", "input": {"a": text(60)}}
+        result = {"type": "tool_result", "tool_use_id": use["id"], "content": text(3400)}
+        history.append({"role": "assistant", "content": [{"type": "text", "text": text(200)}, use]})
+        history.append({"role": "user", "content": [result]})
+
+
+def small(**options):
+    system = text(1000)
+    return [{"system": system, "messages": [{"role": "user", "content": text(900)}], **options} for _ in range(CALLS)]
+
+
+# The requests of one round, which clock the target is for, and the target as a share of OpenLLMetry's figure.
+CASES = {
+    "growing 400 KB conversation": (growing, "all threads", 0.5),
+    "2 KB request": (small, "caller", 0.25),
+    "stream of 200 events": (lambda: small(stream=True), "caller", 0.25),
+}
+
+
+class Transport(httpx2.BaseTransport):
+    """A provider whose cache holds the previous prompt."""
+
+    cached = 0
+    streaming = False
+    delta = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "word "}}  # noqa: RUF012
+
+    def handle_request(self, request):
+        time.sleep(0.01)
+        tokens = len(request.content) // 4
+        usage = {"input_tokens": tokens, "output_tokens": 5, "cache_read_input_tokens": 0}
+        if tokens > 1024:
+            usage |= {"input_tokens": 3, "cache_read_input_tokens": self.cached}
+            usage["cache_creation_input_tokens"], self.cached = tokens - self.cached, tokens
+        message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "model": MODEL}
+        message |= {"usage": usage, "content": []}
+        if not self.streaming:
+            body = json.dumps(message | {"content": [{"type": "text", "text": "ok"}], "stop_reason": "end_turn"})
+            return httpx2.Response(200, headers={"content-type": "application/json"}, content=iter([body.encode()]))
+        events = [
+            sse({"type": "message_start", "message": message}),
+            sse({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
+            *[sse(self.delta)] * 195,
+            sse({"type": "content_block_stop", "index": 0}),
+            sse({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 195}}),
+            sse({"type": "message_stop"}),
+        ]
+        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=iter(events))
+
+
+def sse(event):
+    return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+
+
+def set_up(tool, folder):
+    global traces
+    traces, logs = TracerProvider(), LoggerProvider()
+    traces.add_span_processor(BatchSpanProcessor(ConsoleSpanExporter(formatter=lambda _: "")))
+    logs.add_log_record_processor(BatchLogRecordProcessor(ConsoleLogRecordExporter(formatter=lambda _: "")))
+    meters = MeterProvider([InMemoryMetricReader()])
+    providers = {"tracer_provider": traces, "meter_provider": meters, "logger_provider": logs}
+    if tool == "otelctx":
+        otelctx.instrument(db=Path(folder, "otelctx.db"), strict=True, **providers)
+    elif tool == "OpenLLMetry":
+        from opentelemetry.instrumentation.anthropic import AnthropicInstrumentor
+
+        AnthropicInstrumentor().instrument(**providers)
+
+
+def one_round(case, seed):
+    """Milliseconds of CPU time for each call, by clock."""
+    random.seed(f"{case} {seed}")
+    requests = list(CASES[case][0]())
+    transport = Transport()
+    transport.streaming = "stream" in requests[0]
+    client = anthropic.Anthropic(api_key="key", http_client=httpx2.Client(transport=transport))
+    process, thread = time.process_time(), time.thread_time()
+    for request in requests:
+        reply = client.messages.create(model=MODEL, max_tokens=100, **request)
+        if transport.streaming:
+            assert sum(1 for _ in reply) == 200
+    thread = time.thread_time() - thread
+    assert otelctx.flush()
+    traces.force_flush()
+    return {"caller": thread * 1000 / CALLS, "all threads": (time.process_time() - process) * 1000 / CALLS}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=9)
+    rounds = parser.parse_args().rounds
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        spawn = multiprocessing.get_context("spawn")
+        processes = {
+            tool: stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, (tool, folder)))
+            for tool in ("plain", "OpenLLMetry", "otelctx")
+        }
+        print(f"{'ms of CPU a call':42}{'plain':>8}{'OpenLLMetry':>13}{'otelctx':>9}{'ratio':>7}{'target':>8}")
+        for case, (_, judged, target) in CASES.items():
+            _warm_up, *times = [
+                {tool: process.submit(one_round, case, seed).result() for tool, process in processes.items()}
+                for seed in range(rounds + 1)
+            ]
+            for clock in ("caller", "all threads"):
+                plain = statistics.median(it["plain"][clock] for it in times)
+                theirs, ours = (
+                    statistics.median(it[tool][clock] - it["plain"][clock] for it in times)
+                    for tool in ("OpenLLMetry", "otelctx")
+                )
+                row = f"{f'{case}, {clock}':42}{plain:8.2f}{theirs:+13.2f}{ours:+9.2f}{ours / theirs:7.2f}"
+                print(row + (f"{target:8.2f}" if clock == judged else ""))
+
+
+if __name__ == "__main__":
+    main()
