@@ -1,17 +1,15 @@
 """`otelctx import`."""
 
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 TOP = 5
-CLOSE_SECONDS = 5.0
 
 
 def command(
@@ -52,11 +50,8 @@ def command(
         typer.echo(f"Imported {tally}.\n")
         show(store, limit=TOP, brief=True)
         if watch:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-            with suppress(KeyboardInterrupt):
-                typer.echo(f"\nWatching {printable(' and '.join(map(str, places)))}. Press Ctrl-C to stop.")
-                watcher.follow()
-            watcher.close(CLOSE_SECONDS)
+            where = printable(" and ".join(map(str, places)))
+            watcher.follow(lambda: typer.echo(f"\nWatching {where}. Press Ctrl-C to stop."))
         store.close()
 
 

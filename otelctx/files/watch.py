@@ -1,9 +1,9 @@
 """Follow files as they grow, and tell people about what happens from now on."""
 
+import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from otelctx.runtime.outputs import default_outputs
 from otelctx.settings import Settings
 
 POLL_SECONDS = 1.0
+CLOSE_SECONDS = 5.0
 
 
 class Watch:
@@ -32,9 +33,14 @@ class Watch:
         self._read = set(present)
         return changed
 
-    def follow(self) -> NoReturn:
+    def follow(self, say_ready: Callable[[], None]) -> None:
+        """Until Ctrl-C or SIGTERM. Either lets the pass finish, so that no alert is stored and left unsent."""
+        stops: list[int] = []
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: stops.append(number))
         self._importer.announce = self._announce
-        while True:
+        say_ready()
+        while not stops:
             time.sleep(POLL_SECONDS)
             try:
                 self._importer.read(self.changed())
@@ -43,10 +49,8 @@ class Watch:
                 log.warning("%s Trying again.", error)
                 self._importer.forget()
                 self._read.clear()
-
-    def close(self, timeout: float) -> None:
         for output in self._outputs:
-            output.close(timeout)
+            output.close(CLOSE_SECONDS)
 
     def _announce_recent(self, results: Sequence[Result]) -> None:
         """History is stored without a word, but calls go on while it is read."""
