@@ -155,29 +155,31 @@ class Attributor:
 
 def _weighed(name: str, suspect: Suspect, found: Evidence, could: Reusable) -> Suspect:
     """Demote a change that the read went past, or that cannot account for the loss."""
-    if not found.seen or suspect.rank not in (Rank.CHANGE, Rank.DOUBTFUL) or name == "ttl_expired":
+    # No cache crosses models, and neither expiry nor a server's edit has a place that the read could pass.
+    exempt = name in ("model_changed", "ttl_expired") or (name == "context_edit" and not suspect.variant)
+    if not found.seen or exempt or suspect.rank not in (Rank.CHANGE, Rank.DOUBTFUL):
         return suspect
-    content = (
-        name in ("tools_changed", "system_changed", "history_changed", "marker_misplaced")
-        and suspect.variant != "billing"
-    )
-    position = max(0, suspect.position)
-    if content and position >= found.request.head_length > 0 and name != "system_changed" and name != "tools_changed":
-        position += found.old_head_length - found.request.head_length
-    marked = found.old.markers[-1].position if found.old.markers else -1
-    if content and found.rules.needs_marker and found.parent.cached and position > marked:
+    in_history = name in ("history_changed", "marker_misplaced", "context_edit")
+    content = in_history or (name in ("tools_changed", "system_changed") and suspect.rank == Rank.CHANGE)
+    position = max(0, suspect.position) + (found.old_head_length - found.request.head_length if in_history else 0)
+    if content and found.rules.needs_marker and found.old.markers and position > found.old.markers[-1].position:
         return replace(suspect, rank=Rank.HARMLESS)
-    # Sizes are estimates, and providers add text of their own.
-    reach = found.tokens_before(position + content) * 1.25 + 600
-    if found.read > reach:
-        # Unless the read came from an older entry, as when two versions take turns.
-        certain = content or name in ("model_changed", "route_changed")
-        return replace(suspect, rank=Rank.DOUBTFUL if certain else Rank.HARMLESS)
-    if name in ("history_changed", "marker_misplaced"):
+    if _read_past(found, position + content):
+        if not _read_past(found, found.old_head_length):
+            # Another conversation may have cached the new head. The history is lost all the same.
+            return replace(suspect, position=found.request.head_length)
+        # Changed content always voids what follows, so the read came from an older entry: two versions take turns.
+        return replace(suspect, rank=Rank.DOUBTFUL if content or name == "route_changed" else Rank.HARMLESS)
+    if in_history:
         explained = could.tokens - found.entry_before(position)
-        if 2 * explained < could.lost(found.read) and could.lost(found.read) - explained >= BREAK_TOKENS:
+        if could.lost(found.read) - explained >= max(explained, BREAK_TOKENS):
             return replace(suspect, rank=Rank.HARMLESS)
     return suspect
+
+
+def _read_past(found: Evidence, position: int) -> bool:
+    # Sizes are estimates, and providers add text of their own.
+    return found.read > found.tokens_before(position) * 1.25 + 600
 
 
 def _excused(name: str, blamed: Suspect, found: Evidence, lost: int) -> bool:
@@ -198,6 +200,9 @@ def _excused(name: str, blamed: Suspect, found: Evidence, lost: int) -> bool:
 
 def _adds_up(name: str, blamed: Suspect, found: Evidence, could: Reusable) -> bool:
     if name == "below_minimum":
-        return bool(found.new.markers) and found.rules.needs_marker and not found.rules.best_effort
+        # Every short chat passes through here. Speak up if caching was asked for, or a fixed prefix just falls short.
+        asked = bool(found.new.markers) and not found.rules.best_effort
+        automatic = bool(found.new.markers) or not found.rules.needs_marker
+        return asked or (automatic and found.link.kind == "shares_head" and 2 * could.tokens >= found.rules.minimum)
     cacheable = could.tokens >= found.rules.minimum and (found.rules.known or found.parent.warm)
     return cacheable and blamed.rank < Rank.DOUBTFUL and not CAUSES[name].expected

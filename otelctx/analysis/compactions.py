@@ -1,5 +1,7 @@
 """The record of each compaction: what it freed, kept, put back and cost."""
 
+from itertools import pairwise
+
 from msgspec.structs import replace
 
 from otelctx.analysis.attribution import rebuild_usd
@@ -14,9 +16,11 @@ from otelctx.records.events import Compaction
 from otelctx.records.exchange import CompactionNote
 from otelctx.records.findings import Break
 from otelctx.records.memory import Clearing, Memo, Thread
+from otelctx.records.prompt import Block
 
 _RETRIED = (408, 409, 429)
 _UNPAID_IN_A_ROW = 2
+_TURN = ("assistant", "thinking", "tool_call")
 
 
 def _record(
@@ -81,16 +85,8 @@ def from_summary(summary: Summary, request: Request, call_id: str, usage: Usage 
     last = before.parent if summariser is before and before.parent else before.id
     record = thread.pending or _record(thread, "summary", last, call_id, call.started, summary.evidence)
     old = {message.digest for message in before.prompt.messages}
-    old_blocks = {block.digest for block in history_of(before.prompt)}
-    messages = request.prompt.messages
-    kept = [message for message in messages if message.digest in old or message.reply == before.reply.digest != 0]
-    kept_blocks = [block for block in request.history if block.digest in old_blocks and block.kind != "reminder"]
-    # Whatever follows a kept tail is the next turn, not something put back.
-    turn = request.turns[0] if request.turns and kept else len(messages)
-    opening = [block for message in messages[:turn] for block in message.blocks]
-    ours = {block.digest for block in (*summary.blocks, *kept_blocks)}
-    put_back = [block for block in opening if block.digest not in ours and block.kind != "assistant" and not block.ref]
-    put_back += [block for message in messages[turn:] for block in message.blocks if block.kind == "reminder"]
+    kept = [m for m in request.prompt.messages if m.digest in old or m.reply == before.reply.digest != 0]
+    kept_blocks, put_back = _kept_and_put_back(summary, request)
     extra = size_of(summary.blocks) - summariser.reply.size if summariser and summariser.reply.size else 0
     per_character = usage.prompt / max(size_of(request.blocks), 1) if usage else 1 / CHARACTERS_PER_TOKEN
     record = replace(
@@ -104,6 +100,26 @@ def from_summary(summary: Summary, request: Request, call_id: str, usage: Usage 
         cost_usd=record.cost_usd or (summariser.cost_usd if summariser and summary.evidence == "reply" else None),
     )
     return settled(record, call, call_id, usage)
+
+
+def _kept_and_put_back(summary: Summary, request: Request) -> tuple[list[Block], list[Block]]:
+    """Text that was there before is kept if it still follows the same turn, and put back if it has moved."""
+    old, new, prefix = history_of(summary.link.parent.prompt), request.history, summary.link.diverges or 0
+    known = {block.digest for block in old}
+    neighbours = {(a.digest, b.digest) for a, b in pairwise(old)}
+    first_turn = next((index for index, block in enumerate(old) if block.kind in _TURN), len(old))
+    opening = {block.digest for block in old[:first_turn]}
+    # What follows the model's last turn is the conversation going on.
+    last_turn = max((index for index, block in enumerate(new) if block.kind in _TURN), default=len(new))
+    kept, put_back = list(new[:prefix]), []
+    for index in range(prefix, len(new)):
+        block = new[index]
+        in_place = any((a.digest, b.digest) in neighbours for a, b in pairwise(new[max(0, index - 1) : index + 2]))
+        if block.kind in _TURN or block.ref or (in_place and block.digest not in opening):
+            kept += [block] if block.digest in known else []
+        elif block not in summary.blocks and (index < last_turn or block.kind == "reminder" or block.digest in known):
+            put_back.append(block)
+    return kept, put_back
 
 
 def settled(record: Compaction, call: Call, call_id: str, usage: Usage | None) -> Compaction:

@@ -88,7 +88,7 @@ def lookback_exceeded(found: Evidence) -> Iterator[Suspect]:
     if rules.positions == "runs":
         distance = sum(1 if kind in ("tool_call", "tool_result") else len(list(run)) for kind, run in groupby(kinds))
     elif rules.positions == "turns":
-        distance = sum(kind in ("user", "tool_result") for kind, _ in groupby(kinds))
+        distance = kinds.count("user") + sum(kind == "tool_result" for kind, _ in groupby(kinds))
     else:
         distance = len(kinds)
     if distance >= rules.lookback:

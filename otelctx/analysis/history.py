@@ -1,6 +1,7 @@
 """Tests for differences from the parent in the messages."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 from otelctx.analysis.changes import edited
 from otelctx.analysis.evidence import Evidence, Rank, Suspect
@@ -33,7 +34,9 @@ def difference(found: Evidence) -> Suspect | None:
     displaced = any(block.digest == before.digest for block in new[at + 1 :])
     same_block = after is not None and (after.kind == before.kind or after.ref == before.ref != 0)
 
-    where = found.new.place(position)
+    # When a message loses its last block, the next block of this request is already in the next message.
+    shortened = at not in accumulate((len(message.blocks) for message in found.old.messages), initial=0)
+    where = found.old.place(found.old_head_length + at) if shortened and not same_block else found.new.place(position)
     if after and before.loose == after.loose:
         variant, detail = "key_order", "Key order only."
     elif before.kind in ("thinking", "image") and not displaced and not (after and after.kind == before.kind):
@@ -109,7 +112,9 @@ def context_edit(found: Evidence) -> Iterator[Suspect]:
         yield Suspect(Rank.CHANGE, found.new.path, f"The server cleared {freed:,} tokens of old content.", start)
     elif pending and pending.kind == "context_edit":
         yield Suspect(Rank.CIRCUMSTANCE, None, "The agent reports that it cleared old content.", start)
-    elif edit.may_clear and found.read:
+    elif any(block.kind == "cleared" and not block.ref for block in found.request.history[len(found.old_history) :]):
+        yield Suspect(Rank.CIRCUMSTANCE, found.new.path, "The request asks the server to clear old content.", start)
+    elif (edit.may_clear and found.read) or edit.cleared_tokens or found.parent.cleared_tokens:
         yield Suspect(Rank.DOUBTFUL, found.new.path, "The request lets the server clear old content.", start)
 
 

@@ -15,6 +15,7 @@ from otelctx.records.prompt import Block
 _MESSAGES_SCANNED = 4
 _CHARACTERS_SCANNED = 24_000
 _SYSTEM_SCANNED = 4_000
+_COLLAPSE, _COLLAPSED_BLOCKS = 0.7, 10
 
 
 class Summary(Struct, frozen=True):
@@ -119,7 +120,11 @@ def _by_kept_tail(request: Request, tail: Link, memory: Memory, text_of: TextOf)
         and block.kind in ("user", "reminder")
         and (_declared(parent, memory) or all(alike(other, block, text_of) < 0.8 for other in removed[:3]))
     ]
-    if worded or fresh or (added and _declared(parent, memory)):
+    # A window slides a little at a time. Most of the history going at once, under a note or at the limit, is a collapse.
+    collapsed = size_of(removed) > _COLLAPSE * size_of(old) and len(removed) > _COLLAPSED_BLOCKS
+    thread = memory.thread(parent.thread)
+    full = thread and (thread.refusals or "compact" in thread.crossed)
+    if worded or fresh or (added and _declared(parent, memory)) or (collapsed and (added or full)):
         return _summary(request, parent, "kept_tail", worded or fresh[:1] or added[:1])
     return None
 

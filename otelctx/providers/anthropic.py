@@ -53,6 +53,8 @@ def _piece(role: str, block: Json, where: str) -> Piece:
             return Piece("thinking", value, where, marker=marker)
         case "image" | "document" if dig(value, "source", "type") not in ("text", "content"):
             return image_piece(value, where, marker)
+        case "cache_edits":
+            return Piece("cleared", value, where, marker=marker)
         case "compaction":
             summary = value.get("content") or ""
             return Piece("summary" if summary else "assistant", value, where, summary, ref=summary, marker=marker)
