@@ -28,46 +28,34 @@ class StoreError(Exception):
 class Database:
     def __init__(self, path: Path | None) -> None:
         self.path = path
+        self._log = Path(f"{path and os.path.realpath(path)}-wal")
         self._connection: Connection | None = None
         self._current = False  # the open connection is known to be at the latest format
         self._locked_out = False
-        self._damage: StoreError | None = None
+        self._damage = ""
         self._checkpoint_at = LOG_LIMIT
 
     def write(self, work: Callable[[Connection], T], patience: float | None = None) -> T:
         """Run `work` as one transaction, creating or upgrading the file if need be."""
-        if self._damage:
-            raise self._damage
-        # After one long wait, later writes only try their luck: a stuck lock must not hold up the other outputs.
-        deadline = time.monotonic() + (0.05 if self._locked_out else PATIENCE if patience is None else patience)
-        with self._explained():
-            while True:
-                try:
-                    with _IN_USE:
-                        done = self._transact(work)
-                    break
-                except sqlite3.OperationalError as error:
-                    if _code(error) != sqlite3.SQLITE_BUSY:
-                        raise
-                    if time.monotonic() > deadline:
-                        self._locked_out = True
-                        raise
-                    time.sleep(0.003)
+        done = self._patiently(lambda: self._transact(work), PATIENCE if patience is None else patience)
         self._locked_out = False
         self._shorten_log()
         return done
 
     def look(self, work: Callable[[Connection], T], nothing: T) -> T:
         """A writer's quick read, on its own connection. Gives `nothing` until the file exists."""
-        with _IN_USE, self._explained():
+
+        def attempt() -> T:
             if self._connection is None and self.path and not self.path.exists():
                 return nothing
-            db = self._open()
-            with db:
+            with self._open() as db:
                 db.execute("BEGIN")
                 if self._current or self._format(db) == len(schema.MIGRATIONS):
+                    self._current = True
                     return work(db)
-        return self.write(work)
+            return self._transact(work)
+
+        return self._patiently(attempt, PATIENCE)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -110,12 +98,31 @@ class Database:
                 self._connection.close()
                 self._connection, self._current = None, False
 
+    def _patiently(self, attempt: Callable[[], T], patience: float) -> T:
+        if self._damage:
+            raise StoreError(self._damage)
+        # After one long wait, only try our luck: a stuck lock must not hold up the other outputs.
+        deadline = time.monotonic() + (0 if self._locked_out else patience)
+        with self._explained():
+            while True:
+                try:
+                    with _IN_USE:
+                        return attempt()
+                except sqlite3.OperationalError as error:
+                    if _code(error) != sqlite3.SQLITE_BUSY:
+                        raise
+                    if time.monotonic() > deadline:
+                        self._locked_out = True
+                        raise
+                    time.sleep(0.003)
+
     def _transact(self, work: Callable[[Connection], T]) -> T:
         db = self._open()
+        # These settings cannot be made within a transaction.
+        if not self._current and self.path and not self._format(db):
+            self.path.chmod(0o600)  # it may have been there, empty
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         if not self._current:
-            # Look before touching anything. The log mode cannot be set within a transaction.
-            if not self._format(db):
-                db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             db.execute("PRAGMA journal_mode = WAL")
         with db:
             db.execute("BEGIN IMMEDIATE")
@@ -133,7 +140,7 @@ class Database:
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 # SQLite gives its side files the permissions of this one.
                 self.path.touch(mode=0o600)
-            db = _connect(str(self.path.absolute()) if self.path else ":memory:")
+            db = _connect(_address(self.path) if self.path else ":memory:")
             try:
                 self._format(db)
                 db.execute("PRAGMA synchronous = NORMAL")
@@ -148,12 +155,10 @@ class Database:
             _OPEN.add(self)
         return self._connection
 
-    @staticmethod
-    def _open_read_only(path: Path) -> Connection:
-        path = path.resolve()
+    def _open_read_only(self, path: Path) -> Connection:
         # Where SQLite cannot make its side files and there are none, nobody is writing.
-        still = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-        return _connect(f"{path.as_uri()}?mode=ro&immutable={still:d}", timeout=PATIENCE)
+        still = not os.access(self._log.parent, os.W_OK) and not self._log.exists()
+        return _connect(f"{_address(path)}?mode=ro&immutable={still:d}", timeout=PATIENCE)
 
     def _format(self, db: Connection) -> int:
         """The file's format, 0 if it is blank. Refuses a file that this otelctx does not understand."""
@@ -174,14 +179,14 @@ class Database:
         Writers are held off meanwhile. SQLite's own checkpoints let them in, so under load the log never ends; and
         up to SQLite 3.51.2 a write that races a checkpoint can be lost.
         """
-        with suppress(OSError, sqlite3.Error), _IN_USE:
+        with suppress(OSError, sqlite3.Error, StoreError), _IN_USE:
             if not (self.path and self._connection):
                 return
-            size = os.stat(f"{self.path}-wal").st_size  # noqa: PTH116
+            size = self._log.stat().st_size
             if size <= self._checkpoint_at:
                 self._checkpoint_at = min(self._checkpoint_at, size + LOG_LIMIT)
                 return
-            with self._connection as db, closing(_connect(str(self.path.absolute()))) as other:
+            with self._connection as db, closing(_connect(_address(self.path))) as other:
                 db.execute("BEGIN IMMEDIATE")
                 self._checkpoint_at = size + LOG_LIMIT // 2  # if a long read is in the way, try again later
                 for _ in range(20):
@@ -200,12 +205,18 @@ class Database:
                 sqlite3.SQLITE_CORRUPT,
                 sqlite3.SQLITE_NOTADB,
             ):
-                self._damage = StoreError(
+                self._damage = (
                     f"{self.path} is damaged or is not an otelctx store. Move it away, or set OTELCTX_DB to another."
                 )
-                raise self._damage from error
+                raise StoreError(self._damage) from error
             cause = error.strerror if isinstance(error, OSError) else error
             raise StoreError(f"Cannot use the store {self.path}: {cause}.") from error
+
+
+def _address(path: Path) -> str:
+    if not path.is_file():
+        raise StoreError(f"Cannot use the store {path}: it is not a file.")
+    return path.absolute().as_uri()
 
 
 def _connect(name: str, timeout: float = 0.1) -> Connection:
