@@ -1,10 +1,12 @@
 """The CPU time that otelctx adds to a call, beside what OpenLLMetry adds with its defaults.
 
-    python benchmarks/overhead.py [--rounds N]
+    python benchmarks/overhead.py [--rounds N] [--wait SECONDS]
 
 Three processes make the same calls through the real Anthropic SDK: one plain, one for each tool. They take turns, so
-that all meet the same machine. Replies come from memory after a short wait, so otelctx's worker wakes and commits
-once for every call. Both tools get OpenTelemetry SDK providers whose exporters discard what they are given, and
+that all meet the same machine. Replies come from memory after `--wait`. By default they come at once, as on a busy
+server, and several calls share a write to the store; with 0.06 each has its own.
+
+Both tools get OpenTelemetry SDK providers whose exporters discard what they are given, and
 otelctx writes its store too. A figure is the median, over the rounds, of the difference from the plain process.
 """
 
@@ -34,6 +36,7 @@ import otelctx
 CALLS = 60  # in one round
 MODEL = "claude-sonnet-4-5"
 MARKED = {"type": "ephemeral"}
+DELTA = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "word "}}
 WORDS = ["cache", "prompt", "agent", "window", "token", "result", "search", "file", "line", "error", '"quoted"', "\n"]
 
 
@@ -72,12 +75,11 @@ CASES = {
 class Transport(httpx2.BaseTransport):
     """A provider whose cache holds the previous prompt."""
 
-    cached = 0
-    streaming = False
-    delta = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "word "}}  # noqa: RUF012
+    def __init__(self, wait, streaming):
+        self.wait, self.streaming, self.cached = wait, streaming, 0
 
     def handle_request(self, request):
-        time.sleep(0.01)
+        time.sleep(self.wait)
         tokens = len(request.content) // 4
         usage = {"input_tokens": tokens, "output_tokens": 5, "cache_read_input_tokens": 0}
         if tokens > 1024:
@@ -91,7 +93,7 @@ class Transport(httpx2.BaseTransport):
         events = [
             sse({"type": "message_start", "message": message}),
             sse({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
-            *[sse(self.delta)] * 195,
+            *[sse(DELTA)] * 195,
             sse({"type": "content_block_stop", "index": 0}),
             sse({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 195}}),
             sse({"type": "message_stop"}),
@@ -118,12 +120,11 @@ def set_up(tool, folder):
         AnthropicInstrumentor().instrument(**providers)
 
 
-def one_round(case, seed):
+def one_round(case, seed, wait):
     """Milliseconds of CPU time for each call, by clock."""
     random.seed(f"{case} {seed}")
     requests = list(CASES[case][0]())
-    transport = Transport()
-    transport.streaming = "stream" in requests[0]
+    transport = Transport(wait, "stream" in requests[0])
     client = anthropic.Anthropic(api_key="key", http_client=httpx2.Client(transport=transport))
     process, thread = time.process_time(), time.thread_time()
     for request in requests:
@@ -139,7 +140,8 @@ def one_round(case, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, default=9)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--wait", type=float, default=0)
+    options = parser.parse_args()
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         spawn = multiprocessing.get_context("spawn")
@@ -150,8 +152,8 @@ def main():
         print(f"{'ms of CPU a call':42}{'plain':>8}{'OpenLLMetry':>13}{'otelctx':>9}{'ratio':>7}{'target':>8}")
         for case, (_, judged, target) in CASES.items():
             _warm_up, *times = [
-                {tool: process.submit(one_round, case, seed).result() for tool, process in processes.items()}
-                for seed in range(rounds + 1)
+                {tool: process.submit(one_round, case, seed, options.wait).result() for tool, process in processes.items()}
+                for seed in range(options.rounds + 1)
             ]
             for clock in ("caller", "all threads"):
                 plain = statistics.median(it["plain"][clock] for it in times)

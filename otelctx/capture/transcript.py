@@ -8,11 +8,12 @@ import re
 from pathlib import PureWindowsPath
 
 from msgspec import Struct
+from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
 from otelctx.capture import transcript_blocks as blocks
 from otelctx.capture.jsonl import Damaged, moment
-from otelctx.capture.transcript_format import UNSTATED, Boundary, Message, Record, counts, parts, record
+from otelctx.capture.transcript_format import UNSTATED, Boundary, Message, Record, counts, record
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.prompt import Block
 
@@ -45,6 +46,9 @@ class Shed(Struct, array_like=True, tag=True, gc=False):
     note: CompactionNote
 
 
+Found = dict[str | int, Turn | Shed]  # by response id, or line
+
+
 class Stretch(Struct, array_like=True, gc=False):
     """The records from one response up to the next request."""
 
@@ -52,7 +56,7 @@ class Stretch(Struct, array_like=True, gc=False):
     call: str | None = None  # the response id; None at the start of a thread
     model: str = ""
     blocks: list[Block] = []  # not yet handed over in a `Turn`
-    time: str | None = None  # of the latest input, which is when the next request went out
+    time: float | None = None  # of the latest input, which is when the next request went out
 
 
 class Transcript(Struct):
@@ -67,7 +71,7 @@ class Transcript(Struct):
     latest: dict[str, int] = {}  # by thread
     tools: dict[str, str] = {}  # names of the tool calls that await a result
 
-    def read(self, line: bytes, number: int, found: dict[str | int, Turn | Shed]) -> None:
+    def read(self, line: bytes, number: int, found: Found) -> None:
         """Add what the line shows to `found`, or to a call that is there already."""
         outer = record(line)
         if self.agent is None and outer.cwd:
@@ -78,7 +82,7 @@ class Transcript(Struct):
             inner.timestamp = inner.timestamp or outer.timestamp
             self._take(inner, number, found)
 
-    def _take(self, record: Record, number: int, found: dict[str | int, Turn | Shed]) -> None:
+    def _take(self, record: Record, number: int, found: Found) -> None:
         kind = record.type
         if not record.uuid and kind not in ("assistant", "user", "system"):
             return
@@ -91,14 +95,13 @@ class Transcript(Struct):
         elif again:
             return
         elif kind == "user" or kind == "attachment":
+            if (time := moment(record.timestamp)) and time > (stretch.time or 0):
+                stretch.time = time
             stretch.blocks += blocks.user(record, self.tools) if kind == "user" else blocks.attachment(record)
-            if record.timestamp and record.timestamp > (stretch.time or ""):
-                moment(record.timestamp)  # a bad one is this line's fault, not the next call's
-                stretch.time = record.timestamp
         elif kind == "system" and record.subtype in _NOTES:
             found[number] = Shed(record.uuid, self._note(record, stretch, number))
             if record.subtype == "compact_boundary":
-                stretch.blocks, stretch.time = [], record.timestamp
+                stretch.blocks, stretch.time = [], moment(record.timestamp)
         if key:
             self.records[key] = index
 
@@ -120,53 +123,42 @@ class Transcript(Struct):
         self.latest.setdefault(thread, len(self.stretches) - 1)
         return len(self.stretches) - 1
 
-    def _reply(
-        self,
-        record: Record,
-        message: Message,
-        index: int,
-        again: bool,
-        number: int,
-        found: dict[str | int, Turn | Shed],
-    ) -> int:
-        before, time = self.stretches[index], moment(record.timestamp)
-        if message.model == "<synthetic>":  # written by Claude Code itself
-            id = message.id or record.uuid
-            if id and record.is_api_error_message and _OVERFLOW.search(message.content):
-                origin = self._origin(record, before, number)
+    def _reply(self, record: Record, message: Message, index: int, again: bool, number: int, found: Found) -> int:
+        """The stretch that the reply begins."""
+        id, model, before = message.id, message.model, self.stretches[index]
+        if model == "<synthetic>":  # written by Claude Code itself
+            if id and record.is_api_error_message and _says_too_long(message):
+                origin, time = self._origin(record, before, number), moment(record.timestamp)
                 found[id] = Turn(origin, id, before.call, before.model, time, [], overflow=True)
             return index
-        if not message.id or not message.model:
+        if not id or not model:
             raise Damaged("a reply with no id or no model")
-        id, content, usage = message.id, parts(message.content), bytes(message.usage)
-        turn = found.get(id)
+        time, usage, turn = moment(record.timestamp), bytes(message.usage), found.get(id)
         count = None if isinstance(turn, Turn) and turn.usage == usage else counts(message.usage)
         # A reply that a compaction kept is copied with its usage zeroed. It is history, not a call.
-        billed = count and (count.input_tokens or count.cache_read_input_tokens or count.cache_creation_input_tokens)
-        kept = count is not None and not billed and not count.output_tokens
+        kept = count is not None and not any(astuple(count))
 
-        new = id not in self.calls
-        if new:
+        if id not in self.calls:
             self.calls[id] = self.latest[before.thread] = len(self.stretches)
-            self.stretches.append(Stretch(before.thread, id, message.model, before.blocks if kept else []))
-        after = self.stretches[self.calls[id]]
-        if turn is None and not kept:
-            # A call from an earlier batch comes round again only for its final output count.
-            started = moment(before.time) if new and before.time else time
-            turn = found[id] = Turn(self._origin(record, after, number), id, None, message.model, started, [])
-            if new:
-                turn.previous_id, turn.blocks = before.call, before.blocks
-        if new:
+            self.stretches.append(Stretch(before.thread, id, model, before.blocks if kept else []))
+            if not kept:
+                origin = self._origin(record, before, number)
+                turn = found[id] = Turn(origin, id, before.call, model, before.time or time, before.blocks)
             before.blocks, before.time = [], None
-        said = [] if again else blocks.reply(content, self.tools)
-        after.blocks += said
+        elif turn is None and not kept:  # it began in an earlier batch, and may now count more output
+            turn = found[id] = Turn(self._origin(record, before, number), id, None, model, time, [])
+
+        said = [] if again else blocks.reply(message.content, self.tools)
+        self.stretches[self.calls[id]].blocks += said
         if isinstance(turn, Turn) and not kept:
             if count and (count.output_tokens or 0) >= turn.output_tokens:
                 turn.usage, turn.output_tokens = usage, count.output_tokens or 0
             if len(message.diagnostics) > len(turn.diagnostics):
                 turn.diagnostics = bytes(message.diagnostics)
             turn.ended = time
-            turn.tool_calls += tuple([block for block in said if block.kind == "tool_call"])
+            for block in said:
+                if block.kind == "tool_call":
+                    turn.tool_calls += (block,)
         return self.calls[id]
 
     def _note(self, record: Record, stretch: Stretch, number: int) -> CompactionNote:
@@ -188,6 +180,10 @@ class Transcript(Struct):
 
     def _origin(self, record: Record, stretch: Stretch, number: int) -> Origin:
         return Origin(self.agent or self.project, record.session_id, stretch.thread, line=number)
+
+
+def _says_too_long(message: Message) -> bool:
+    return isinstance(message.content, list) and any(_OVERFLOW.search(part.text) for part in message.content)
 
 
 def agent_name(project: str, cwd: str) -> str:

@@ -6,17 +6,21 @@ from otelctx.capture.transcript_format import Part, Record, attachment_type, ope
 from otelctx.records.prompt import Block, Kind
 
 _IMAGE_SIZE = 6_000  # about 1,500 tokens, however many bytes it takes
-_REMINDER = b'"<system-reminder>'
+_MEDIA = ("image", "document")
+_REMINDER = "<system-reminder>"
+_QUOTED_REMINDER = f'"{_REMINDER}'.encode()
 # Attachments that are kept for the screen or for Claude Code itself, and never sent as a message.
 _UNSENT = frozenset(
     {"command_permissions", "goal_status", "hook_success", "hook_system_message", "prompt_snapshot", "session_context"}
 )
 
 
-def reply(content: list[Part], tools: dict[str, str]) -> list[Block]:
+def reply(content: list[Part] | str | None, tools: dict[str, str]) -> list[Block]:
     """Also notes each call's tool in `tools`, by its id, for the result that follows."""
+    if isinstance(content, str):
+        return [Block("assistant", len(content))]
     blocks = []
-    for part in content:
+    for part in content or ():
         if part.type == "tool_use":
             tools[part.id or ""] = name = part.name or ""
             blocks.append(Block("tool_call", len(part.input), name=name))
@@ -29,13 +33,19 @@ def reply(content: list[Part], tools: dict[str, str]) -> list[Block]:
 
 
 def user(record: Record, tools: dict[str, str]) -> list[Block]:
+    content = record.message.content if record.message else None
+    if isinstance(content, str):
+        return [Block(_text_kind(record, content.startswith(_REMINDER)), len(content))]
     blocks = []
-    for part in parts(record.message.content) if record.message else ():
+    for part in content or ():
         if part.type == "tool_result":
-            size = sum([_content_size(inner) for inner in parts(part.content)])
+            result = part.content
+            size = sum(map(_part_size, parts(result))) if opens_with(result, b"[") else _size(result)
             blocks.append(Block("tool_result", size, name=tools.pop(part.tool_use_id or "", "")))
+        elif part.type in _MEDIA:
+            blocks.append(Block("image", _IMAGE_SIZE))
         else:
-            blocks.append(Block(_kind(record, part), _content_size(part)))
+            blocks.append(Block(_text_kind(record, opens_with(part.text, _QUOTED_REMINDER)), _size(part.text)))
     return blocks
 
 
@@ -45,18 +55,14 @@ def attachment(record: Record) -> list[Block]:
     return [] if attachment_type(record.attachment) in _UNSENT else [Block("reminder", len(record.attachment))]
 
 
-def _kind(record: Record, part: Part) -> Kind:
-    if part.type in ("image", "document"):
-        return "image"
-    if record.is_compact_summary:
-        return "summary"
-    return "reminder" if record.is_meta or opens_with(part.text, _REMINDER) else "user"
+def _text_kind(record: Record, tagged: bool) -> Kind:
+    return "summary" if record.is_compact_summary else "reminder" if tagged or record.is_meta else "user"
 
 
-def _content_size(part: Part) -> int:
-    return _IMAGE_SIZE if part.type in ("image", "document") else _size(part.text)
+def _part_size(part: Part) -> int:
+    return _IMAGE_SIZE if part.type in _MEDIA else _size(part.text)
 
 
 def _size(string: Raw) -> int:
     """Bytes of JSON between the quotes: near enough to characters for an estimate, and known without decoding."""
-    return max(len(string) - 2, 0)
+    return len(string) - 2 if string else 0

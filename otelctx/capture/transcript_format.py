@@ -1,7 +1,7 @@
 """The parts of a Claude Code transcript line that otelctx reads.
 
-The format is internal to Claude Code and changes often, so anything not named here is ignored. Text stays `Raw`:
-it is measured, never decoded.
+The format is internal to Claude Code and changes often, so anything not named here is ignored. The bulk stays
+`Raw`: it is measured, never decoded.
 """
 
 from typing import Annotated
@@ -31,7 +31,7 @@ class Part(Struct, gc=False):
 class Message(Struct, gc=False):
     id: str | None = None
     model: str | None = None
-    content: Raw = ABSENT
+    content: list[Part] | str | None = None
     usage: Raw = ABSENT
     diagnostics: Raw = ABSENT
 
@@ -111,10 +111,8 @@ def opens_with(raw: Raw, start: bytes) -> bool:
 
 
 def parts(content: Raw) -> list[Part]:
-    """Content is a list of parts, or a string that stands for one of text."""
-    if opens_with(content, b"["):
-        return decode(_parts, content)
-    return [Part("text", content)] if content else []
+    """Of a tool result that is a list."""
+    return decode(_parts, content)
 
 
 def counts(usage: Raw) -> Counts | None:

@@ -92,8 +92,8 @@ class Agents:
     @otelctx.observe(agent="inbox")
     def classify(self, email: str) -> None:
         """Never asks for caching."""
-        system, question = instructions("You sort incoming email into queues."), user(email)
-        self.create(**request(system, [], [question]) | {"system": system, "messages": [question]})
+        system = instructions("You sort incoming email into queues.")
+        self.create(model=SONNET, max_tokens=256, system=system, messages=[{"role": "user", "content": email}])
 
     @otelctx.observe(agent="migration")
     def migrate(self, task: str) -> None:

@@ -60,7 +60,9 @@ def read(turn: Turn, catalog: Catalog) -> Call:
 def _answer(turn: Turn) -> Answer:
     answer = Answer()
     usage: dict[str, Any] = _parse(turn.usage) if turn.usage else {}
-    if server_tools := usage.get("server_tool_use"):
+    if len(usage.get("iterations") or ()) == 1:
+        del usage["iterations"]  # it only repeats the top level
+    elif server_tools := usage.get("server_tool_use"):
         answer.summed += sum([count(requests) or 0 for requests in server_tools.values()])
     read_usage(usage, answer)
     if turn.diagnostics.startswith(b"{"):
@@ -69,7 +71,10 @@ def _answer(turn: Turn) -> Answer:
 
 
 def _messages(blocks: list[Block]) -> tuple[Message, ...]:
-    """The previous reply, then everything that answered it."""
-    reply = tuple([block for block in blocks if block.kind in _FROM_MODEL])
-    rest = tuple([block for block in blocks if block.kind not in _FROM_MODEL])
-    return tuple([Message(found, from_model=found is reply) for found in (reply, rest) if found])
+    """The previous reply, then everything that answered it. Tools run as the reply streams, so their records mix."""
+    reply: list[Block] = []
+    rest: list[Block] = []
+    for block in blocks:
+        (reply if block.kind in _FROM_MODEL else rest).append(block)
+    messages = (Message(tuple(reply), from_model=True),) if reply else ()
+    return (*messages, Message(tuple(rest))) if rest else messages

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Item = Exchange | Call | CompactionNote
 
 ITEM_BYTES = 2048  # what an item weighs apart from its bodies
-BATCH_SECONDS = 0.05  # under a backlog, how long results gather before they are written
+BATCH_SECONDS = 0.05  # a lone call is written at once; calls closer together than this share a write
 TICK_SECONDS = 60.0
 CLOSE_SECONDS = 30.0
 STALL_SECONDS = 5.0
@@ -45,6 +45,7 @@ class Worker:
         # Both are reentrant, as they must be: the garbage collector submits abandoned streams at any moment.
         self._queue: SimpleQueue[Item | Counter[str] | _Order] = SimpleQueue()
         self._lock = threading.RLock()
+        self._ordered = threading.Event()
         self._bytes = 0
         self._gap: Counter[str] | None = None  # the last thing queued, if that is a run of skipped calls
         self._thread: threading.Thread | None = None
@@ -99,6 +100,7 @@ class Worker:
         with self._lock:
             if self._thread and not self._closed:
                 self._queue.put(_Order(what, time.monotonic() + timeout, done))
+                self._ordered.set()
             else:
                 done.set()
         return done
@@ -149,6 +151,10 @@ class Worker:
                 order.done.set()
                 if order.what == "close":
                     return
+            else:
+                self._ordered.clear()
+                if self._queue.empty():
+                    self._ordered.wait(BATCH_SECONDS)
 
     def _prepare(self) -> "Delivery | None":
         with self._surviving:

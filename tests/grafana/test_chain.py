@@ -24,7 +24,11 @@ AGENTS = {
         otelctx.observe(agent="steady")(fleet.chat)(3, clock=False, seed="steady", stream=True)
         otelctx.observe(agent="steady")(fleet.chat)(1, seed="own", model="claude-of-our-own")
     """,
-    "research": 'otelctx.observe(agent="reader")(fleet.thrash)()',
+    "research": """
+        otelctx.observe(agent="reader")(fleet.thrash)()
+        otelctx.observe(agent="reader")(fleet.fail_to_compact)()
+        otelctx.observe(agent="reader")(fleet.stream_without_usage)()
+    """,
 }
 BOARDS = [json.loads(path.read_text()) for path in sorted((FOLDER / "dashboards").iterdir())]
 
@@ -50,7 +54,7 @@ class Chain:
     def _agent(self, source, provider):
         port = free_port()
         variables = {
-            "PATH": os.environ["PATH"],
+            **{name: value for name, value in os.environ.items() if name.startswith(("PATH", "PYTHON"))},
             "HOME": str(self._folder),
             "CLAUDE_CONFIG_DIR": str(self._folder),
             "ANTHROPIC_BASE_URL": provider,
@@ -147,8 +151,8 @@ def test_every_variable_offers_values(chain):
 
 
 def test_the_figures_are_the_true_ones(chain):
-    assert (chain.tile("Calls"), chain.tile("Calls", service="shop"), chain.tile("Processes reporting")) == (23, 7, 2)
-    assert (chain.tile("Breaks"), chain.tile("Compactions"), chain.tile("Thrash episodes")) == (2, 4, 1)
+    assert (chain.tile("Calls"), chain.tile("Calls", service="shop"), chain.tile("Processes reporting")) == (24, 7, 2)
+    assert (chain.tile("Breaks"), chain.tile("Compactions"), chain.tile("Thrash episodes")) == (2, 5, 1)
     assert chain.tile("Hit rate", agent="triage") == 0
     assert chain.tile("Hit rate", agent="steady", model="claude-sonnet-4-6") == pytest.approx(2 / 3, abs=0.03)
     assert 0 < chain.tile("Waste") == chain.tile("Waste", agent="triage") < chain.tile("Spend", agent="triage")

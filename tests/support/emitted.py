@@ -1,8 +1,9 @@
 """Results with fixed, recognisable values, for checking what telemetry and notifications say about them."""
 
 from otelctx.records.call import Call, Usage
+from otelctx.records.events import Alert, Compaction
 from otelctx.records.exchange import Origin
-from otelctx.records.findings import Alert, Analysed, Break, Candidate, Compaction, Context, Lines, Result
+from otelctx.records.findings import Analysed, Break, Candidate, Context, Lines, Result
 
 STARTED = 1_800_000_000.0
 LINES = Lines(200_000, 144_000, 147_000, 167_000, 177_000)

@@ -35,7 +35,7 @@ def assert_two_calls_and_a_break(collector):
     assert (event.span_id, found["otelctx.cause"], found["otelctx.where"]) == (
         second.span_id,
         "system_changed",
-        "system",
+        "system[0]",
     )
     assert list(collector.totals("otelctx.calls").values()) == [2]
 
@@ -43,7 +43,7 @@ def assert_two_calls_and_a_break(collector):
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 def test_a_short_script_needs_only_an_endpoint_and_sends_no_text(provider, protocol):
     with Collector(protocol) as collector:
-        done = run_python(f"{START}\n        chat(2)", **collector.variables)
+        done = run_python(f"{START}\n        chat(2, sdk={protocol != 'grpc'})", **collector.variables)
     assert_two_calls_and_a_break(collector)
     assert done.stderr.count("otelctx") == 1
     assert all(part in done.stderr for part in ("triage", "system_changed", "$0.0", "fleet.py:", "Fix: "))
@@ -119,6 +119,23 @@ def test_a_thrashing_agent_alerts_once_and_resolves_once_on_every_channel(provid
     assert b"canary" not in b"".join([*collector.bodies(), done.stderr.encode(), *(p.body for p in inbox.posts)])
 
 
+def test_a_compaction_that_the_next_process_settles_is_counted_once(provider):
+    turn = """
+        import otelctx
+        from tests.support.fleet import ask, prose
+        otelctx.instrument()
+        with otelctx.conversation("ticket-4711"):
+            ask(prose(1, 2000), [dict(role="user", content=prose(2, {words}))])
+            if {words} > 100:
+                with otelctx.compaction():
+                    pass
+    """
+    with Collector() as collector:
+        for words in (9000, 100):
+            run_python(turn.format(words=words), **collector.variables)
+    assert len(collector.events("otelctx.compaction")) == sum(collector.totals("otelctx.compactions").values()) == 1
+
+
 UNDECORATED = "from tests.support import fleet; fleet.chat(2)"
 
 
@@ -143,7 +160,7 @@ def test_the_instrumentor_can_be_undone(provider, backend):
 OPENLLMETRY = "from opentelemetry.instrumentation.anthropic import AnthropicInstrumentor as I; I().instrument()"
 OFFICIAL = "from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor as I; I().instrument()"
 OURS = "import otelctx; otelctx.instrument()"
-ANTHROPIC_CALLS = "from tests.support import fleet; fleet.chat(1); fleet.chat(1, stream=True)"
+ANTHROPIC_CALLS = "from tests.support import fleet; fleet.chat(1, sdk=True); fleet.chat(1, sdk=True, stream=True)"
 OPENAI_CALLS = (
     "import openai; from functools import partial; said = [dict(role='user', content='a')];"
     "ask = partial(openai.OpenAI().chat.completions.create, model='gpt-5.5', messages=said);"

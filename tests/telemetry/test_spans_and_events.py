@@ -93,7 +93,7 @@ def test_an_alert_that_resolves_between_calls_links_to_its_threads_last_span(bac
 def test_a_compaction_is_reported_once_with_its_settled_figures(backend):
     backend.write([called(compactions=[compacted(settled=False)])])
     assert not backend.events()
-    backend.write([called(compactions=[compacted(pre_tokens=9000, post_tokens=700)])])
+    backend.write([called(started=STARTED + 9, compactions=[compacted(pre_tokens=9000, post_tokens=700)])])
     backend.telemetry.close(5)
     [event] = backend.events()
     assert event.body == "Compaction (summary) from 9,000 to 700 tokens."

@@ -6,7 +6,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 
-from otelctx.records.findings import Alert
+from otelctx.records.events import Alert
 
 log = logging.getLogger("otelctx")
 
@@ -19,6 +19,7 @@ class Courier:
         self._waiting: deque[Alert] = deque()  # the first is being delivered; the thread lives while there is one
         self._changed = threading.Condition()
         self._dropped = 0
+        self.stuck = False  # a wait has run out, and nothing has been delivered since
 
     def send(self, alert: Alert) -> None:
         with self._changed:
@@ -33,7 +34,7 @@ class Courier:
 
     def wait(self, timeout: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._waiting, timeout)
+            self.stuck = not self._changed.wait_for(lambda: not self._waiting, timeout)
 
     def report_undelivered(self) -> None:
         if missed := len(self._waiting) + self._dropped:
@@ -51,5 +52,6 @@ class Courier:
                 log.warning("otelctx: the %s raised %s.", self._name, fault)
             with self._changed:
                 self._waiting.popleft()
+                self.stuck = False
                 alert = self._waiting[0] if self._waiting else None
                 self._changed.notify_all()

@@ -6,7 +6,8 @@ from typing import Any
 
 from otelctx.outputs.text import printable
 from otelctx.records.call import Call
-from otelctx.records.findings import Alert, Break
+from otelctx.records.events import Alert
+from otelctx.records.findings import Break
 
 TITLES = {"compaction_thrash": "compaction thrash", "waste_rate": "cache waste"}
 LONGEST_LINE = 1000

@@ -9,13 +9,16 @@ from functools import partial
 
 from otelctx.outputs.notify import messages
 from otelctx.outputs.notify.courier import Courier
-from otelctx.records.findings import Alert, Analysed, Result
+from otelctx.records.events import Alert
+from otelctx.records.findings import Analysed, Result
 from otelctx.settings import Settings
 
 # It has no handler, not even a null one, so Python prints its warnings when the application configures no logging.
 log = logging.getLogger("otelctx")
 
-PATIENCE = 3.0  # seconds that a flush or an exit waits for the callback and the webhook
+# Seconds to wait for the callback and the webhook.
+FLUSH_PATIENCE = 5.0
+EXIT_PATIENCE = 3.0
 REMEMBERED = 10_000
 
 
@@ -41,12 +44,10 @@ class Notifier:
         """The worker logs otelctx's own faults."""
 
     def flush(self, timeout: float) -> None:
-        deadline = time.monotonic() + min(timeout, PATIENCE)
-        for courier in self._couriers:
-            courier.wait(deadline - time.monotonic())
+        _wait([courier for courier in self._couriers if not courier.stuck], min(timeout, FLUSH_PATIENCE))
 
     def close(self, timeout: float) -> None:
-        self.flush(timeout)
+        _wait(self._couriers, min(timeout, EXIT_PATIENCE))
         for courier in self._couriers:
             courier.report_undelivered()
 
@@ -61,6 +62,12 @@ class Notifier:
         if len(self._warned) > REMEMBERED:
             self._warned.popitem(last=False)
         log.warning("%s", messages.break_warning(analysed.call, lost))
+
+
+def _wait(couriers: list[Courier], timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    for courier in couriers:
+        courier.wait(deadline - time.monotonic())
 
 
 def _call(callback: Callable[[Alert], object], alert: Alert) -> None:

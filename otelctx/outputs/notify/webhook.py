@@ -15,7 +15,7 @@ import msgspec
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from otelctx.outputs.notify.messages import webhook_body
-from otelctx.records.findings import Alert
+from otelctx.records.events import Alert
 
 log = logging.getLogger("otelctx")
 

@@ -50,8 +50,9 @@ def by_part(context: Context) -> dict[str, int]:
 def composition(db: Connection, scope: Filter = EVERYTHING) -> Composition:
     ((count,),) = ask(db, f"SELECT total(calls) FROM {facts(scope)}", scope)
     slots = max(1, round(_SLOTS * SAMPLE / max(count, 1)))
-    index = f"calls_sampled WHERE {_SLOT} < {_INDEXED_SLOTS} AND" if slots <= _INDEXED_SLOTS else "calls_by_time WHERE"
-    sql = f"SELECT record FROM calls INDEXED BY {index} {PAIRS} AND {WHEN} AND {_SLOT} < :slots"
+    index, held = ("sampled", f"{_SLOT} < {_INDEXED_SLOTS}") if slots <= _INDEXED_SLOTS else ("by_time", "1")
+    sql = f"""SELECT record FROM {PAIRS} CROSS JOIN calls INDEXED BY calls_{index} USING (agent, model)
+        WHERE {held} AND {WHEN} AND {_SLOT} < :slots"""
     sample = [
         (call.context, call) for (record,) in ask(db, sql, scope, slots=slots) if (call := decode(record)).context
     ]

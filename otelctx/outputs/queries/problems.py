@@ -1,6 +1,7 @@
 """Problems: all the unexpected breaks with one agent, cause and place."""
 
 import heapq
+from collections import Counter
 from sqlite3 import Connection
 
 from msgspec import Struct, json
@@ -12,6 +13,7 @@ from otelctx.outputs.store.sql import AMONG, listed
 from otelctx.records.findings import Candidate
 
 RECENT_BREAKS = 2000
+VERDICTS = 20
 
 
 class Problem(Struct, frozen=True):
@@ -25,6 +27,7 @@ class Problem(Struct, frozen=True):
     unpriced: int  # calls that `lost_usd` leaves out
     first_seen: float | None
     last_seen: float | None
+    server_reasons: list[str]  # the provider's verdicts on its latest `VERDICTS` breaks, commonest first
     # The rest is from its latest break.
     call: str
     conversation: str
@@ -106,11 +109,12 @@ def _latest(db: Connection, scope: Filter, id: str, limit: int) -> list[int]:
 
 
 def _described(db: Connection, scope: Filter, id: str, loss: Loss, models: list[str]) -> Problem:
-    def ends(order: str) -> list[tuple[float, int, bytes]]:
-        sql = f"SELECT at, seq, record {_OF_PROBLEM} ORDER BY at {order}, seq {order} LIMIT 1"
+    def ends(order: str, limit: int) -> list[tuple[float, int, bytes]]:
+        sql = f"SELECT at, seq, record {_OF_PROBLEM} ORDER BY at {order}, seq {order} LIMIT {limit}"
         return [row for model in models for row in ask(db, sql, scope, id=id, model=model)]
 
-    first, last = decode(min(ends("ASC"))[2]), decode(max(ends("DESC"))[2])
+    recent = [decode(record) for _, _, record in heapq.nlargest(VERDICTS, ends("DESC", VERDICTS))]
+    first, last = decode(min(ends("ASC", 1))[2]), recent[0]
     broke = last.cache_break
     assert broke
     return Problem(
@@ -124,6 +128,7 @@ def _described(db: Connection, scope: Filter, id: str, loss: Loss, models: list[
         unpriced=loss.unpriced,
         first_seen=first.started,
         last_seen=last.started,
+        server_reasons=[it for it, _ in Counter(call.server_reason for call in recent).most_common() if it],
         call=last.id,
         conversation=last.conversation,
         line=last.line,

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from otelctx.outputs.store.rollups import MEASURES, SPANS
 
-_END = 1e12  # later than any call
+_END = 10**6 * SPANS[0]  # later than any call
 
 
 class Filter(Struct, frozen=True):
@@ -25,8 +25,8 @@ WHO = "(:agent IS NULL OR agent = :agent) AND (:model IS NULL OR model = :model)
 WHEN = "at >= :since AND at < :until"
 FOLDED = "(SELECT seq FROM folded)"
 
-# The indexes on calls lead with agent and model, so a query names the pairs that it wants.
-PAIRS = f"""(agent, model) IN (
+# The indexes on calls lead with agent and model, so a query goes through the pairs that it wants.
+PAIRS = f"""(
     SELECT agent, model FROM periods WHERE span = {SPANS[0]} AND {WHO}
     UNION SELECT agent, model FROM calls NOT INDEXED WHERE seq > {FOLDED} AND {WHO}
 )"""
@@ -50,8 +50,9 @@ def facts(scope: Filter, step: int = SPANS[0]) -> str:
     """
     select = f"SELECT at, agent, model, problem, cause, {', '.join(MEASURES)} FROM"
     parts = [f"{select} facts WHERE seq > {FOLDED} AND +at >= :since AND +at < :until AND {WHO}"]
+    singles = f"{PAIRS} CROSS JOIN facts USING (agent, model) WHERE +seq <= {FOLDED}"
     for span, start, end in _pieces(*bounds(scope), [span for span in SPANS if step % span == 0]):
-        source = f"periods WHERE span = {span} AND {WHO}" if span else f"facts WHERE +seq <= {FOLDED} AND {PAIRS}"
+        source = f"periods WHERE span = {span} AND {WHO}" if span else singles
         parts.append(f"{select} {source} AND at >= {start:.17g} AND at < {end:.17g}")
     return f"({' UNION ALL '.join(parts)})"
 

@@ -124,7 +124,7 @@ def _problems(page: Page, db: Connection, scope: Filter, limit: int | None, tota
 def _problem(page: Page, rank: int, problem: Problem) -> None:
     title = CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
     place = f" at {problem.where}" if problem.where else ""
-    page.say(f"{title}: {problem.cause}{place}", f"{rank:>2}. ", "bold")
+    page.say(f"{title}{place} ({problem.cause})", f"{rank:>2}. ", "bold")
     loss = Loss(problem.calls, problem.lost_tokens, problem.lost_usd, problem.unpriced)
     page.fact("Lost", f"{_loss(loss)} on {counted(problem.calls, 'call')}", "red")
     page.fact("What", problem.detail)
@@ -132,7 +132,7 @@ def _problem(page: Page, rank: int, problem: Problem) -> None:
         page.fact(label, text or "(nothing)")
     for other in problem.also[:FEW]:
         page.fact("Also", f"{other.cause}{f' at {other.where}' if other.where else ''}: {other.detail}")
-    page.fact("Server", problem.server_reason and f"its own verdict: {problem.server_reason}")
+    page.fact("Server", ", ".join(problem.server_reasons))
     page.fact("Agent", f"{problem.agent}, on {', '.join(problem.models)}")
     page.fact("Code", problem.call_site)
     line = problem.line and f"{'last ' if problem.calls > 1 else ''}on line {problem.line}"
@@ -182,10 +182,11 @@ def _context(page: Page, db: Connection, scope: Filter) -> None:
     if not found.parts:
         return
     page.heading(f"Context: about {found.mean_tokens:,} tokens a call, by estimate")
-    for label, parts in (("Parts", found.parts), ("Results", found.tools), ("MCP", found.servers)):
-        names = PARTS if parts is found.parts else {}
-        shares = [f"{names.get(p.name, p.name) or 'unnamed'} {p.share:.0%}" for p in parts[:5] if p.share >= 0.01]
-        page.fact(label, ", ".join(shares))
+    for part in found.parts:
+        if part.share >= 0.02:
+            within = {"tool_result": found.tools, "mcp": found.servers}.get(part.name, [])
+            largest = ", ".join(f"{it.name} {it.share:.0%}" for it in within[:FEW] if it.share >= 0.01)
+            page.say(PARTS.get(part.name, part.name) + (largest and f": {largest}"), f"{part.share:>7.0%}  ")
 
 
 def _advice(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
@@ -203,7 +204,8 @@ def _advice(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
             page.fact("Saves", f"about {amount} over {counted(advice.calls, 'call')}", "green")
         page.fact("Why", advice.detail)
         page.fact("Agent", f"{advice.agent}, on {advice.model}")
-        page.fact("Assumes", advice.assumption)
+        if advice.change or few is None:
+            page.fact("Assumes", advice.assumption)
     _more(page, len(changes) - len(shown))
 
 
@@ -220,7 +222,7 @@ def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:
     if unreadable := overview.health.get("unreadable"):
         lines.append(f"Skipped as damaged lines or unreadable requests: {unreadable:,}.")
     if totals.from_transcripts and totals.waste.breaks:
-        lines.append("A transcript shows no system prompt or tools. For the full answer: otelctx run -- claude")
+        lines.append("Transcripts lack the system prompt and tools. Try: otelctx run -- claude")
     if lines or notes:
         page.heading("Not measured")
     for line in (*lines, *notes):

@@ -144,7 +144,6 @@ def _reconcile(db: Connection, analysed: Analysed, result: Result, folded: int, 
 def _row(seq: int, analysed: Analysed, packed: prompts.Packed | None, now: float) -> tuple[Any, ...]:
     call, context, broke = analysed.call, analysed.context, analysed.cache_break
     origin, rules, usage = call.origin, call.rules, call.usage
-    tree = packed and packed.tree
     size, tool = _largest_new_result(call) if usage else (0, "")
     record = StoredCall(
         id=analysed.id,
@@ -174,7 +173,7 @@ def _row(seq: int, analysed: Analysed, packed: prompts.Packed | None, now: float
         context=context,
         cache_break=broke,
         markers=call.prompt.markers,
-        head=tree.tools ^ (tree.system >> 1) if tree and call.seen else 0,
+        head=packed.memo.head if packed else 0,
         calls_tool=bool(call.reply.tool_calls),
         tool_result=tool,
     )

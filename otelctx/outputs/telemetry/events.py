@@ -6,7 +6,8 @@ from typing import NamedTuple
 from otelctx.outputs.telemetry import attributes as names
 from otelctx.outputs.telemetry.attributes import Attributes, clean
 from otelctx.records.call import Call
-from otelctx.records.findings import Alert, Analysed, Compaction
+from otelctx.records.events import Alert, Compaction
+from otelctx.records.findings import Analysed
 
 SPAN = "otelctx.call"
 CACHE_BREAK = "otelctx.cache_break"

@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 from otelctx.outputs.telemetry.attributes import Attributes, clean
 from otelctx.outputs.telemetry.events import error_type
 from otelctx.records.call import Usage
-from otelctx.records.findings import Alert, Analysed, Compaction
+from otelctx.records.events import Alert, Compaction
+from otelctx.records.findings import Analysed
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import Histogram, Meter, Observation

@@ -10,7 +10,8 @@ from otelctx.outputs.telemetry.attributes import ERROR_TYPE, Attributes, clean
 from otelctx.outputs.telemetry.metrics import Metrics
 from otelctx.outputs.telemetry.signals import Signal, wait
 from otelctx.records.call import Call
-from otelctx.records.findings import Analysed, Compaction, Result
+from otelctx.records.events import Compaction
+from otelctx.records.findings import Analysed, Result
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -68,7 +69,8 @@ class Telemetry:
     def _result(self, result: Result) -> None:
         link = self._call(result.analysed) if result.analysed else None
         for compaction in result.compactions:
-            self._compaction(compaction, link or self._links.get(compaction.thread))
+            if not self._first_seen_elsewhere(compaction, result.analysed):
+                self._compaction(compaction, link or self._links.get(compaction.thread))
         for alert in result.alerts:
             if metrics := self._metrics.recorder:
                 metrics.alert(alert)
@@ -103,6 +105,11 @@ class Telemetry:
             span.set_status(trace.StatusCode.ERROR)
         span.end(started and started + int((call.duration or 0) * 1e9))
         return linking(span.get_span_context())
+
+    def _first_seen_elsewhere(self, compaction: Compaction, analysed: Analysed | None) -> bool:
+        """This call settles a compaction that another process found, and so has reported or will."""
+        started = analysed.call.started if analysed else None
+        return bool(started and compaction.time and compaction.time < started) and compaction.id not in self._unsettled
 
     def _compaction(self, compaction: Compaction, link: "Context | None") -> None:
         if compaction.id in self._reported:

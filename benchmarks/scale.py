@@ -1,0 +1,258 @@
+"""How otelctx scales: queries on a million calls, memory, the store's growth, and the cost of a look-up.
+
+    python benchmarks/scale.py [queries] [growth] [writes] [memory] [--calls 1000000]
+
+Each figure is set against the same work at a smaller size, in the same run. Times are CPU times.
+"""
+
+import argparse
+import json
+import os
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
+from multiprocessing import get_context
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from otelctx.outputs import queries
+from otelctx.outputs.advice import advise
+from otelctx.outputs.queries import Filter
+from otelctx.outputs.store import Store
+from otelctx.records.call import Call, Rates, Rules, Usage
+from otelctx.records.exchange import Exchange, Origin
+from otelctx.records.findings import Analysed, Break, Compaction, Context, Lines, Result
+from otelctx.records.memory import Memo, Thread
+from otelctx.records.prompt import Block, Message, Prompt
+from otelctx.settings import Settings
+
+END, DAYS = 1_798_000_000, 90
+RATES = Rates(3e-6, 0.3e-6, 3.75e-6, 6e-6, 15e-6)
+RULES = Rules(needs_marker=True, lifetime=300, longest_lifetime=3600)
+LINES = Lines(200_000, 144_000, 147_000, 167_000, 177_000)
+CAUSES = ("system_changed", "tools_changed", "ttl_expired", "history_changed")
+
+
+def analysed_calls(count, seen=True):
+    """Ten agents on two models for 90 days, in conversations of 1 to 40 turns. One call in ten breaks."""
+    rng = random.Random(1)
+    tools = tuple(Block("tool", 900, n + 1, n + 1, f"tools[{n}]", f"tool_{n}") for n in range(10))
+    n = 0
+    while True:
+        agent, model = f"agent-{rng.randrange(10)}", rng.choice(["claude-sonnet-4-6", "claude-haiku-4-5"])
+        conversation, messages = f"{rng.getrandbits(64):016x}", ()
+        for turn in range(rng.choice([1, 1, 5, 20, 40])):
+            if (n := n + 1) > count:
+                return
+            id, at, size = f"{rng.getrandbits(64):016x}", END - DAYS * 86400 * (1 - n / count), 8000 + 3000 * turn
+            block = Block("tool_result", int(rng.expovariate(1 / 3000)), rng.getrandbits(63), name=f"tool_{n % 5}")
+            messages = (*messages[-1000 if seen else len(messages) :], Message((block,), block.digest))
+            prompt = Prompt(tools if seen else (), messages=messages)
+            broke = None
+            if turn and rng.random() < 0.1:
+                cause = rng.choice(CAUSES)
+                words = {"problem": f"{agent}:{cause}", "cause": cause, "detail": "It changed.", "fix": "Keep it."}
+                broke = Break(**words, reusable_tokens=size, lost_tokens=size, lost_usd=size * 3.45e-6)
+            read = 0 if broke or not turn else size - 3000
+            call = Call(
+                origin=Origin(agent),
+                provider="anthropic",
+                model=model,
+                started=at,
+                prompt=prompt,
+                seen=seen,
+                usage=Usage(size, read, size - read, 200),
+                cost_usd=read * RATES.read + (size - read) * RATES.write,
+                rates=RATES,
+                rules=RULES,
+            )
+            parts = {"tools": 4000, "system": 4000} | {f"tool_result:tool_{k}": 600 * turn for k in range(5)}
+            strand = {"conversation": conversation, "thread": conversation}
+            shed = {"kind": "summary", "agent": agent, "call": id, "time": at, "evidence": "reply", "cost_usd": 0.1}
+            found = Analysed(
+                id=id,
+                call=call,
+                **strand,
+                link="continues" if turn else None,
+                idle=rng.expovariate(1 / 100) if turn else None,
+                reusable_tokens=size - 3000 if turn else None,
+                context=Context(size, parts, LINES),
+                cache_break=broke,
+            )
+            memo = Memo(id=id, thread=conversation, keys=(rng.getrandbits(63), rng.getrandbits(63)), prompt=prompt)
+            compactions = (Compaction(id=id, **strand, **shed),) if turn == 39 else ()
+            yield Result(found, compactions, memo=memo, thread=Thread(id=conversation))
+
+
+def cpu(work, repeat=3):
+    def once():
+        start = time.process_time()
+        work()
+        return time.process_time() - start
+
+    return min(once() for _ in range(repeat))
+
+
+def row(name, small, large, unit, target=""):
+    print(f"{name:<52}{small:>10,.1f}{large:>10,.1f} {unit:<4}{large / small:>6.2f}x  {target}", flush=True)
+
+
+def problem_page(db, scope):
+    top = queries.problems(db, scope)[0]
+    queries.waste_over_time(db, scope, top.id), queries.breaks(db, top.id, scope), queries.affected(db, top.id, scope)
+    queries.prefix_map(db, top.call)
+
+
+PAGES = {
+    "overview": lambda db, scope: (
+        queries.overview(db, scope),
+        queries.alerts(db, scope),
+        queries.waste_over_time(db, scope),
+        queries.problems(db, scope, 10),
+        advise(queries.traffic(db, scope)),
+    ),
+    "problem": problem_page,
+    "conversations": lambda db, scope: queries.timeline(db, queries.conversations(db, scope)[0].id),
+    "search": lambda db, scope: queries.conversations(db, scope, search="abc1"),
+    "context": lambda db, scope: (queries.composition(db, scope), queries.largest_tool_results(db, scope)),
+    "compactions": lambda db, scope: (queries.compactions(db, scope), queries.compaction_totals(db, scope)),
+}
+SCOPES = {"all": Filter(), "one agent, 30 days": Filter(END - 30 * 86400 - 1234, agent="agent-3")}
+
+
+def bench_queries(folder, calls):
+    print(f"Queries, on 10,000 calls and on {calls:,}")
+    stores = [Store(folder / f"{count}.db") for count in (10_000, calls)]
+    for store, count in zip(stores, (10_000, calls), strict=True):
+        results = analysed_calls(count)
+        while batch := list(islice(results, 2000)):
+            store.write(batch)
+        store.close()
+
+    def report(store):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        command, env = [sys.executable, "-m", "otelctx", "report"], os.environ | {"OTELCTX_DB": str(store.path)}
+        subprocess.run(command, env=env, check=True, capture_output=True)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    def page(store, ask, scope):
+        with store.reading() as db:
+            queries.sources(db), ask(db, scope)
+
+    for label, scope in SCOPES.items():
+        for name, ask in PAGES.items():
+            times = [1e3 * cpu(lambda: page(store, ask, scope)) for store in stores]  # noqa: B023
+            row(f"  {name} page, queries alone ({label})", *times, "ms")
+    row("  otelctx report, whole command", *(1e3 * min(report(s) for _ in range(3)) for s in stores), "ms", "<= 3x")
+
+
+def exchange(conversation, turn, tools=10):
+    """One turn of a healthy tool loop, as it goes over the wire."""
+    messages = [{"role": "user", "content": f"Task {conversation}."}]
+    for step in range(turn):
+        use = {"type": "tool_use", "id": f"t{conversation}_{step}", "name": "tool_1", "input": {"step": step}}
+        answer = {"type": "tool_result", "tool_use_id": use["id"], "content": f"Result {conversation} {step}. " * 8}
+        messages += [{"role": "assistant", "content": [use]}, {"role": "user", "content": [answer]}]
+    schemas = [{"name": f"tool_{n}", "description": "Looks. " * 60, "input_schema": {}} for n in range(tools)]
+    request = {"model": "claude-sonnet-4-6", "cache_control": {"type": "ephemeral"}, "tools": schemas}
+    use = {"type": "tool_use", "id": f"t{conversation}_{turn}", "name": "tool_1", "input": {"step": turn}}
+    usage = {"input_tokens": 0, "cache_read_input_tokens": 2000 + 60 * turn, "cache_creation_input_tokens": 60}
+    response = {"id": f"msg_{conversation}_{turn}", "type": "message", "content": [use], "usage": usage}
+    return Exchange(
+        "https://api.anthropic.com/v1/messages",
+        json.dumps(request | {"system": "Be brief. " * 200, "messages": messages}).encode(),
+        json.dumps(response).encode(),
+        200,
+        started=END + turn,
+        duration=0.5,
+    )
+
+
+def converse(path, conversations, turns):
+    """Interleave conversations. Gives the store's size in KB, and the time to recall one call in microseconds."""
+    from otelctx.pipeline import Pipeline
+
+    store = Store(path)
+    pipeline, keys = Pipeline(Settings(), store), []
+    for turn in range(turns):
+        results = [pipeline.process(exchange(conversation, turn)) for conversation in range(conversations)]
+        store.write(results)
+        keys = [result.memo.keys for result in results[-20:]]
+    recall = cpu(lambda: [store.recall(some) for some in keys]) / len(keys)
+    store.close()
+    return path.stat().st_size / 1e3, recall * 1e6
+
+
+def bench_growth(folder, calls):
+    print("Growth, from 40 conversations of 40 turns")
+    size, recall = converse(folder / "base.db", 40, 40)
+    row("  store, 10x the turns", size, converse(folder / "long.db", 40, 400)[0], "KB", "about 10x")
+    wide_size, wide_recall = converse(folder / "wide.db", 400, 40)
+    row("  store, 10x the conversations", size, wide_size, "KB", "about 10x")
+    row("  look-up, 10x the conversations", recall, wide_recall, "us", "flat")
+
+
+def bench_writes(folder, calls):
+    from otelctx.pipeline import Pipeline
+
+    print("Writes, into an empty store and into one of 100,000 calls")
+    pipeline = Pipeline(Settings())
+    live = [pipeline.process(exchange(n, turn, tools=40)) for n in range(50) for turn in range(45, 65)]
+    imported = list(analysed_calls(20_000, seen=False))
+    imported = [replace(it, analysed=replace(it.analysed, id=f"{it.analysed.id}t")) for it in imported]
+    figures = []
+    for name, count in (("empty", 0), ("full", 100_000)):
+        store, filling = Store(folder / f"{name}.db"), analysed_calls(count)
+        while batch := list(islice(filling, 2000)):
+            store.write(batch)
+        one = cpu(lambda: [store.write([result]) for result in live], 1)  # noqa: B023
+        many = cpu(lambda: [store.write(imported[n : n + 2000]) for n in range(0, len(imported), 2000)], 1)  # noqa: B023
+        figures.append((1e6 * one / len(live), 1e6 * many / len(imported)))
+    row("  live call, 40 tools and 110 messages, one a write", figures[0][0], figures[1][0], "us")
+    row("  transcript call, 2,000 a write", figures[0][1], figures[1][1], "us")
+
+
+def peak_memory(path):
+    """Peak MB after 100,000 calls and after 200,000, with 10,000 conversations live throughout."""
+    from otelctx.pipeline import Pipeline
+
+    store = Store(path)
+    pipeline, peaks = Pipeline(Settings(), store), []
+    for wave in range(4):
+        for turn in range(5):
+            for first in range(wave * 10_000, (wave + 1) * 10_000, 50):
+                store.write([pipeline.process(exchange(n, turn)) for n in range(first, first + 50)])
+        peaks.append(
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        )
+    return peaks[1], peaks[3]
+
+
+def bench_memory(folder, calls):
+    print("Memory, after 100,000 calls and after 200,000")
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        row(
+            "  whole process, 10,000 live conversations",
+            *fresh.submit(peak_memory, folder / "m.db").result(),
+            "MB",
+            "flat",
+        )
+
+
+BENCHES = {"queries": bench_queries, "growth": bench_growth, "writes": bench_writes, "memory": bench_memory}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("which", nargs="*", help=f"some of: {', '.join(BENCHES)} (default: all)")
+    parser.add_argument("--calls", type=int, default=1_000_000)
+    args = parser.parse_args()
+    for name in args.which or BENCHES:
+        with tempfile.TemporaryDirectory() as folder:
+            BENCHES[name](Path(folder), args.calls)

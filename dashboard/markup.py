@@ -1,0 +1,57 @@
+"""HTML in which every string is text.
+
+Users' text reaches a page through `tag` alone. Streamlit reads Markdown, LaTeX and emoji codes in its labels, and
+Plotly reads HTML and templates in its own, so neither is ever given a name.
+"""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import streamlit as st
+from markupsafe import Markup, escape
+
+from otelctx.outputs.text import printable
+
+Content: TypeAlias = "str | Iterable[Content] | None"
+
+
+def tag(spec: str, *content: Content, **attributes: str) -> Markup:
+    """An element, from a name and classes such as "div.card.wide". Empty attributes are left out."""
+    name, *classes = spec.split(".")
+    given = {"class": " ".join(classes), **attributes}
+    opening = "".join(f' {key}="{joined(value)}"' for key, value in given.items() if value)
+    return Markup(f"<{name}{opening}>{joined(content)}</{name}>")
+
+
+def joined(content: Content) -> Markup:
+    if isinstance(content, str):
+        return content if isinstance(content, Markup) else escape(printable(content))
+    return Markup("".join(map(joined, content or ())))
+
+
+def show(*content: Content) -> None:
+    if markup := joined(content):
+        st.html(tag("div.otelctx", markup))
+
+
+def heading(title: str, *note: Content) -> Markup:
+    return tag("header.section", tag("h2", title), tag("span.quiet", note))
+
+
+def dotted(*items: Content) -> Markup:
+    """A line of short facts. Those that are empty are left out."""
+    return Markup(" · ").join(joined(item) for item in items if item)
+
+
+def facts(rows: dict[str, Content]) -> Markup:
+    """Labels and values. Those without a value are left out."""
+    return tag("dl", [(tag("dt", label), tag("dd", value)) for label, value in rows.items() if value])
+
+
+def tile(label: str, value: str, note: str, bad: bool = False) -> Markup:
+    return tag("div.tile.bad" if bad else "div.tile", tag("span", label), tag("b", value), tag("span.quiet", note))
+
+
+def prose(text: str) -> Markup:
+    """One of otelctx's own sentences, with `code` set as code."""
+    return joined(tag("code", piece) if n % 2 else piece for n, piece in enumerate(text.split("`")))

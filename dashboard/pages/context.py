@@ -1,0 +1,92 @@
+"""What fills the window, and how that grows."""
+
+import streamlit as st
+
+from otelctx.analysis.composition import PARTS
+from otelctx.outputs import queries
+from otelctx.outputs.queries import Composition, Part, StoredCall
+from otelctx.outputs.text import counted
+
+from ..markup import heading, show, tag
+from ..parts import charts
+from ..parts.cards import notice
+from ..parts.tables import Row, bar, number, table, text, time
+from ..view import View, choice
+from ..words import percent
+
+
+def page(view: View) -> None:
+    found = queries.composition(view.db, view.scope)
+    if not found.parts:
+        show(notice("Nothing is known about the context", "None of these calls could be measured."))
+        return
+    top = found.parts[0]
+    show(
+        tag("h1", f"{PARTS.get(top.name, top.name)}: {percent(top.share)} of the context"),
+        tag(
+            "p.quiet",
+            f"A call sends {counted(found.mean_tokens, 'token')} on average. Parts are estimates, scaled to the "
+            f"provider's own count, from {counted(found.sampled, 'call')}.",
+        ),
+    )
+    left, right = st.columns([9, 11], gap="medium")
+    with left:
+        table("What fills the window", _rows("Part", found.parts, PARTS))
+    with right:
+        _growth(view, found)
+    left, right = st.columns(2, gap="medium")
+    with left:
+        table("Results by tool", _rows("Tool", found.tools, {}), empty="No tool results were sent.")
+    with right:
+        table("Schemas by MCP server", _rows("Server", found.servers, {}), empty="No MCP schemas were seen.")
+    rows: list[Row] = [
+        {
+            "Tool": text(one.tool or "unknown"),
+            "Characters": number(one.characters),
+            "Agent": text(one.call.agent),
+            "Conversation": text(one.call.conversation),
+            "First sent": time(one.call.started, view.link_to(one.call)),
+        }
+        for one in queries.largest_tool_results(view.db, view.scope)
+    ]
+    table("Largest tool results", rows, empty="No tool result is large.")
+    if late := queries.overdue(view.db, view.scope):
+        table("Past the compact line", [_late(view, call) for call in late], "and not compacted")
+
+
+def _rows(kind: str, parts: list[Part], labels: dict[str, str]) -> list[Row]:
+    return [
+        {
+            kind: text(labels.get(part.name, part.name) or "unknown"),
+            "Share (%)": bar(part.share, parts[0].share),
+            "Mean tokens": number(part.mean_tokens),
+            "Peak tokens": number(part.peak_tokens),
+        }
+        for part in parts
+    ]
+
+
+def _growth(view: View, found: Composition) -> None:
+    fullest = {call.conversation: call for call in found.fullest}
+    options = {id: f"{call.agent}: {id}" for id, call in fullest.items()}
+    with st.container(horizontal=True, vertical_alignment="bottom", wrap=False):
+        slot = st.container()
+        id = choice("of", "Conversation", options, "The fullest conversation", 290) or next(iter(fullest))
+    with slot:
+        show(heading("How it grows", tag("a", "Open the conversation", href=view.link("conversations", id=id))))
+    if timeline := queries.timeline(view.db, id):
+        measured = [call for call in timeline.calls if call.context]
+        thread = fullest[id].thread if id in fullest else timeline.threads[0]
+        if calls := [call for call in measured if call.thread == thread] or measured:
+            charts.growth(calls)
+
+
+def _late(view: View, call: StoredCall) -> Row:
+    context = call.context
+    return {
+        "Conversation": text(call.conversation, view.link_to(call)),
+        "Agent": text(call.agent),
+        "Last call": time(call.started),
+        "Tokens": number(context.tokens if context else None),
+        "Compact line (tokens)": number(context.lines.compact if context and context.lines else None),
+    }

@@ -1,0 +1,70 @@
+"""What is wasting money, and what to change."""
+
+import streamlit as st
+from markupsafe import Markup
+
+from otelctx.outputs import queries
+from otelctx.outputs.advice import advise
+from otelctx.outputs.queries import Problem, Totals
+from otelctx.outputs.text import counted, dollars
+
+from ..markup import dotted, heading, show, tag, tile
+from ..palette import title
+from ..parts import charts
+from ..parts.cards import advice_card, alert_card, blind_spots, folded, problem_card, problem_loss
+from ..view import View
+from ..words import amount, lost, percent
+
+TOP = 5
+
+
+def page(view: View) -> None:
+    overview = queries.overview(view.db, view.scope)
+    problems = queries.problems(view.db, view.scope, TOP)
+    firing = [alert_card(view, alert) for alert in queries.alerts(view.db, view.scope) if alert.state == "firing"]
+    show(_verdict(view, overview.totals, problems), _tiles(overview.totals), folded(firing, 2, "firing"))
+
+    left, right = st.columns([11, 9], gap="medium") if problems else (st.container(),) * 2
+    with left:
+        if problems:
+            count = queries.problem_count(view.db, view.scope)
+            every = tag("a", f"See all {count:,}", href=view.link("problems")) if count > TOP else None
+            show(heading("Problems", dotted("costliest first", every)), [problem_card(view, one) for one in problems])
+        show(blind_spots(overview))
+    with right:
+        charts.waste("Waste by cause", queries.waste_over_time(view.db, view.scope))
+        # Advice that restates a problem, or says to change nothing, comes last.
+        advice = sorted(advise(queries.traffic(view.db, view.scope)), key=lambda one: (not one.change, one.in_waste))
+        if advice:
+            fresh = sum(one.change and not one.in_waste for one in advice)
+            cards = folded([advice_card(one) for one in advice], min(max(fresh, 1), 3), "to read")
+            show(heading("Advice", "from replaying your latest calls; savings may overlap"), cards)
+
+
+def _verdict(view: View, totals: Totals, problems: list[Problem]) -> Markup:
+    if not problems:
+        measured = totals.calls > totals.unmeasured + totals.refused
+        return tag("h1", "No cache problems found" if measured else "No call could be measured")
+    top = problems[0]
+    what = "Unexplained misses" if top.cause == "unknown" else title(top.cause)
+    link = tag("a", what, " in ", tag("span.name", top.agent), href=view.link("problems", id=top.id))
+    return tag("h1", "Biggest waste: ", link, f", {lost(problem_loss(top))}")
+
+
+def _tiles(totals: Totals) -> Markup:
+    waste, saved, left_out = totals.waste, totals.saved_usd, totals.unmeasured + totals.unpriced
+    part = f"{percent(waste.usd / totals.cost_usd)} of spend, in " if waste.usd and totals.cost_usd else ""
+    hit_rate = "unknown" if totals.hit_rate is None else percent(totals.hit_rate)
+    if saved is not None and saved < 0:
+        caching = tile("Lost by caching", dollars(-saved), "more than with no cache", bad=True)
+    else:
+        caching = tile("Saved by caching", amount(saved), "against no cache")
+    wasted = lost(waste) if totals.calls > totals.unmeasured + totals.refused else "unknown"
+    return tag(
+        "div.tiles",
+        tile("Wasted", wasted, f"{part}{counted(waste.breaks, 'cache break')}", bad=bool(waste.breaks)),
+        tile("Spent", amount(totals.cost_usd, left_out), f"{totals.prompt_tokens:,} prompt tokens"),
+        tile("Hit rate", hit_rate, "of prompt tokens read from cache"),
+        caching,
+        tile("Calls", f"{totals.calls:,}", f"{totals.unmeasured:,} unmeasured, {totals.unpriced:,} unpriced"),
+    )

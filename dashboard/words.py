@@ -1,0 +1,34 @@
+"""Figures as people say them. Times are this machine's."""
+
+from datetime import datetime
+
+from otelctx.analysis.wording import duration
+from otelctx.outputs.queries import Loss
+from otelctx.outputs.text import counted, dollars
+
+
+def when(at: float | None) -> str:
+    return "" if at is None else f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}"
+
+
+def period(first: float | None, last: float | None) -> str:
+    start, end = when(first), when(last)
+    return f"{start} to {end.removeprefix(start[:11])}" if start and end and start != end else start or end
+
+
+def lasting(seconds: float) -> str:
+    return duration(seconds) if seconds < 86400 else "1 day" if seconds == 86400 else f"{seconds / 86400:.3g} days"
+
+
+def percent(share: float) -> str:
+    """Never rounded to nothing, or to everything."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def amount(usd: float | None, unpriced: int = 0) -> str:
+    """A sum of dollars that leaves out so many items with no price."""
+    return "unknown" if usd is None else f"{'≥ ' if unpriced else ''}{dollars(usd)}"
+
+
+def lost(loss: Loss) -> str:
+    return counted(loss.tokens, "token") if loss.usd is None else amount(loss.usd, loss.unpriced)
