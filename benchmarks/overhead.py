@@ -152,7 +152,10 @@ def main():
         print(f"{'ms of CPU a call':42}{'plain':>8}{'OpenLLMetry':>13}{'otelctx':>9}{'ratio':>7}{'target':>8}")
         for case, (_, judged, target) in CASES.items():
             _warm_up, *times = [
-                {tool: process.submit(one_round, case, seed, options.wait).result() for tool, process in processes.items()}
+                {
+                    tool: process.submit(one_round, case, seed, options.wait).result()
+                    for tool, process in processes.items()
+                }
                 for seed in range(options.rounds + 1)
             ]
             for clock in ("caller", "all threads"):

@@ -26,8 +26,9 @@ from otelctx.outputs.advice import advise
 from otelctx.outputs.queries import Filter
 from otelctx.outputs.store import Store
 from otelctx.records.call import Call, Rates, Rules, Usage
+from otelctx.records.events import Compaction
 from otelctx.records.exchange import Exchange, Origin
-from otelctx.records.findings import Analysed, Break, Compaction, Context, Lines, Result
+from otelctx.records.findings import Analysed, Break, Context, Lines, Result
 from otelctx.records.memory import Memo, Thread
 from otelctx.records.prompt import Block, Message, Prompt
 from otelctx.settings import Settings

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from otelctx.records.findings import Alert
+from otelctx.records.events import Alert
 
 Count = Annotated[int, Meta(gt=0)]
 Price = Annotated[float, Meta(ge=0)]

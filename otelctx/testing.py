@@ -10,7 +10,8 @@ from unittest.mock import patch
 import otelctx
 from otelctx.analysis.causes import CAUSES
 from otelctx.outputs.text import printable
-from otelctx.records.findings import Alert, Analysed, Break, Compaction, Result
+from otelctx.records.events import Alert, Compaction
+from otelctx.records.findings import Analysed, Break, Result
 from otelctx.runtime import diverted
 from otelctx.simulator import Answer, Failure, Reply, Request, Simulator, ToolCall
 

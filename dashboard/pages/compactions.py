@@ -3,7 +3,7 @@
 from statistics import median
 
 from otelctx.outputs import queries
-from otelctx.records.findings import Compaction
+from otelctx.records.events import Compaction
 
 from ..markup import heading, show, tag, tile
 from ..parts import charts

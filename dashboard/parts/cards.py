@@ -6,7 +6,7 @@ from otelctx.outputs.advice import Advice
 from otelctx.outputs.queries import Loss, Overview, Problem
 from otelctx.outputs.report.readable import HEALTH
 from otelctx.outputs.text import counted, dollars
-from otelctx.records.findings import Alert
+from otelctx.records.events import Alert
 
 from ..markup import Content, dotted, heading, joined, prose, tag
 from ..palette import look, title

@@ -11,7 +11,8 @@ from otelctx.analysis.budget import LINES
 from otelctx.analysis.composition import PARTS
 from otelctx.outputs.queries import Point, StoredCall, Trend, by_part
 from otelctx.outputs.text import counted
-from otelctx.records.findings import Compaction, Lines
+from otelctx.records.events import Compaction
+from otelctx.records.findings import Lines
 
 from ..markup import heading, show, tag
 from ..palette import ALARM, GREY, PART_COLOURS, READ, UNCACHED, WRITTEN, look, title

@@ -120,7 +120,7 @@ def _by_kept_tail(request: Request, tail: Link, memory: Memory, text_of: TextOf)
         and block.kind in ("user", "reminder")
         and (_declared(parent, memory) or all(alike(other, block, text_of) < 0.8 for other in removed[:3]))
     ]
-    # A window slides a little at a time. Most of the history going at once, under a note or at the limit, is a collapse.
+    # A window slides a little at a time. Most of it going at once, under a note or at the limit, is a collapse.
     collapsed = size_of(removed) > _COLLAPSE * size_of(old) and len(removed) > _COLLAPSED_BLOCKS
     thread = memory.thread(parent.thread)
     full = thread and (thread.refusals or "compact" in thread.crossed)

@@ -52,18 +52,22 @@ def _name(owner: object, agent: str | None) -> None:
 
 def adopt(module: str) -> None:
     """Count a module's package as the user's own code, even if it is installed."""
-    if (package := module.partition(".")[0]) not in _adopted:
+    if (package := _package(module)) not in _adopted:
         _adopted.add(package)
         users_file.cache_clear()
+
+
+def _package(module: str) -> str:
+    """Our own modules stand alone, so that the demo's agents do not bring the hooks with them."""
+    return module if module.startswith("otelctx.") else module.partition(".")[0]
 
 
 @lru_cache(maxsize=4096)
 def users_file(module: str, filename: str) -> str | None:
     """How to show the file, if it holds the user's code and not a library's."""
-    package = module.partition(".")[0]
     path = PurePath(filename)
     installed = _INSTALLED.intersection(path.parts) or filename.startswith((os.__file__[: -len("os.py")], "<frozen"))
-    if package not in _adopted and (installed or package == "otelctx"):
+    if _package(module) not in _adopted and (installed or module.partition(".")[0] == "otelctx"):
         return None
     with suppress(OSError, ValueError):
         return str(path.relative_to(os.getcwd()))  # noqa: PTH109

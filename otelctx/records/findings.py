@@ -5,8 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from otelctx.records.call import Call
-from otelctx.records.events import Alert as Alert
-from otelctx.records.events import Compaction as Compaction
+from otelctx.records.events import Alert, Compaction
 from otelctx.records.memory import Memo, Thread
 
 

@@ -3,12 +3,23 @@
 import atexit
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
-from typing import NoReturn
+from functools import cache, partial, wraps
+from types import ModuleType
+from typing import Any, NoReturn
 
+import wrapt
+
+from otelctx.capture import scope
 from otelctx.runtime.session import Session
 from otelctx.runtime.worker import CLOSE_SECONDS, STALL_SECONDS
+
+_PROVIDERS = {
+    "opentelemetry.sdk.trace": "TracerProvider",
+    "opentelemetry.sdk.metrics": "MeterProvider",
+    "opentelemetry.sdk.logs": "LoggerProvider",
+}
 
 _open: set[Session] = set()
 
@@ -40,6 +51,18 @@ def _main_thread_ended() -> None:
     atexit.register(_drain_all)  # for what other threads send meanwhile: the last handler registered runs first
 
 
+def _hook_provider(name: str, module: ModuleType) -> None:
+    """An application that flushes or shuts down its provider expects its last calls to be in that export."""
+
+    def drain_first(method: Callable[..., Any], _provider: object, args: Any, kwargs: Any) -> Any:
+        if not scope.current().ours:
+            _drain_all(STALL_SECONDS)
+        return method(*args, **kwargs)
+
+    for method in ("force_flush", "shutdown"):
+        wrapt.wrap_function_wrapper(module, f"{name}.{method}", drain_first)
+
+
 def _forked() -> None:
     for session in _open:
         session.start_afresh()
@@ -50,6 +73,8 @@ def _hook_process() -> None:
     atexit.register(_close_all)
     with suppress(RuntimeError):  # it has ended already
         threading._register_atexit(_main_thread_ended)  # type: ignore[attr-defined]
+    for module, name in _PROVIDERS.items():
+        wrapt.register_post_import_hook(partial(_hook_provider, name), module)
 
     leave = os._exit
 

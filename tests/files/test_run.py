@@ -95,9 +95,12 @@ def test_a_signal_reaches_the_command_and_the_status_is_its_own(number, status):
 
 def test_the_terminal_is_the_commands_own(tmp_path):
     (tmp_path / "agent.py").write_text("""
-import os, signal
-signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
+import os, signal, time
+heard = []
+signal.signal(signal.SIGINT, lambda *_: heard.append(os.write(1, b"interrupted\\n")))
 print("tty", os.isatty(0), os.isatty(1))
+while not heard:
+    time.sleep(0.01)
 input()
 os.kill(os.getpid(), signal.SIGSTOP)
 print("resumed")

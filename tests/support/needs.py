@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+TOOLS = ROOT / ".tools"  # where .ci/run installs
 
 
 def missing(reason):
@@ -16,7 +18,8 @@ def missing(reason):
 
 
 def program(name):
-    return shutil.which(name) or missing(f"{name} is not on PATH")
+    folders = [Path(sys.executable).parent, os.environ["PATH"], TOOLS / "llama/bin", TOOLS / "node_modules/.bin"]
+    return shutil.which(name, path=os.pathsep.join(map(str, folders))) or missing(f"{name} is not on PATH")
 
 
 def shared(path):

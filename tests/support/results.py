@@ -3,8 +3,9 @@
 import random
 
 from otelctx.records.call import Call, Rates, Usage
+from otelctx.records.events import Alert, Compaction
 from otelctx.records.exchange import Origin
-from otelctx.records.findings import Alert, Analysed, Break, Compaction, Context, Lines, Result
+from otelctx.records.findings import Analysed, Break, Context, Lines, Result
 from otelctx.records.memory import Memo, Thread
 from otelctx.records.prompt import Block, Message, Prompt
 

@@ -50,7 +50,15 @@ def test_a_short_script_needs_only_an_endpoint_and_sends_no_text(provider, proto
     assert b"canary" not in b"".join(collector.bodies()) + done.stderr.encode()
 
 
-@pytest.mark.parametrize("ending", ["pass", "tracers.shutdown(), loggers.shutdown(), meters.shutdown()"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "pass",
+        "tracers.shutdown(), loggers.shutdown(), meters.shutdown()",
+        "tracers.force_flush(), loggers.force_flush(), meters.force_flush(), __import__('posix')._exit(0)",
+    ],
+    ids=["exit", "shutdown", "flush"],
+)
 def test_providers_set_up_after_the_decorator_get_the_last_calls_before_they_shut_down(provider, ending):
     script = f"""{START}{OWN_PROVIDERS}
         with trace.get_tracer("app").start_as_current_span("task"):

@@ -13,7 +13,7 @@ from otelctx.outputs.store.calls import StoredCall, decode
 from otelctx.outputs.store.events import decode_alert, decode_compaction
 from otelctx.outputs.store.rollups import COLUMNS, SUMS
 from otelctx.outputs.store.sql import listed
-from otelctx.records.findings import Alert, Compaction
+from otelctx.records.events import Alert, Compaction
 
 Order = Literal["waste", "cost", "recent"]
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from otelctx.outputs.queries.scope import EVERYTHING, WHEN, Filter, ask
 from otelctx.outputs.store.events import decode_alert, decode_compaction
-from otelctx.records.findings import Alert, Compaction
+from otelctx.records.events import Alert, Compaction
 
 _WHO = "(:agent IS NULL OR agent = :agent) AND (:model IS NULL OR model IS NULL OR model = :model)"
 

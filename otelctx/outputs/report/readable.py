@@ -14,7 +14,7 @@ from otelctx.outputs.queries.scope import EVERYTHING
 from otelctx.outputs.report.page import Page
 from otelctx.outputs.store import Store
 from otelctx.outputs.text import counted, dollars
-from otelctx.records.findings import Compaction
+from otelctx.records.events import Compaction
 
 FEW = 3  # of each of the lesser lists
 

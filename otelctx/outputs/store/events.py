@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
-from otelctx.records.findings import Alert, Compaction
+from otelctx.records.events import Alert, Compaction
 
 Event = TypeVar("Event", Compaction, Alert)
 

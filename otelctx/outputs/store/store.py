@@ -12,7 +12,8 @@ from msgspec import msgpack
 from otelctx.outputs.store import calls, events, prompts, pruning
 from otelctx.outputs.store.database import Database, StoreError
 from otelctx.outputs.store.sql import AMONG, listed
-from otelctx.records.findings import Alert, Result
+from otelctx.records.events import Alert
+from otelctx.records.findings import Result
 from otelctx.records.memory import Memo, Thread
 
 _encode = msgpack.Encoder().encode
