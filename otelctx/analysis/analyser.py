@@ -96,8 +96,8 @@ class Analyser:
             thread = self._memory.thread(thread_id)
             if not thread or not thread.alert:
                 self._alerting.discard(thread_id)
-            elif now - (thread.updated or 0) > thrash.QUIET:
-                thread, alert = thrash.resolve(thread, (thread.updated or now) + thrash.QUIET)
+            elif thread.updated and now - thread.updated > thrash.QUIET:
+                thread, alert = thrash.resolve(thread, thread.updated + thrash.QUIET)
                 results.append(self._finish(Result(alerts=(alert,) if alert else ()), thread, thread.updated))
         return results
 

@@ -132,7 +132,7 @@ CAUSES = {
     ),
     "unknown": Cause(
         conditions.unknown,
-        "Unknown",
+        "Unexplained miss",
         "A drop in a transcript, which holds no system prompt or tools.",
         "Start the agent with `otelctx run -- COMMAND` to see its requests, and with them the cause.",
     ),

@@ -44,12 +44,14 @@ def from_note(note: CompactionNote, thread: Thread, before: Memo | None, summari
     if note.failed or not after or (thread.pending and thread.pending.id == f"{note.kind}:{after}"):
         after = f"{thread.id}:{note.time}:{thread.version}"
     evidence = "transcript" if note.origin.line else "declared"
+    measured = before.tokens if before else None
     return replace(
         _record(thread, note.kind, after, before.id if before else None, note.time, evidence),
         settled=note.failed,
         failed=note.failed,
         trigger=note.trigger,
-        pre_tokens=note.pre_tokens or (before.tokens if before else None),
+        # A record of clearing counts the messages alone, which cannot be set against the next prompt.
+        pre_tokens=(note.pre_tokens or measured) if note.kind == "summary" else (measured or note.pre_tokens),
         post_tokens=note.post_tokens,
         messages_summarised=note.messages_summarised,
         duration=note.duration,

@@ -65,10 +65,11 @@ class WasteWatch:
 
     def _expire(self, problem: str, now: float) -> list[Alert]:
         minutes = self._minutes.get(problem, deque())
+        ended = []
         while minutes and now - minutes[0].start > HOUR:
-            minutes.popleft()
+            fell = minutes.popleft().start + HOUR
+            if problem in self._open and sum(minute.usd for minute in minutes) < _RESOLVES_AT * self._limit:
+                ended.append(replace(self._open.pop(problem), state="resolved", ended=fell))
         if not minutes:
             self._minutes.pop(problem, None)
-        if problem in self._open and sum(minute.usd for minute in minutes) < _RESOLVES_AT * self._limit:
-            return [replace(self._open.pop(problem), state="resolved", ended=now)]
-        return []
+        return ended

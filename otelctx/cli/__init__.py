@@ -4,14 +4,7 @@ from importlib import import_module
 
 import typer
 
-COMMANDS: dict[str, str] = {
-    "demo": "demo",
-    "report": "report",
-    "dashboard": "dashboard",
-    "prune": "prune",
-    "import": "import_",
-    "run": "run",
-}
+COMMANDS = ("demo", "report", "dashboard", "import_", "run", "prune")
 
 
 def main() -> None:
@@ -23,6 +16,8 @@ def main() -> None:
         pretty_exceptions_enable=False,
     )
     app.callback()(lambda: None)
-    for name, module in COMMANDS.items():
-        app.command(name)(import_module(f"otelctx.cli.{module}").command)
+    for module in COMMANDS:
+        # After the agent's name, options are the agent's own.
+        parsing = {"allow_interspersed_args": module != "run"}
+        app.command(module.rstrip("_"), context_settings=parsing)(import_module(f"otelctx.cli.{module}").command)
     app(prog_name="otelctx")

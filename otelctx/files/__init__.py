@@ -1,5 +1,6 @@
 """Calls that were made elsewhere: recordings, Claude Code's transcripts, and agents run behind a proxy."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ def analyse(paths: Sequence[Path], settings: "Settings", store: "Store") -> Tall
     from otelctx.files.importer import Importer
 
     paths = [Path(path) for path in paths]
-    tally = Importer(settings, store, resume=False).read(find(paths, must_exist=True))
+    importer = Importer(settings, store, resume=False)
+    tally = importer.read(find(paths, must_exist=True))
+    importer.tick(time.time())
     tally.require_input(paths)
     return tally

@@ -98,6 +98,8 @@ def as_json(value: Any) -> str:
 
 def count(value: Any) -> int | None:
     """A token count, or None for anything else."""
+    if (type(value) is float and value.is_integer()) or (type(value) is str and value.isdecimal()):
+        value = int(value)  # as log pipelines and protobuf write it
     return value if type(value) is int and 0 <= value < 2**40 else None
 
 

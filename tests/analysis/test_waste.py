@@ -1,0 +1,28 @@
+from otelctx.analysis.waste import HOUR, WasteWatch
+from otelctx.records.findings import Break
+
+DOLLAR = Break(problem="p", cause="tools_changed", detail="", fix="", reusable_tokens=1, lost_tokens=1, lost_usd=1.0)
+
+
+def waste(watch, times):
+    return [(alert.state, alert.started, alert.ended) for time in times for alert in watch.add(DOLLAR, "agent", time)]
+
+
+def test_it_fires_once_and_ends_when_the_waste_fell_however_late_that_is_noticed():
+    watch = WasteWatch(usd_per_hour=3)
+    assert waste(watch, [0, 100, 200, 300]) == [("firing", 200, None)]
+    assert watch.tick(HOUR + 150) == []
+    assert [(alert.state, alert.ended) for alert in watch.tick(1000 * HOUR)] == [("resolved", HOUR + 200)]
+    assert watch.tick(2000 * HOUR) == []
+
+
+def test_slow_waste_never_fires():
+    assert waste(WasteWatch(usd_per_hour=3), range(0, 20 * HOUR, 2000)) == []
+
+
+def test_an_alert_from_before_a_restart_does_not_fire_again():
+    before, after = WasteWatch(usd_per_hour=1), WasteWatch(usd_per_hour=1)
+    [alert] = before.add(DOLLAR, "agent", 10)
+    after.adopt([alert])
+    assert waste(after, [100]) == []
+    assert [(ended.id, ended.state) for ended in after.tick(2 * HOUR)] == [(alert.id, "resolved")]
