@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from otelctx.outputs.advice.estimate import WORTH, Advice, usage
+from otelctx.outputs.advice.estimate import WORTH, Advice, cause, part, usage
 from otelctx.outputs.queries import StoredCall, Traffic
 from otelctx.outputs.text import counted, dollars
 from otelctx.records.call import Rates
@@ -16,7 +16,8 @@ def five_minutes_or_an_hour(traffic: Traffic) -> Advice | None:
     calls = [call for call in traffic.calls if call.rates and call.rates.write_long > call.rates.write]
     calls = [call for call in calls if usage(call).read or usage(call).write]
     gaps = [call.idle for call in calls if call.idle is not None]
-    if not short or not long or short >= long or len(gaps) < FEWEST_GAPS:
+    # A cache that takes no markers charges nothing for writes, so there is no trade to weigh.
+    if not terms.needs_marker or not short or not long or short >= long or len(gaps) < FEWEST_GAPS:
         return None
 
     is_long = 2 * sum((call.lifetime or short) > short for call in calls) > len(calls)
@@ -46,6 +47,7 @@ def five_minutes_or_an_hour(traffic: Traffic) -> Advice | None:
         tokens=moved,
         calls=len(calls),
         change=change,
+        in_waste=change and any(cause(call) == "ttl_expired" for call in calls) and not is_long,
     )
 
 
@@ -71,8 +73,8 @@ def _replay(calls: list[StoredCall], lifetime: int, default: int) -> Iterator[tu
         if warm is not None and warm != _warm(call, actual, head_gap, head_tokens.get(call.head, 0)):
             if lifetime < actual:
                 read = min(read, warm)
-            elif not broke or (broke.cause == "ttl_expired" and not broke.also):  # else it would have missed anyway
-                read = max(read, min(warm, read + (used.write or 0)))
+            elif not broke or broke.cause == "ttl_expired":  # else it would have missed anyway
+                read = max(read, min(warm, read + (used.write or 0), _unchanged(call)))
         assert call.rates
         yield call, call.rates, read
 
@@ -86,5 +88,20 @@ def _warm(call: StoredCall, lifetime: int, head_gap: float | None, head_tokens: 
     return head_tokens if head_gap <= lifetime else 0
 
 
+def _unchanged(call: StoredCall) -> int:
+    """The tokens up to the last marker ahead of whatever else had changed when the cache expired."""
+    changes = {other.cause for other in call.cache_break.also} if call.cache_break else set()
+    if not changes:
+        return usage(call).prompt
+    marked = {marker.where.partition("[")[0] for marker in call.markers}
+    if changes == {"history_changed"} and "system" in marked:
+        return part(call, "tools", "mcp", "system")
+    if changes <= {"history_changed", "system_changed"} and "tools" in marked:
+        return part(call, "tools", "mcp")
+    return 0
+
+
 def _span(seconds: int) -> str:
-    return "an hour" if seconds == 3600 else counted(seconds // 60, "minute")
+    if seconds == 3600:
+        return "an hour"
+    return counted(seconds // 60, "minute") if seconds % 3600 else counted(seconds // 3600, "hour")

@@ -92,17 +92,23 @@ def spike_on_resume(traffic: Traffic) -> Advice | None:
             resumed.append(call)
     if not resumed:
         return None
-    others = {cause(call) for call in resumed}
-    others |= {other.cause for call in resumed if call.cache_break for other in call.cache_break.also}
-    changed = " The model or settings had changed too." if others & {"model_changed", "params_changed"} else ""
+    switched = sum(map(_switched, resumed))
+    changed = f" On {counted(switched, 'call')} the model or settings had changed too." if switched else ""
+    each = " each" if len(resumed) > 1 else ""
     return saving.advice(
         traffic,
         "spike_on_resume",
         "Compact before a long pause, or start afresh after it",
         f"{counted(len(resumed), 'call')} resumed after the cache had expired, and paid again for about "
-        f"{saving.tokens // len(resumed):,} tokens of history each.{changed}",
+        f"{saving.tokens // len(resumed):,} tokens of history{each}.{changed}",
         f"A compaction while the cache is warm leaves {SUMMARY_SHARE:.0%} of the context. Its own cost is taken off.",
+        in_waste=any(call.cache_break for call in resumed),
     )
+
+
+def _switched(call: StoredCall) -> bool:
+    causes = {cause(call), *(other.cause for other in (call.cache_break.also if call.cache_break else ()))}
+    return bool(causes & {"model_changed", "params_changed"})
 
 
 def _compacted_first(call: StoredCall, rates: Rates) -> float:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from itertools import pairwise
 
 from otelctx.analysis.composition import PARTS
 from otelctx.outputs.advice.estimate import Advice, Saving, fresh_rate, mean_rate, part, strands, usage
@@ -21,7 +22,7 @@ _HEAD = (*_SCHEMAS, "system")
 _REMEDIES = {
     "mcp": "Defer MCP tools, or connect fewer servers",
     "tools": "Defer the tools that are seldom used",
-    "reminder": "Shorten memory files and skills",
+    "reminders": "Shorten memory files and skills",
     "tool_result": "Shorten or clear tool results",
 }
 
@@ -52,7 +53,7 @@ def unused_tools(traffic: Traffic) -> Advice | None:
     return saving.advice(
         traffic,
         "unused_tools",
-        f"Defer {counted(len(names), 'tool')} that the model never called",
+        f"Defer or drop {counted(len(names), 'tool')} that the model never called",
         f"Sent on {counted(len(calls), 'call')} and never used: {shown}.",
         f"They are still never needed, and a tool to search for them adds {SEARCH_TOOL} tokens.",
     )
@@ -63,10 +64,11 @@ def old_tool_results(traffic: Traffic) -> Advice | None:
     saving, rebuilt, clearings = Saving(), 0, 0
     for strand in strands(traffic):
         results = [part(call, "tool_result") for call in strand]
+        added = [max(after - before, 0) for before, after in pairwise(results)]
         cleared = 0
         intact = part(strand[0], *_HEAD)  # tokens ahead of the oldest result that is still whole, as really sent
         for index, call in enumerate(strand[KEPT_RESULTS:], KEPT_RESULTS):
-            old = min(results[index - KEPT_RESULTS], results[index])
+            old = max(results[index] - sum(added[index - KEPT_RESULTS : index]), 0)
             cleared = min(cleared, old)  # the agent may clear some itself
             if old - cleared >= CLEAR_AT:
                 # Whatever was read after the first cleared result, and stays, has to be written again.
@@ -108,12 +110,13 @@ def full_early(traffic: Traffic) -> Advice | None:
         return None
     ((key, tokens),) = parts.most_common(1)
     kind, _, name = key.partition(":")
+    each = " in each" if conversations > 1 else ""
     return saving.advice(
         traffic,
         "full_early",
         _REMEDIES.get(kind, "Open conversations with less"),
         f"{counted(conversations, 'conversation')} got half-way to compaction within {SHORT} calls. The largest part: "
-        f"{PARTS.get(kind, kind)}{f' ({name})' if name else ''}, about {tokens // conversations:,} tokens in each.",
+        f"{PARTS.get(kind, kind)}{f' ({name})' if name else ''}, about {tokens // conversations:,} tokens{each}.",
         "That part is halved.",
     )
 
