@@ -24,7 +24,7 @@ def command(
     watch: Annotated[bool, typer.Option("--watch", help="Then follow the files, and raise alerts.")] = False,
 ) -> None:
     """Read Claude Code's transcripts, or the files given, into the store. Only what is new is read."""
-    from otelctx.cli.refusal import refusing
+    from otelctx.cli.refusal import printing, refusing
     from otelctx.files.importer import Importer
     from otelctx.files.sources import BadInput, claude_folders, find
     from otelctx.outputs.report import show
@@ -47,8 +47,11 @@ def command(
         importer.tick(time.time())
         if not watch:
             tally.require_input(places)
-        typer.echo(f"Imported {tally}.\n")
-        show(store, limit=TOP, brief=True)
+        with printing():
+            typer.echo(f"Imported {tally}.\n")
+            show(store, limit=TOP, brief=True, rest="otelctx report --all")
+            if not watch:
+                typer.echo("\nFor compactions, context and advice: otelctx report, or otelctx dashboard")
         if watch:
             where = printable(" and ".join(map(str, places)))
             watcher.follow(lambda: typer.echo(f"\nWatching {where}. Press Ctrl-C to stop."))

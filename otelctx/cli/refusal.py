@@ -1,5 +1,7 @@
-"""Unusable input: one line, and exit status 2."""
+"""Unusable input or output: one line, and exit status 2."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,3 +17,16 @@ def refusing(*kinds: type[Exception]) -> Iterator[None]:
     except kinds as error:
         typer.echo(f"otelctx: {printable(str(error))}", err=True)
         raise typer.Exit(2) from None
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """A reader that leaves early, as `head` does, ends the block and changes no exit status."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        if not isinstance(error, BrokenPipeError):
+            typer.echo(f"otelctx: cannot write the output: {error.strerror}", err=True)
+            raise typer.Exit(2) from None

@@ -35,10 +35,10 @@ def command(
     from msgspec.structs import replace
 
     from otelctx import files
-    from otelctx.cli.refusal import refusing
+    from otelctx.cli.refusal import printing, refusing
     from otelctx.cli.times import moment
     from otelctx.outputs.queries import Filter
-    from otelctx.outputs.report import Gate, show, write_json
+    from otelctx.outputs.report import Gate, json_pieces, show
     from otelctx.outputs.store import Store, StoreError
     from otelctx.outputs.text import counted
     from otelctx.settings import SettingsError, load
@@ -47,20 +47,27 @@ def command(
         settings = load()
         gate = Gate(fail_on or ())
         start = None if since is None else moment("--since", since)
-        scope = Filter(start, None if until is None else moment("--until", until), agent, model)
+        end = None if until is None else moment("--until", until)
+        if start is not None and end is not None and start >= end:
+            raise ValueError("--since must be earlier than --until.")
+        scope = Filter(start, end, agent, model)
 
     with refusing(files.BadInput, StoreError, SettingsError):
         store = Store(None if paths else settings.db_path)
         tally = files.analyse(paths, replace(settings, excerpts=True), store) if paths else files.Tally()
-        if as_json:
-            write_json(store, sys.stdout.buffer, scope, {"damaged_lines": tally.damaged})
-        else:
-            skipped = {"line": (tally.passed_over, "held no model call"), "file": (tally.waiting, "ended in mid-line")}
-            notes = [f"{counted(n, noun)} {fate}." for noun, (n, fate) in skipped.items() if n]
-            show(store, scope, limit=None if everything else 10, notes=notes)
+        left_out = (
+            (tally.damaged, "damaged line", "skipped"),
+            (tally.passed_over, "line", "held no model call"),
+            (len(tally.refused), "file", "could not be used"),
+        )
+        notes = [f"{counted(n, noun)} {fate}." for n, noun, fate in left_out if n]
+        with printing():
+            if as_json:
+                sys.stdout.buffer.writelines(json_pieces(store, scope, {"damaged_lines": tally.damaged}))
+            else:
+                show(store, scope, limit=None if everything else 10, notes=notes, rest="add --all")
         reasons, warnings = gate.judge(store, scope) if fail_on else ([], [])
 
-    sys.stdout.flush()
     for warning in warnings:
         typer.echo(f"otelctx: {warning}", err=True)
     if reasons:

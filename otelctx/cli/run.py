@@ -43,7 +43,7 @@ def command(
             overview = queries.overview(db)
         if overview.totals.calls or overview.health:
             typer.echo(err=True)
-            show(outcome.store, file=sys.stderr)
+            show(outcome.store, rest="otelctx report --all", file=sys.stderr)
         else:
             typer.echo(NOTHING_SEEN, err=True)
     raise typer.Exit(outcome.status)

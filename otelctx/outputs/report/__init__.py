@@ -1,7 +1,7 @@
 """The report on a store: for people, for programs, and as a verdict for CI."""
 
-from otelctx.outputs.report.data import write_json
+from otelctx.outputs.report.data import json_pieces
 from otelctx.outputs.report.gate import Gate
 from otelctx.outputs.report.readable import show
 
-__all__ = ["Gate", "show", "write_json"]
+__all__ = ["Gate", "json_pieces", "show"]

@@ -1,8 +1,8 @@
 """The report as one JSON object."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any, BinaryIO
+from typing import Any
 
 from msgspec import Struct, json
 from msgspec.structs import asdict
@@ -15,7 +15,7 @@ from otelctx.outputs.store import Store
 _TIMES = ("time", "started", "ended", "first_seen", "last_seen")
 
 
-def write_json(store: Store, out: BinaryIO, scope: Filter, extra: Mapping[str, object]) -> None:
+def json_pieces(store: Store, scope: Filter, extra: Mapping[str, object]) -> Iterator[bytes]:
     """Calls go out one at a time, since there may be millions."""
     with store.reading() as db:
         overview = queries.overview(db, scope)
@@ -30,13 +30,13 @@ def write_json(store: Store, out: BinaryIO, scope: Filter, extra: Mapping[str, o
             **asdict(overview),
             **extra,
         }
-        out.write(b'{"calls": [')
+        yield b'{"calls": ['
         for index, call in enumerate(queries.calls(db, scope)):
-            out.write((b",\n" if index else b"\n") + json.encode(_call(call)))
-        out.write(b"\n]")
+            yield (b",\n" if index else b"\n") + json.encode(_call(call))
+        yield b"\n]"
     for name, value in rest.items():
-        out.write(b",\n%s: %s" % (json.encode(name), json.format(json.encode(value), indent=1)))
-    out.write(b"}\n")
+        yield b",\n%s: %s" % (json.encode(name), json.format(json.encode(value), indent=1))
+    yield b"}\n"
 
 
 def _call(call: StoredCall) -> dict[str, Any]:

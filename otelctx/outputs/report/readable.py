@@ -8,13 +8,13 @@ from typing import TextIO
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.composition import PARTS
 from otelctx.outputs import queries
-from otelctx.outputs.advice import advise
+from otelctx.outputs.advice import advise, highlights
 from otelctx.outputs.queries import Filter, Loss, Overview, Problem, Totals
 from otelctx.outputs.queries.scope import EVERYTHING
 from otelctx.outputs.report.page import Page
 from otelctx.outputs.store import Store
 from otelctx.outputs.text import counted, dollars
-from otelctx.records.events import Compaction
+from otelctx.records.events import Alert, Compaction
 
 FEW = 3  # of each of the lesser lists
 
@@ -39,33 +39,41 @@ def show(
     limit: int | None = 10,
     brief: bool = False,
     notes: Sequence[str] = (),
+    rest: str = "",
     file: TextIO | None = None,
 ) -> None:
     """Print the top `limit` problems, or with None everything.
 
-    `brief` leaves out compactions, context and advice. `notes` are sentences on what the input lacked.
+    `brief` leaves out compactions, context and advice. `notes` are sentences on what the input lacked. `rest` says
+    how to see what a list leaves out.
     """
-    page = Page(file)
+    page = Page(file, rest)
     few = None if limit is None else FEW
     with store.reading() as db:
         overview = queries.overview(db, scope)
         if overview.totals.calls:
             _summary(page, overview.totals)
         else:
-            _empty(page, store, filtered=scope != EVERYTHING and bool(queries.overview(db).totals.calls))
-        _alerts(page, db, scope, few)
+            _empty(page, db, store, scope)
+        alerts = queries.alerts(db, scope, None)
+        _alerts(page, [alert for alert in alerts if alert.state == "firing"], few)
         _problems(page, db, scope, limit, overview.totals)
+        # Once it is over, an alert about waste says nothing that its problem does not.
+        _alerts(page, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
         _overdue(page, db, scope, few)
         if not brief:
             _compactions(page, db, scope, few)
             _context(page, db, scope)
             _advice(page, db, scope, few)
     _blind_spots(page, overview, notes)
+    page.print()
 
 
-def _empty(page: Page, store: Store, filtered: bool) -> None:
-    if filtered:
-        page.say("No calls match. There are others: try an earlier --since, or no filter.")
+def _empty(page: Page, db: Connection, store: Store, scope: Filter) -> None:
+    if others := queries.sources(db):
+        page.say(f"No calls match. Without filters: {counted(sum(it.totals.calls for it in others), 'call')}.")
+        page.fact("Agents", scope.agent and ", ".join(dict.fromkeys(it.agent for it in others)))
+        page.fact("Models", scope.model and ", ".join(dict.fromkeys(it.model for it in others)))
         return
     page.say(f"No calls yet in {store.path}." if store.path else "No model calls were found.")
     page.gap()
@@ -92,11 +100,9 @@ def _summary(page: Page, totals: Totals) -> None:
         page.say(f"{outcome} no cache", "Caching  ")
 
 
-def _alerts(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
-    alerts = queries.alerts(db, scope, None)
+def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
     if alerts:
-        firing = sum(alert.state == "firing" for alert in alerts)
-        page.heading(f"Alerts: {firing:,} firing, {len(alerts) - firing:,} resolved")
+        page.heading(f"{counted(len(alerts), 'alert')} {alerts[0].state}")
     for alert in alerts[:few]:
         page.gap()
         headline = f"{alert.state.capitalize()}: {alert.kind} ({alert.reason}) in {alert.agent}"
@@ -104,7 +110,7 @@ def _alerts(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
         page.fact("What", alert.message)
         page.fact("When", _period(alert.started, alert.ended))
         page.fact("Fix", alert.fix, "green")
-    _more(page, len(alerts) - len(alerts[:few]))
+    page.more(len(alerts) - len(alerts[:few]))
 
 
 def _problems(page: Page, db: Connection, scope: Filter, limit: int | None, totals: Totals) -> None:
@@ -117,11 +123,11 @@ def _problems(page: Page, db: Connection, scope: Filter, limit: int | None, tota
     page.heading(f"{counted(count, 'problem')}{', costliest first' if count > 1 else ''}")
     for rank, problem in enumerate(problems, 1):
         page.gap()
-        _problem(page, rank, problem)
-    _more(page, count - len(problems))
+        _problem(page, db, rank, problem)
+    page.more(count - len(problems))
 
 
-def _problem(page: Page, rank: int, problem: Problem) -> None:
+def _problem(page: Page, db: Connection, rank: int, problem: Problem) -> None:
     title = CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
     place = f" at {problem.where}" if problem.where else ""
     page.say(f"{title}{place} ({problem.cause})", f"{rank:>2}. ", "bold")
@@ -135,8 +141,11 @@ def _problem(page: Page, rank: int, problem: Problem) -> None:
     page.fact("Server", ", ".join(problem.server_reasons))
     page.fact("Agent", f"{problem.agent}, on {', '.join(problem.models)}")
     page.fact("Code", problem.call_site)
-    line = problem.line and f"{'last ' if problem.calls > 1 else ''}on line {problem.line}"
-    page.fact("When", ", ".join(filter(None, (_period(problem.first_seen, problem.last_seen), line or ""))))
+    page.fact("When", _period(problem.first_seen, problem.last_seen))
+    if problem.line and (call := queries.call(db, problem.call)):
+        # A transcript's file is named after its conversation.
+        session = "" if call.seen else f" of session {problem.conversation}"
+        page.fact("Latest" if problem.calls > 1 else "See", f"line {problem.line}{session}")
     page.fact("Fix", problem.fix, "green")
 
 
@@ -148,7 +157,7 @@ def _overdue(page: Page, db: Connection, scope: Filter, few: int | None) -> None
         if (context := call.context) and context.lines:
             size = f"{context.tokens:,} tokens, where the line is {context.lines.compact:,}"
             page.say(f"{call.conversation} ({call.agent}): {size}", "  - ")
-    _more(page, len(late) - len(late[:few]))
+    page.more(len(late) - len(late[:few]))
 
 
 def _compactions(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
@@ -162,7 +171,7 @@ def _compactions(page: Page, db: Connection, scope: Filter, few: int | None) -> 
     shown = queries.compactions(db, scope, few)
     for compaction in shown:
         page.say(_compaction(compaction), "  - ")
-    _more(page, totals.count - len(shown))
+    page.more(totals.count - len(shown))
 
 
 def _compaction(one: Compaction) -> str:
@@ -190,10 +199,8 @@ def _context(page: Page, db: Connection, scope: Filter) -> None:
 
 
 def _advice(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
-    # Advice that only restates a problem is left for the full report.
-    found = [advice for advice in advise(queries.traffic(db, scope)) if few is None or not advice.in_waste]
-    changes = [advice for advice in found if advice.change]
-    shown = found if few is None else changes[:few] or found[:1]
+    found = advise(queries.traffic(db, scope))
+    shown = found if few is None else highlights(found)[:few]
     if shown:
         page.heading("Advice")
     for advice in shown:
@@ -201,12 +208,14 @@ def _advice(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
         page.say(advice.title, "  * ", "bold")
         if advice.change:
             amount = f"{advice.tokens:,} tokens" if advice.saving_usd is None else dollars(advice.saving_usd)
-            page.fact("Saves", f"about {amount} over {counted(advice.calls, 'call')}", "green")
+            overlap = ", counted as waste above too" if advice.in_waste else ""
+            page.fact("Saves", f"about {amount} over {counted(advice.calls, 'call')}{overlap}", "green")
         page.fact("Why", advice.detail)
         page.fact("Agent", f"{advice.agent}, on {advice.model}")
         if advice.change or few is None:
             page.fact("Assumes", advice.assumption)
-    _more(page, len(changes) - len(shown))
+    if any(advice.change for advice in shown):
+        page.more(sum(advice.change for advice in found) - len(shown))
 
 
 def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:
@@ -241,8 +250,3 @@ def _period(first: float | None, last: float | None) -> str:
     if not start or not end or start == end:
         return start or end
     return f"{start} to {end.removeprefix(start[:11])}"
-
-
-def _more(page: Page, n: int) -> None:
-    if n > 0:
-        page.say(f"and {n:,} more: otelctx report --all", "    ", "dim")

@@ -1,0 +1,47 @@
+import os
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from otelctx.cli import prune, report
+from otelctx.outputs.store import Store
+from tests.files.recorded import Recorded
+from tests.support.traffic import Agent
+from tests.support.wires import WIRES
+
+
+@pytest.fixture
+def cli():
+    """The commands in this process, which is much quicker than starting one for each."""
+    app = typer.Typer()
+    app.command("report")(report.command)
+    app.command("prune")(prune.command)
+
+    def run(*arguments, status=0, **variables):
+        done = CliRunner().invoke(app, map(str, arguments), env={"COLUMNS": "100"} | variables, catch_exceptions=False)
+        assert done.exit_code == status, done.output
+        return done
+
+    return run
+
+
+@pytest.fixture
+def db():
+    return Path(os.environ["OTELCTX_DB"])
+
+
+@pytest.fixture
+def store(db):
+    def write(*results):
+        with closing(Store(db)) as opened:
+            opened.write(results)
+
+    return write
+
+
+@pytest.fixture
+def agent():
+    return Agent(Recorded(), WIRES["messages"])
