@@ -40,13 +40,16 @@ class Watch:
             signal.signal(number, lambda number, _: stops.append(number))
         self._importer.announce = self._announce
         say_ready()
+        trouble = None
         while not stops:
             time.sleep(POLL_SECONDS)
             try:
                 self._importer.read(self.changed())
                 self._importer.tick(time.time())
+                trouble = None
             except StoreError as error:
-                log.warning("%s Trying again.", error)
+                if str(error) != trouble:
+                    log.warning("%s Trying again.", trouble := str(error))
                 self._importer.forget()
                 self._read.clear()
         for output in self._outputs:
