@@ -52,7 +52,7 @@ LOOKS = {
 
 # How tokens were billed: muted, so that the causes stand out.
 READ, WRITTEN, UNCACHED = "#8fbfb4", "#5c6f9e", "#b8a078"
-GREY, ALARM = "#868e96", "#e5484d"
+GREY, ALARM, CHOSEN = "#868e96", "#e5484d", "#748ffc"
 
 PART_COLOURS = {
     "system_stable": "#4a6fa5",
@@ -76,4 +76,6 @@ def look(cause: str) -> Look:
 
 def title(cause: str) -> str:
     """A newer otelctx may have stored a cause that this one does not know."""
+    if cause == "unknown":
+        return "Unexplained miss"  # "Unknown" says nothing as a heading or in a legend
     return CAUSES[cause].title if cause in CAUSES else "Cache break"

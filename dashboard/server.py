@@ -25,7 +25,10 @@ OPTIONS = {
     "server.headless": True,
     "theme.baseFontSize": 15,
     "theme.light.primaryColor": "#3b5bdb",
+    "theme.light.secondaryBackgroundColor": "#f7f8fa",
     "theme.dark.primaryColor": "#748ffc",
+    "theme.dark.backgroundColor": "#0e1117",
+    "theme.dark.secondaryBackgroundColor": "#171b23",
 }
 # The browser itself then refuses to load anything from another host, or to show the pages in another site's frame.
 POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'"

@@ -40,7 +40,7 @@ def choice(name: str, label: str, options: dict[str, str], unset: str, width: in
         label,
         [*options] if value is None or value in options else [*options, value],
         index=None,
-        format_func=lambda option: printable(options.get(option, option)),
+        format_func=lambda option: printable(options.get(str(option), str(option))),
         key=name,
         on_change=lambda: remember(name, st.session_state[name]),
         placeholder=unset,

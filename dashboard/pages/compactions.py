@@ -30,7 +30,7 @@ def page(view: View) -> None:
             "div.tiles",
             tile("Compactions", f"{totals.count:,}", f"{totals.failed:,} failed"),
             tile("Cost", amount(totals.cost_usd, totals.unpriced), "summariser calls and cache rebuilds"),
-            tile("Freed", percent(median(freed)) if freed else "unknown", "of the context, at the median"),
+            tile("Freed", percent(max(median(freed), 0)) if freed else "unknown", "of the context, at the median"),
             tile("Thrash episodes", f"{len(episodes):,}", f"{firing:,} still firing", bad=bool(firing)),
         )
     )
@@ -49,13 +49,14 @@ def _freed(one: Compaction) -> float | None:
 
 def _row(view: View, one: Compaction) -> Row:
     kind = [KINDS.get(one.kind, one.kind), one.trigger, "failed" if one.failed else None]
+    freed = _freed(one)
     return {
         "Time": time(one.time, view.link("conversations", id=one.conversation, call=one.call or "")),
         "Agent": text(one.agent),
         "Kind": text(", ".join(filter(None, kind))),
         "Before": number(one.pre_tokens),
         "After": number(one.post_tokens),
-        "Freed (%)": share(_freed(one)),
+        "Freed (%)": share(freed)._replace(shown="it grew") if freed and freed < 0 else share(freed),
         "Re-injected": number(one.reinjected_tokens),
         "Messages summarised": number(one.messages_summarised),
         "Messages kept": number(one.messages_kept),

@@ -8,6 +8,7 @@ from otelctx.outputs.queries import Composition, Part, StoredCall
 from otelctx.outputs.text import counted
 
 from ..markup import heading, show, tag
+from ..palette import GREY, PART_COLOURS
 from ..parts import charts
 from ..parts.cards import notice
 from ..parts.tables import Row, bar, number, table, text, time
@@ -26,19 +27,19 @@ def page(view: View) -> None:
         tag(
             "p.quiet",
             f"A call sends {counted(found.mean_tokens, 'token')} on average. Parts are estimates, scaled to the "
-            f"provider's own count, from {counted(found.sampled, 'call')}.",
+            f"provider's own count, from {counted(found.sampled, 'call')}. A part's mean is of the calls that hold it.",
         ),
     )
     left, right = st.columns([9, 11], gap="medium")
     with left:
-        table("What fills the window", _rows("Part", found.parts, PARTS))
+        table("What fills the window", [_part(part, top) for part in found.parts])
     with right:
         _growth(view, found)
     left, right = st.columns(2, gap="medium")
     with left:
-        table("Results by tool", _rows("Tool", found.tools, {}), empty="No tool results were sent.")
+        table("Results by tool", _rows("Tool", found.tools, "tool_result"), empty="No tool results were sent.")
     with right:
-        table("Schemas by MCP server", _rows("Server", found.servers, {}), empty="No MCP schemas were seen.")
+        table("Schemas by MCP server", _rows("Server", found.servers, "mcp"), empty="No MCP schemas were seen.")
     rows: list[Row] = [
         {
             "Tool": text(one.tool or "unknown"),
@@ -54,16 +55,20 @@ def page(view: View) -> None:
         table("Past the compact line", [_late(view, call) for call in late], "and not compacted")
 
 
-def _rows(kind: str, parts: list[Part], labels: dict[str, str]) -> list[Row]:
-    return [
-        {
-            kind: text(labels.get(part.name, part.name) or "unknown"),
-            "Share (%)": bar(part.share, parts[0].share),
-            "Mean tokens": number(part.mean_tokens),
-            "Peak tokens": number(part.peak_tokens),
-        }
-        for part in parts
-    ]
+def _part(part: Part, largest: Part) -> Row:
+    return {"Part": text(PARTS.get(part.name, part.name))._replace(spec="td.label"), **_sizes(part, largest, part.name)}
+
+
+def _rows(column: str, parts: list[Part], kind: str) -> list[Row]:
+    return [{column: text(part.name or "unknown"), **_sizes(part, parts[0], kind)} for part in parts]
+
+
+def _sizes(part: Part, largest: Part, kind: str) -> Row:
+    return {
+        "Share (%)": bar(part.share, largest.share, PART_COLOURS.get(kind, GREY)),
+        "Mean tokens": number(part.mean_tokens),
+        "Peak tokens": number(part.peak_tokens),
+    }
 
 
 def _growth(view: View, found: Composition) -> None:

@@ -105,7 +105,7 @@ def _call(view: View, found: PrefixMap, calls: dict[int, StoredCall], n: int | N
         verdict = tag("h3", "Compacted, with no cache break" if call.link == "compacts" else "No cache break")
     else:
         verdict = tag("h3", f"Refused with status {call.status}" if (call.status or 0) >= 400 else "No usage reported")
-    why = tag("div", broke and (tag("p.detail", broke.detail), fix(broke.fix)), facts(findings(call)))
+    why = tag("div", (tag("p.detail", broke.detail), fix(broke.fix)) if broke else None, facts(findings(call)))
     return tag(
         "section.call",
         heading(f"Call {n:,}" if n else "An earlier call", dotted(when(call.started), *steps)),

@@ -4,11 +4,11 @@ import streamlit as st
 from markupsafe import Markup
 
 from otelctx.outputs import queries
-from otelctx.outputs.advice import advise
+from otelctx.outputs.advice import Advice, advise
 from otelctx.outputs.queries import Problem, Totals
 from otelctx.outputs.text import counted, dollars
 
-from ..markup import dotted, heading, show, tag, tile
+from ..markup import Content, dotted, heading, show, tag, tile
 from ..palette import title
 from ..parts import charts
 from ..parts.cards import advice_card, alert_card, blind_spots, folded, problem_card, problem_loss
@@ -16,6 +16,7 @@ from ..view import View
 from ..words import amount, lost, percent
 
 TOP = 5
+ADVISED = 3
 
 
 def page(view: View) -> None:
@@ -30,15 +31,24 @@ def page(view: View) -> None:
             count = queries.problem_count(view.db, view.scope)
             every = tag("a", f"See all {count:,}", href=view.link("problems")) if count > TOP else None
             show(heading("Problems", dotted("costliest first", every)), [problem_card(view, one) for one in problems])
-        show(blind_spots(overview))
     with right:
         charts.waste("Waste by cause", queries.waste_over_time(view.db, view.scope))
-        # Advice that restates a problem, or says to change nothing, comes last.
-        advice = sorted(advise(queries.traffic(view.db, view.scope)), key=lambda one: (not one.change, one.in_waste))
-        if advice:
-            fresh = sum(one.change and not one.in_waste for one in advice)
-            cards = folded([advice_card(one) for one in advice], min(max(fresh, 1), 3), "to read")
-            show(heading("Advice", "from replaying your latest calls; savings may overlap"), cards)
+    # Advice is long, so it goes in whichever column has the room.
+    roomy, other = (left, right) if len(problems) < 3 else (right, left)
+    with roomy:
+        show(_advice(advise(queries.traffic(view.db, view.scope))))
+    with other:
+        show(blind_spots(overview))
+
+
+def _advice(advice: list[Advice]) -> Content:
+    """The best of each kind leads. What restates a problem, or says to change nothing, is folded away."""
+    fresh = [one for one in advice if one.change and not one.in_waste]
+    best = {one.kind: one for one in reversed(fresh)}
+    leading = [one for one in fresh if one is best[one.kind]][:ADVISED]
+    cards = [advice_card(one) for one in (*leading, *(one for one in advice if one not in leading))]
+    note = "from replaying your latest calls; savings may overlap"
+    return (heading("Advice", note), folded(cards, len(leading) or 1, "to read")) if cards else None
 
 
 def _verdict(view: View, totals: Totals, problems: list[Problem]) -> Markup:
@@ -46,8 +56,7 @@ def _verdict(view: View, totals: Totals, problems: list[Problem]) -> Markup:
         measured = totals.calls > totals.unmeasured + totals.refused
         return tag("h1", "No cache problems found" if measured else "No call could be measured")
     top = problems[0]
-    what = "Unexplained misses" if top.cause == "unknown" else title(top.cause)
-    link = tag("a", what, " in ", tag("span.name", top.agent), href=view.link("problems", id=top.id))
+    link = tag("a", title(top.cause), " in ", tag("span.name", top.agent), href=view.link("problems", id=top.id))
     return tag("h1", "Biggest waste: ", link, f", {lost(problem_loss(top))}")
 
 

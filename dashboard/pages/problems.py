@@ -10,7 +10,7 @@ from otelctx.outputs.text import counted
 from ..markup import dotted, facts, heading, prose, show, tag, tile
 from ..parts import charts
 from ..parts.call import findings
-from ..parts.cards import cause_label, fix, notice, problem_loss
+from ..parts.cards import cause_label, fix, notice, problem_loss, verdicts
 from ..parts.prefix_map import prefix_map
 from ..parts.tables import Row, cause, money, number, table, text, time
 from ..view import View
@@ -43,7 +43,11 @@ def _listing(view: View) -> None:
         }
         for problem in queries.problems(view.db, view.scope, LISTED)
     ]
-    note = f"the {LISTED} costliest" if len(rows) == LISTED else "breaks with the same agent, cause and place"
+    note = (
+        f"the {LISTED} costliest"
+        if len(rows) == LISTED
+        else "costliest first; each is the breaks with one agent, cause and place"
+    )
     table("Problems", rows, note, "No cache problems found.", whole=True)
 
 
@@ -59,6 +63,7 @@ def _problem(view: View, problem: Problem) -> None:
             tag(
                 "div.card",
                 tag("p", problem.detail),
+                verdicts(problem),
                 fix(problem.fix),
                 problem.call_site and tag("p", tag("span.quiet", "Called from "), tag("code", problem.call_site)),
             ),
@@ -66,7 +71,7 @@ def _problem(view: View, problem: Problem) -> None:
     )
     if found := queries.prefix_map(view.db, problem.call):
         latest = tag("a", "Open this call", href=view.link_to(found.call))
-        note = dotted("the latest break, with blocks sized by estimated tokens", latest)
+        note = dotted("the latest break", "blocks are sized by estimated tokens" if found.columns else None, latest)
         show(heading("Prefix map", note), tag("div.card", prefix_map(found), facts(findings(found.call))))
 
     left, right = st.columns(2, gap="medium")
@@ -91,6 +96,7 @@ def _problem(view: View, problem: Problem) -> None:
             "Tokens": number(broke.lost_tokens),
             "What happened": text(broke.detail)._replace(spec="td.wrapped"),
         }
+        | ({"Server's verdict": text(call.server_reason)} if problem.server_reasons else {})
         for call in queries.breaks(view.db, problem.id, view.scope, LISTED)
         if (broke := call.cache_break)
     ]

@@ -55,12 +55,14 @@ def _common(a: str, b: str) -> int:
 
 def particulars(view: View, found: PrefixMap) -> Markup:
     call, used = found.call, found.call.usage
-    parent = found.parent and (
-        f"It {LINKS.get(call.link or '', 'follows')} ",
-        tag("a", "an earlier call", href=view.link_to(found.parent)),
-        "." if call.idle is None else f", {lasting(call.idle)} later.",
-    )
-    output = used and used.output is not None and f"{used.output:,} out"
+    parent: Content = None
+    if found.parent:
+        parent = (
+            f"It {LINKS.get(call.link or '', 'follows')} ",
+            tag("a", "an earlier call", href=view.link_to(found.parent)),
+            "." if call.idle is None else f", {lasting(call.idle)} later.",
+        )
+    output = f"{used.output:,} out" if used and used.output is not None else None
     markers: list[Content] = [
         (tag("code", marker.where), f" {lasting(marker.lifetime)} {marker.scope}") for marker in call.markers
     ]
@@ -69,8 +71,8 @@ def particulars(view: View, found: PrefixMap) -> Markup:
     return facts(
         {
             "Agent": dotted(call.agent, call.model),
-            "Billed": used and dotted(f"{counted(used.prompt, 'token')} in", output or None, dollars(call.cost_usd)),
-            "Window": call.context and _window(call.context),
+            "Billed": dotted(f"{counted(used.prompt, 'token')} in", output, dollars(call.cost_usd)) if used else None,
+            "Window": _window(call.context) if call.context else None,
             "Markers": dotted(*markers),
             "Parent": parent,
             "Call site": call.call_site and tag("code", call.call_site),

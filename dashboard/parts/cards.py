@@ -36,6 +36,12 @@ def problem_loss(problem: Problem) -> Loss:
     return Loss(problem.calls, problem.lost_tokens, problem.lost_usd, problem.unpriced)
 
 
+def verdicts(problem: Problem) -> Markup | None:
+    """What the provider said of its latest breaks. In a transcript, this is often the only clue."""
+    reasons = dotted(*(tag("code", reason) for reason in problem.server_reasons))
+    return tag("p", tag("span.quiet", "The server said "), reasons) if reasons else None
+
+
 def problem_card(view: View, problem: Problem) -> Markup:
     place = problem.where and ("at ", tag("code", problem.where))
     return tag(
@@ -47,6 +53,7 @@ def problem_card(view: View, problem: Problem) -> Markup:
             tag("b.sum", lost(problem_loss(problem))),
         ),
         tag("p", problem.detail),
+        verdicts(problem),
         fix(problem.fix),
     )
 
@@ -82,7 +89,7 @@ def advice_card(advice: Advice) -> Markup:
         tag("div.top", tag("h3.grow", advice.title), tag("b.sum", f"saves about {saving}") if advice.change else None),
         tag("p.quiet", dotted(tag("span.name", advice.agent), advice.model, f"over {counted(advice.calls, 'call')}")),
         tag("p", advice.detail),
-        tag("p.quiet", "Assumes: ", advice.assumption, overlap),
+        tag("p.quiet", "Assumption: ", advice.assumption, overlap),
     )
 
 

@@ -50,7 +50,7 @@ def call_axis(first: int, count: int) -> Spec:
 
 def budget(lines: Lines | None, peak: int) -> Spec:
     """A layout with the four lines, but for those so far off that they would flatten the calls."""
-    near = {name: tokens for name, tokens in ascending(lines).items() if tokens <= 3 * peak}
+    near = {name: tokens for name, tokens in ascending(lines).items() if tokens <= 2 * peak}
     top = max([peak, *near.values()])
     shapes, labels, height = [], [], 0.0
     for name, tokens in near.items():
@@ -139,6 +139,8 @@ def before_and_after(compactions: Sequence[Compaction]) -> None:
         "After": (WRITTEN, [one.post_tokens for one in compactions]),
         "Re-injected": (UNCACHED, [one.reinjected_tokens for one in compactions]),
     }
+    if not any(series["Re-injected"][1]):
+        del series["Re-injected"]
     traces = [
         {"type": "bar", "y": tokens, "marker": {"color": colour}, "hovertemplate": f"{name}: %{{y:,}}<extra></extra>"}
         for name, (colour, tokens) in series.items()

@@ -32,7 +32,7 @@ def prefix_map(found: PrefixMap) -> Markup:
     styles = [style for _, style in billing.values()]
     if not found.columns:
         amounts = [n or 0 for n, _ in billing.values()]
-        why = "The request had no answer, so its blocks were not kept."
+        why: Content = "The request had no answer, so its blocks were not kept."
         if not found.call.seen:
             why = ("A transcript does not show the request. To see its blocks: ", tag("code", "otelctx run -- claude"))
         bar = _row("Billed as", _shares(0, amounts, styles, sum(amounts))) if legend else None

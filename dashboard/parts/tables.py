@@ -20,6 +20,8 @@ SHOWN = 200  # rows; the download has them all
 # Where a spreadsheet would see a formula begin. In many countries it also starts a new cell at a semicolon.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 
+_UNIT = re.compile(r" \([$%]\)$")  # of a column: the download needs it, but on the page each cell has its own
+
 
 class Cell(NamedTuple):
     value: str | float | None  # for the download
@@ -48,9 +50,9 @@ def share(value: float | None) -> Cell:
     return _figure(value and round(100 * value, 2), None if value is None else percent(value))
 
 
-def bar(value: float, largest: float) -> Cell:
+def bar(value: float, largest: float, colour: str) -> Cell:
     """A share, drawn against the largest in its column."""
-    drawn = tag("span.meter", tag("i", style=f"width: {value / (largest or 1):.1%}"))
+    drawn = tag("span.meter", tag("i", style=f"width: {value / (largest or 1):.1%}; background: {colour}"))
     return share(value)._replace(shown=(drawn, tag("span.reading", percent(value))))
 
 
@@ -81,7 +83,7 @@ def table(title: str, rows: Sequence[Row], note: str = "", empty: str = "None.",
         if not rows:
             show(tag("p.quiet", empty))
             return
-        head = tag("tr", [tag(cell.spec.replace("td", "th"), label) for label, cell in rows[0].items()])
+        head = tag("tr", [tag(cell.spec.replace("td", "th"), _UNIT.sub("", label)) for label, cell in rows[0].items()])
         body = [tag("tr", [tag(cell.spec, cell.shown) for cell in row.values()]) for row in rows[:SHOWN]]
         more = tag("p.quiet", f"The download has {len(rows) - SHOWN:,} more rows.") if len(rows) > SHOWN else None
         show(

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+from markupsafe import Markup
+
 from otelctx.outputs.queries import StoredCall, Timeline
 from otelctx.outputs.text import counted, dollars
+from otelctx.records.findings import Break
 
 from ..markup import dotted, show, tag
-from ..palette import ALARM, GREY, READ, UNCACHED, WRITTEN, look, title
+from ..palette import ALARM, CHOSEN, GREY, READ, UNCACHED, WRITTEN, look, title
 from ..view import remember
 from ..words import lasting, when
 from .cards import swatch
@@ -41,11 +44,11 @@ def draw(timeline: Timeline, chosen: int) -> None:
     layout = budget(lines, max(heights.values()))
     shapes, labels = layout["shapes"], layout["annotations"]
     lift = 0.05 * max([*heights.values(), *(shape["y0"] for shape in shapes)])
-    causes = dict.fromkeys(call.cache_break.cause for call in calls.values() if call.cache_break)
+    causes = {broke.cause: _name(broke) for call in calls.values() if (broke := call.cache_break)}
 
     traces = [*_bars(calls, names), *(_breaks(calls, cause, heights, lift) for cause in causes)]
     traces.append(_compactions(timeline, calls, heights, 2.4 * lift))
-    shapes.append(_band(chosen, chosen, GREY, 0.22))
+    shapes.append(_band(chosen, chosen, CHOSEN, 0.35))
     for shape, label in (*_gaps(calls), *_alerts(timeline, calls)):
         shapes.append(shape)
         labels += [label] if label else []
@@ -74,13 +77,18 @@ def draw(timeline: Timeline, chosen: int) -> None:
     plot(key, "Tokens read, written and uncached on each call", traces, layout, lambda n: remember("call", calls[n].id))
 
     legend = [swatch(f"background: {colour}", name) for name, colour in BILLING.items()]
-    legend += [_mark(GLYPHS[look(cause).hatch.symbol], look(cause).colour, title(cause)) for cause in causes]
+    legend += [_mark(GLYPHS[look(cause).hatch.symbol], look(cause).colour, name) for cause, name in causes.items()]
     legend += [_mark("◇", "currentColor", "Compacted")] if timeline.compactions else []
+    legend.append(swatch(f"background: {CHOSEN}59", "Chosen call"))
     limits = dotted(*(f"{name.lower()} {tokens:,}" for name, tokens in ascending(lines).items()))
     show(tag("div.legend", legend, limits and tag("span.quiet.aside", "Token lines: ", limits)))
 
 
-def _mark(glyph: str, colour: str, label: str) -> str:
+def _name(broke: Break) -> str:
+    return f"Rebuilt after {title(broke.cause).lower()}" if broke.expected else title(broke.cause)
+
+
+def _mark(glyph: str, colour: str, label: str) -> Markup:
     return tag("span.key", tag("span", glyph, style=f"color: {colour}"), label)
 
 
@@ -106,7 +114,7 @@ def _points(heights: dict[int, float], hover: list[str], marker: Spec) -> Spec:
 
 def _breaks(calls: dict[int, StoredCall], cause: str, heights: dict[int, int], lift: float) -> Spec:
     found = {n: call.cache_break for n, call in calls.items() if call.cache_break and call.cache_break.cause == cause}
-    hover = [f"{title(cause)}: {counted(one.lost_tokens, 'token')}, {dollars(one.lost_usd)}" for one in found.values()]
+    hover = [f"{_name(one)}: {counted(one.lost_tokens, 'token')}, {dollars(one.lost_usd)}" for one in found.values()]
     marker = {"color": look(cause).colour, "symbol": look(cause).hatch.symbol, "size": 11}
     return _points({n: heights[n] + lift for n in found}, hover, marker)
 
