@@ -1,6 +1,7 @@
 """One call at a time through lineage, attribution, composition, compaction and alerts."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -113,20 +114,20 @@ class Analyser:
                 self._memory.keep(thread)
 
     def _latest(self, *keys: int) -> Memo | None:
-        if keys and not self._memory.latest(*keys):
-            self._fetch(keys)
+        if found := self._memory.latest(*keys):
+            return found
+        self._fetch(keys)
         return self._memory.latest(*keys)
 
     def _identify(self, call: Call) -> str:
         """The response id, unless the server has used it for another call."""
         if found := call.response_id:
+            if not call.seen:
+                return found
             look_up = self._latest if len(found) < _UNIQUE_ID else self._memory.latest
-            other = look_up(key("id", found)) if call.seen else None
-            if (
-                not other
-                or not other.head
-                or (other.id, other.started, other.line) == (found, call.started, call.origin.line)
-            ):
+            other = look_up(key("id", found))
+            same = other and (other.id, other.started, other.line) == (found, call.started, call.origin.line)
+            if same or not other or not other.head:
                 return found
         last = [message.digest for message in call.prompt.messages[-1:]]
         return _name(found, call.started, call.duration, call.origin.line, call.origin.run, call.usage, last)
@@ -153,7 +154,7 @@ class Analyser:
     def _thread_for(self, request: Request, link: Link | None, call_id: str) -> Thread:
         call, origin = request.call, request.call.origin
         if origin.thread:
-            return self._thread(_name(origin.conversation, origin.thread), origin)
+            return self._thread(_strand(origin.conversation, origin.thread), origin)
         if link and link.kind != "shares_head":
             return self._thread(link.parent.thread, origin)
         # A first call that is refused and sent again is one conversation.
@@ -164,9 +165,9 @@ class Analyser:
         return Thread(id=(name := _name(call_id)), conversation=origin.conversation or name, agent=origin.agent)
 
     def _thread(self, thread_id: str, origin: Origin) -> Thread:
-        if not self._memory.thread(thread_id):
+        if not (thread := self._memory.thread(thread_id)):
             self._fetch([], [thread_id])
-        thread = self._memory.thread(thread_id) or Thread(id=thread_id, conversation=thread_id, agent=origin.agent)
+            thread = self._memory.thread(thread_id) or Thread(id=thread_id, conversation=thread_id, agent=origin.agent)
         named = origin.conversation or thread.conversation
         return thread if named == thread.conversation else replace(thread, conversation=named)
 
@@ -265,7 +266,8 @@ class Analyser:
             earlier = compactions.settled(thread.pending, request.call, analysed.id, usage)
         elif link and not summary:
             earlier = compactions.from_edit(request, link, analysed.id, usage, analysed.cache_break, thread)
-        return tuple(filter(None, (earlier, compactions.from_response(request, analysed.id, thread))))
+        reported = compactions.from_response(request, analysed.id, thread)
+        return tuple(filter(None, (earlier, reported)))
 
     def _finish(self, result: Result, thread: Thread, time: float | None) -> Result:
         thread, alert = thrash.check(thread, self._settings, time)
@@ -278,6 +280,9 @@ class Analyser:
 
 def _name(*parts: object) -> str:
     return f"{key(*parts):016x}"
+
+
+_strand = lru_cache(maxsize=1_024)(_name)
 
 
 def _spent(thread: Thread, found: Compaction, settled_by: Call | None = None) -> float:

@@ -29,7 +29,9 @@ def _lines(window: int, max_output: int) -> tuple[int, ...]:
 
 
 def passed(lines: Lines | None, tokens: int) -> tuple[str, ...]:
-    return tuple([name for name in LINES if tokens >= getattr(lines, name)]) if lines else ()
+    if not lines or (tokens < lines.precompute and tokens < lines.warn):
+        return ()
+    return tuple([name for name in LINES if tokens >= getattr(lines, name)])
 
 
 def calls_left(lines: Lines | None, tokens: int, growth: float) -> int | None:

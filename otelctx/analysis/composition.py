@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from otelctx.records.prompt import Block, Prompt
+from otelctx.records.prompt import Message, Prompt
 
 PARTS = {
     "system_stable": "System text, stable",
@@ -22,18 +22,19 @@ CHARACTERS_PER_TOKEN = 4
 _BY_KIND = {"tool_call": "assistant", "image": "images", "reminder": "reminders", "summary_request": "user"}
 
 
-def history_sizes(blocks: Iterable[Block], summary: Collection[int], before: dict[str, int]) -> dict[str, int]:
-    """`before`, plus the sizes of `blocks`."""
-    sizes = dict(before)
+def history_sizes(messages: Iterable[Message], summary: Collection[int], before: dict[str, int]) -> dict[str, int]:
+    """`before`, plus the sizes of the blocks in `messages`."""
+    sizes = before.copy()
     called: dict[int, str] = {}
-    for block in blocks:
-        if block.kind in ("tool_result", "cleared"):
-            part = f"tool_result:{block.name or called.get(block.ref) or 'unknown'}"
-        else:
-            part = "summary" if block.digest in summary else _BY_KIND.get(block.kind, block.kind)
-            if block.kind == "tool_call":
-                called[block.ref] = block.name
-        sizes[part] = sizes.get(part, 0) + block.size
+    for message in messages:
+        for block in message.blocks:
+            if (kind := block.kind) in ("tool_result", "cleared"):
+                part = f"tool_result:{block.name or called.get(block.ref) or 'unknown'}"
+            else:
+                part = "summary" if block.digest in summary else _BY_KIND.get(kind, kind)
+                if kind == "tool_call":
+                    called[block.ref] = block.name
+            sizes[part] = sizes.get(part, 0) + block.size
     return sizes
 
 
@@ -60,4 +61,6 @@ def scaled(sizes: dict[str, int], tokens: int, unseen: int) -> dict[str, int]:
     parts = {part: share for part, size in sizes.items() if (share := size * seen // total)}
     largest = max(sizes, key=sizes.__getitem__)
     parts[largest] = parts.get(largest, 0) + seen - sum(parts.values())
-    return parts | {"unseen": unseen} if unseen else parts
+    if unseen:
+        parts["unseen"] = unseen
+    return parts

@@ -44,14 +44,8 @@ class Evidence:
         self.read = usage.read or 0
         self.seen = bool(request.head and link.parent.head)  # both requests
         self.old_head_length = len(self.old.tools) + len(self.old.system)
-
-    @cached_property
-    def idle(self) -> float | None:
-        """From start to start, as the providers count it."""
-        now, then = self.call.started, self.parent.started
-        if self.link.kind == "rewinds":
-            then = self.thread.updated
-        return None if now is None or then is None else now - then
+        now, then = self.call.started, thread.updated if link.kind == "rewinds" else link.parent.started
+        self.idle = None if now is None or then is None else now - then  # from start to start, as providers count it
 
     @cached_property
     def old_history(self) -> list[Block]:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from otelctx.analysis import budget, composition
 from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
 from otelctx.analysis.lineage import Link
-from otelctx.analysis.request import Request, history_of, size_of
+from otelctx.analysis.request import Request, size_of
 from otelctx.records.call import Call, Usage
 from otelctx.records.findings import Context
 from otelctx.records.memory import Memo, Thread
@@ -79,12 +79,13 @@ def filling(request: Request, link: Link | None, summary: tuple[int, ...], token
     summary = summary or (follows.summary if follows else ())
     if follows and link and link.direct and link.kind != "compacts":
         added = prompt.messages[len(follows.prompt.messages) :] if request.head else prompt.messages
-        sizes = composition.history_sizes((b for message in added for b in message.blocks), summary, follows.sizes)
+        sizes = composition.history_sizes(added, summary, follows.sizes)
     else:
-        sizes = composition.history_sizes(history_of(prompt), summary, {})
+        sizes = composition.history_sizes(prompt.messages, summary, {})
     unseen = 0
     if tokens and (request.held or request.call.rules.named_cache):
-        hidden = max(0, tokens - (size_of(prompt.tools + prompt.system) + sum(sizes.values())) // CHARACTERS_PER_TOKEN)
+        head = size_of(prompt.tools + prompt.system) if request.head_length else 0
+        hidden = max(0, tokens - (head + sum(sizes.values())) // CHARACTERS_PER_TOKEN)
         unseen = min(follows.unseen, max(hidden, tokens // 2)) if follows else hidden
     return Filling(sizes, unseen, changing, summary)
 
@@ -101,7 +102,7 @@ def context(
     lines = budget.lines_for(window, rules.max_output, limit)
     passed = budget.passed(lines, tokens)
     before = tuple(name for name in thread.crossed if name in passed) if shed else thread.crossed
-    crossed = tuple([name for name in passed if name not in before])
+    crossed = tuple([name for name in passed if name not in before]) if passed else ()
     growth = thread.growth
     if thread.tokens and not shed and tokens > thread.tokens:
         growth += (tokens - thread.tokens - growth) * (_RECENT if growth else 1)
@@ -113,8 +114,8 @@ def context(
         crossed,
         budget.calls_left(lines, tokens, growth),
         overdue="compact" in passed and "compact" in before and not shed and not request.asks_for_summary,
-        deferred_tools=sum([block.kind == "tool" for block in prompt.aside]),
+        deferred_tools=sum([block.kind == "tool" for block in prompt.aside]) if prompt.aside else 0,
         tail_unmarked=bool(request.head and rules.needs_marker)
-        and (not markers or markers[-1].position < len(request.blocks) - 1),
+        and (not markers or markers[-1].position < prompt.length() - 1),
     )
     return found, replace(thread, tokens=tokens, growth=growth, crossed=before + crossed, parts=parts)

@@ -131,7 +131,7 @@ class Reader:
         if profile.marker == "prompt_cache_breakpoint" and profile.rules.needs_marker:
             automatic = None if ask.params.get("prompt_cache_options.mode") == "explicit" else {}
         if isinstance(automatic, dict):
-            last = len(prompt.blocks()) - 1
+            last = prompt.length() - 1
             if not markers or markers[-1].position < last:
                 markers += (marker_at(last, prompt.place(last) if last >= 0 else prompt.path, automatic, lifetime),)
         return replace(prompt, markers=markers, foreign_marker=foreign, params=fingerprint_params(ask.params))

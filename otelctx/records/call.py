@@ -52,7 +52,7 @@ class Rules(Struct, frozen=True):
     hints: dict[str, str] = {}  # by cause: how to apply its fix on this provider
 
 
-class Reply(Struct, frozen=True, gc=False):
+class Reply(Struct, frozen=True, omit_defaults=True, gc=False):
     """What the model answered, as fingerprints."""
 
     size: int = 0
@@ -73,7 +73,7 @@ class ServerEdit(Struct, frozen=True, gc=False):
     dropped_thinking: str | None = None  # the path of the first such block
 
 
-class Call(Struct, frozen=True, kw_only=True):
+class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     origin: Origin = Origin()
     provider: str  # a `gen_ai.provider.name`
     model: str  # as requested

@@ -45,7 +45,7 @@ class Lines(Struct, frozen=True, array_like=True):
     blocked: int
 
 
-class Context(Struct, frozen=True):
+class Context(Struct, frozen=True, omit_defaults=True, gc=False):
     """What fills the window on one call."""
 
     tokens: int
@@ -60,7 +60,7 @@ class Context(Struct, frozen=True):
     tail_unmarked: bool = False  # the provider needs markers, and the prompt goes on after the last
 
 
-class Analysed(Struct, frozen=True, kw_only=True):
+class Analysed(Struct, frozen=True, kw_only=True, gc=False):
     id: str  # the same whenever, and by whichever way in, this call is seen
     call: Call
     conversation: str  # `call.origin.conversation`, else inferred
@@ -74,7 +74,7 @@ class Analysed(Struct, frozen=True, kw_only=True):
     cache_break: Break | None = None
 
 
-class Result(Struct, frozen=True):
+class Result(Struct, frozen=True, gc=False):
     """Everything that one input gave."""
 
     analysed: Analysed | None = None

@@ -79,7 +79,7 @@ class Clearing(Struct, frozen=True, array_like=True):
     unpaid: int  # edits in a row before it that never did
 
 
-class Thread(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Thread(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """The running state of one strand of history. A later record replaces an earlier one with the same id."""
 
     id: str

@@ -51,7 +51,7 @@ class Marker(Struct, frozen=True, array_like=True, gc=False):
     scope: str = ""
 
 
-class Prompt(Struct, frozen=True, gc=False):
+class Prompt(Struct, frozen=True, omit_defaults=True, gc=False):
     """Blocks stand in the provider's prefix order: tools, system, messages."""
 
     tools: tuple[Block, ...] = ()
@@ -66,6 +66,10 @@ class Prompt(Struct, frozen=True, gc=False):
 
     def blocks(self) -> list[Block]:
         return [*self.tools, *self.system, *chain.from_iterable([message.blocks for message in self.messages])]
+
+    def length(self) -> int:
+        """`len(blocks())`, without the list."""
+        return len(self.tools) + len(self.system) + sum([len(message.blocks) for message in self.messages])
 
     def place(self, position: int) -> str:
         """The path, in the request as sent, of `blocks()[position]`."""
