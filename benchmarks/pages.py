@@ -1,0 +1,85 @@
+"""How long each page of the dashboard takes to render, on 10,000 calls and on a million.
+
+    python -m benchmarks.pages [--calls 1000000] [--keep FOLDER]
+
+Streamlit runs the real pages, without a browser. Times are CPU times, the least of three.
+"""
+
+import argparse
+import logging
+import tempfile
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+
+from streamlit.testing.v1 import AppTest
+
+from benchmarks.scale import END, analysed_calls, cpu, row
+from otelctx.outputs import queries
+from otelctx.outputs.store import Store
+
+SMALL = 10_000
+MONTH_AGO = datetime.fromtimestamp(END - 30 * 86400 - 1234, UTC).isoformat()
+FILTERS = {"no filter": {}, "one agent, 30 days": {"agent": "agent-3", "since": MONTH_AGO}}
+
+
+def filled(folder, count):
+    path = folder / f"{count}.db"
+    if not path.exists():
+        store, results = Store(path.with_suffix(".partial")), analysed_calls(count)
+        while batch := list(islice(results, 2000)):
+            store.write(batch)
+        store.close()
+        store.path.rename(path)
+    return path
+
+
+def views(path):
+    """Each page's path and parameters."""
+    with Store(path).reading() as db:
+        top = queries.problems(db, queries.Filter(agent="agent-3"), limit=1)[0]
+        conversation = queries.conversations(db, limit=1)[0]
+    return {
+        "overview": ("", {}),
+        "problems": ("problems", {}),
+        "one problem": ("problems", {"id": top.id}),
+        "conversations": ("conversations", {}),
+        "conversations, searched": ("conversations", {"q": conversation.id[:8]}),
+        "one conversation": ("conversations", {"id": conversation.id}),
+        "context": ("context", {}),
+        "compactions": ("compactions", {}),
+    }
+
+
+def script(db, page):
+    from otelctx_dashboard.app import frame
+
+    frame(db, page)
+
+
+def milliseconds(db, page, params):
+    app = AppTest.from_function(script, args=(db, page), default_timeout=300)
+    app.query_params.update(params)
+    took = cpu(app.run)
+    assert not app.exception, app.exception
+    assert not any('class="notice"' in html.proto.body for html in app.get("html")), "the page had nothing to show"
+    return 1e3 * took
+
+
+def main(folder, calls):
+    stores = {db: views(db) for db in (filled(folder, SMALL), filled(folder, calls))}
+    for label, filters in FILTERS.items():
+        print(f"Pages with {label}, on {SMALL:,} calls and on {calls:,}")
+        for name in next(iter(stores.values())):
+            times = [milliseconds(db, shown[name][0], shown[name][1] | filters) for db, shown in stores.items()]
+            row(f"  {name}", *times, "ms", "<= 3x")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--calls", type=int, default=1_000_000)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the stores here, and reuse them")
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)  # Streamlit warns that it has no server
+    with tempfile.TemporaryDirectory() as scratch:
+        main(args.keep or Path(scratch), args.calls)
