@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
+from otelctx.providers.bodies import Body, Run
 from otelctx.providers.dialect import Dialect, Json, Piece, system_piece
 from otelctx.providers.hashing import digest, reply_digest, sketch
 from otelctx.records.prompt import Block, Marker, Message, Prompt
@@ -17,7 +18,6 @@ _SLICE_OVERHEAD = 600
 _SKETCHED = 500  # shorter text is not worth recognising after an edit
 _LIFETIMES = {"5m": 300, "30m": 1_800, "1h": 3_600, "12h": 43_200}
 
-_split = msgspec.json.Decoder(list[Raw] | str | Json | None).decode
 _parse = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -36,6 +36,7 @@ class _Slice(Struct, frozen=True, gc=False):
 
 class _Generation(Struct):
     slices: dict[int, _Slice] = {}
+    runs: dict[int, Run[_Slice]] = {}
     texts: dict[int, str] = {}
     size: int = 0
 
@@ -49,22 +50,24 @@ class Fingerprinter:
     def text_of(self, block: Block) -> str | None:
         return self._young.texts.get(block.digest) or self._old.texts.get(block.digest)
 
-    def prompt(self, body: dict[str, Raw], dialect: Dialect, marker_key: str | None, lifetime: int) -> Prompt:
-        """`marker_key` is the kind of marker that the server honours, and `lifetime` is its default."""
+    def split(self, url: str, request: bytes) -> Body[_Slice]:
         if self._young.size > MEMORY:
             self._young, self._old = _Generation(), self._young
+        return Body(url, request, self._young.runs)
+
+    def prompt(self, body: Body[_Slice], dialect: Dialect, marker_key: str | None, lifetime: int) -> Prompt:
+        """`marker_key` is the kind of marker that the server honours, and `lifetime` is its default."""
         seed = id(dialect)
-        tools = self._section(body.get(dialect.tools), seed + 1, "tools", dialect.read_tools)
-        system = self._section(body.get(dialect.system), seed + 2, "system", dialect.read_system)
-        raws = _messages(body.get(dialect.messages))
+        tools = self._section(body.fields.get(dialect.tools), seed + 1, "tools", dialect.read_tools)
+        system = self._section(body.fields.get(dialect.system), seed + 2, "system", dialect.read_system)
+        raws, known, later = body.messages(dialect.messages)
+        slices = [*self._messages(raws, dialect), *known, *self._messages(later, dialect)]
         offset = 0
-        known = self._young.slices.get
-        slices = [
-            known(key := xxh3_64_intdigest(raw, seed)) or self._slice(key, raw, dialect.read_message) for raw in raws
-        ]
         while dialect.system_in_messages and offset < len(slices) and slices[offset].role in ("system", "developer"):
             system.append(self._leading(raws[offset], f"{dialect.messages}[{offset}]", dialect))
             offset += 1
+        if runs := body.remember(dialect.messages, later if known else raws, slices, offset):
+            self._young.size += runs * _SLICE_OVERHEAD + len(slices) * 8
         offset = max([offset] + [index for index, found in enumerate(slices) if found.restarts])
         history = slices[offset:]
 
@@ -87,6 +90,10 @@ class Fingerprinter:
             foreign,
             aside=tuple(block for found in tools + system for block in found.aside),
         )
+
+    def _messages(self, raws: list[Raw], dialect: Dialect) -> list[_Slice]:
+        known, seed, read = self._young.slices.get, id(dialect), dialect.read_message
+        return [known(key := xxh3_64_intdigest(raw, seed)) or self._slice(key, raw, read) for raw in raws]
 
     def _section(self, raw: Raw | None, seed: int, role: str, read: Callable[[Any], Iterable[Piece]]) -> list[_Slice]:
         if raw is None:
@@ -118,13 +125,6 @@ def marker_at(position: int, where: str, value: Json, lifetime: int) -> Marker:
 
 def lifetime_of(ttl: Any, default: int) -> int:
     return _LIFETIMES.get(str(ttl), default)
-
-
-def _messages(raw: Raw | None) -> list[Raw]:
-    found = _split(raw) if raw else None
-    if isinstance(found, str):
-        found = {"role": "user", "content": found}
-    return [Raw(_encode(found))] if isinstance(found, dict) else found or []
 
 
 def _fingerprint(role: str, pieces: Iterable[Piece]) -> _Slice:

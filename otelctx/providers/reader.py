@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from typing import Any
 from urllib.parse import unquote
 
 import msgspec
@@ -18,6 +19,7 @@ from otelctx.providers import (
     openai_responses,
     prices,
 )
+from otelctx.providers.bodies import Body
 from otelctx.providers.catalog import Catalog, Profile
 from otelctx.providers.dialect import Answer, Ask, Dialect, Json, word
 from otelctx.providers.endpoints import dialect_of, model_in
@@ -49,7 +51,6 @@ _MARKS_KEPT = 3
 _CALL_SIZE = 200  # a guess, used only where the server holds the call and no request shows it
 _LONGEST_NAME = 256
 
-_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _parse = msgspec.json.Decoder().decode
 _event = msgspec.json.Decoder(Json).decode
 
@@ -68,7 +69,8 @@ class Reader:
 
     def _read(self, exchange: Exchange) -> Call:
         url = exchange.url.partition("?")[0]
-        fields = _fields(exchange.request)
+        split = self.fingerprinter.split(url, exchange.request)
+        fields = split.fields
         dialect = _dialect(url, fields)
         if dialect is gemini.DIALECT and "system_instruction" in fields:
             fields[dialect.system] = fields.pop("system_instruction")
@@ -105,7 +107,7 @@ class Reader:
             started=exchange.started,
             duration=exchange.duration,
             first_byte=exchange.first_byte,
-            prompt=self._prompt(fields, body, dialect, profile, ask),
+            prompt=self._prompt(split, body, dialect, profile, ask),
             previous_id=ask.previous_id,
             server_conversation=ask.conversation,
             inherits_head=ask.inherits_head,
@@ -121,9 +123,9 @@ class Reader:
             edit=_edit(ask, answer, profile, exchange.started),
         )
 
-    def _prompt(self, fields: dict[str, Raw], body: Json, dialect: Dialect, profile: Profile, ask: Ask) -> Prompt:
+    def _prompt(self, split: Body[Any], body: Json, dialect: Dialect, profile: Profile, ask: Ask) -> Prompt:
         lifetime = lifetime_of(ask.params.get("prompt_cache_options.ttl"), profile.rules.lifetime or 0)
-        prompt = self.fingerprinter.prompt(fields, dialect, profile.marker, lifetime)
+        prompt = self.fingerprinter.prompt(split, dialect, profile.marker, lifetime)
         markers, foreign = prompt.markers, prompt.foreign_marker
         automatic = body.get("cache_control")
         if automatic and profile.marker != "cache_control":
