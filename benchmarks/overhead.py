@@ -1,12 +1,12 @@
 """The CPU time that otelctx adds to a call, beside what OpenLLMetry adds with its defaults.
 
-    python benchmarks/overhead.py [--rounds N] [--wait SECONDS]
+    python -m benchmarks.overhead [--rounds N] [--wait SECONDS]
 
 Three processes make the same calls through the real Anthropic SDK: one plain, one for each tool. They take turns, so
 that all meet the same machine. Replies come from memory after `--wait`. By default they come at once, as on a busy
 server, and several calls share a write to the store; with 0.06 each has its own.
 
-Both tools get OpenTelemetry SDK providers whose exporters discard what they are given, and
+Both tools get the same OpenTelemetry SDK providers, which export over OTLP to a receiver in another process, and
 otelctx writes its store too. A figure is the median, over the rounds, of the difference from the plain process.
 """
 
@@ -24,14 +24,18 @@ from pathlib import Path
 
 import anthropic
 import httpx2
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import BatchLogRecordProcessor, ConsoleLogRecordExporter
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import otelctx
+from tests.support.receivers import Inbox
 
 CALLS = 60  # in one round
 MODEL = "claude-sonnet-4-5"
@@ -105,12 +109,12 @@ def sse(event):
     return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
 
 
-def set_up(tool, folder):
-    global traces
+def set_up(tool, folder, receiver):
+    global providers
     traces, logs = TracerProvider(), LoggerProvider()
-    traces.add_span_processor(BatchSpanProcessor(ConsoleSpanExporter(formatter=lambda _: "")))
-    logs.add_log_record_processor(BatchLogRecordProcessor(ConsoleLogRecordExporter(formatter=lambda _: "")))
-    meters = MeterProvider([InMemoryMetricReader()])
+    traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{receiver}/v1/traces")))
+    logs.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter(f"{receiver}/v1/logs")))
+    meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter(f"{receiver}/v1/metrics"))])
     providers = {"tracer_provider": traces, "meter_provider": meters, "logger_provider": logs}
     if tool == "otelctx":
         otelctx.instrument(db=Path(folder, "otelctx.db"), strict=True, **providers)
@@ -133,20 +137,22 @@ def one_round(case, seed, wait):
             assert sum(1 for _ in reply) == 200
     thread = time.thread_time() - thread
     assert otelctx.flush()
-    traces.force_flush()
+    for provider in providers.values():
+        provider.force_flush()
     return {"caller": thread * 1000 / CALLS, "all threads": (time.process_time() - process) * 1000 / CALLS}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--wait", type=float, default=0)
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
+        receiver = stack.enter_context(Inbox())
         spawn = multiprocessing.get_context("spawn")
         processes = {
-            tool: stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, (tool, folder)))
+            tool: stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, (tool, folder, receiver.url)))
             for tool in ("plain", "OpenLLMetry", "otelctx")
         }
         print(f"{'ms of CPU a call':42}{'plain':>8}{'OpenLLMetry':>13}{'otelctx':>9}{'ratio':>7}{'target':>8}")

@@ -1,6 +1,6 @@
 """Providers and analysis, joined. Live calls, proxied calls and files all pass through here."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Protocol
 
 from otelctx.analysis.analyser import Analyser
@@ -16,7 +16,9 @@ from otelctx.settings import Settings
 class SharedMemory(Protocol):
     """What other processes, and earlier runs, have seen."""
 
-    def recall(self, keys: Sequence[int], thread_ids: Sequence[str] = ()) -> tuple[list[Memo], list[Thread]]: ...
+    def recall(
+        self, keys: Sequence[int], thread_ids: Sequence[str], held: Container[str]
+    ) -> tuple[list[Memo], list[Thread]]: ...
 
     def open_alerts(self) -> list[Alert]: ...
 

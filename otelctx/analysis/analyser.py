@@ -1,6 +1,6 @@
 """One call at a time through lineage, attribution, composition, compaction and alerts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -22,8 +22,8 @@ from otelctx.records.memory import Drip, Memo, Thread
 from otelctx.records.prompt import Prompt
 from otelctx.settings import Settings
 
-# Given keys and thread ids, what other processes remember under them.
-Recall = Callable[[Sequence[int], Sequence[str]], tuple[list[Memo], list[Thread]]]
+# Given keys, thread ids and the ids of the memos at hand, what else other processes remember under them.
+Recall = Callable[[Sequence[int], Sequence[str], Container[str]], tuple[list[Memo], list[Thread]]]
 
 _UNIQUE_ID = 20  # characters; mocks and some local servers hand out shorter ids again and again
 _MARKS_RECALLED = 400
@@ -105,7 +105,7 @@ class Analyser:
     def _fetch(self, keys: Sequence[int], thread_ids: Sequence[str] = ()) -> None:
         if not self._recall or not (keys or thread_ids):
             return
-        memos, threads = self._recall(keys, thread_ids)
+        memos, threads = self._recall(keys, thread_ids, self._memory)
         for memo in memos:
             self._memory.add(memo, recalled=True)
         for thread in threads:

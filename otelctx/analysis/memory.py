@@ -48,8 +48,11 @@ class Memory:
         self._threads: OrderedDict[str, Thread] = OrderedDict()
         self._since_gap: set[str] | None = None
 
+    def __contains__(self, memo_id: object) -> bool:
+        return memo_id in self._tips.memos or memo_id in self._past.memos
+
     def add(self, memo: Memo, recalled: bool = False) -> None:
-        if memo.id in self._tips.memos or memo.id in self._past.memos:
+        if memo.id in self:
             return
         for found in memo.keys:
             if not (slot := self._index.get(found)):

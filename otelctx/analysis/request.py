@@ -48,6 +48,11 @@ class Request:
     def history(self) -> list[Block]:
         return history_of(self.prompt)
 
+    @property
+    def first(self) -> tuple[Block, ...]:
+        """The history's first block, if it has one."""
+        return next((message.blocks[:1] for message in self.prompt.messages if message.blocks), ())
+
     @cached_property
     def blocks(self) -> list[Block]:
         return [*self.prompt.tools, *self.prompt.system, *self.history]
@@ -102,7 +107,7 @@ class Request:
             *(key("messages", self._upto(length)) for length in (len(messages), *self.turns)),
             *(key("message", message.digest) for message in near),
             *self.context_keys(),
-            *(key("first", block.digest) for block in self.history[:1]),
+            *(key("first", block.digest) for block in self.first),
         ]
 
     def context_keys(self) -> list[int]:
@@ -118,7 +123,7 @@ class Request:
         keys = [key("head", family, self.head)]
         if prompt.tools:
             keys.append(key("tools", family, sum([block.loose for block in prompt.tools])))
-        if largest := max((*prompt.system, *self.history[:1]), key=lambda block: block.size, default=None):
+        if largest := max((*prompt.system, *self.first), key=lambda block: block.size, default=None):
             keys += [key("sketch", family, part) for part in largest.sketch]
         return keys
 
@@ -131,7 +136,7 @@ class Request:
         keys += [key("tip", origin.conversation, self.head, whole, run) for run in {origin.run, None}]
         keys += [key("thread", thread), key("messages", whole), *self.head_keys]
         keys += [key("message", message.digest) for message in messages[-2:]]
-        keys += [key("first", block.digest) for block in self.history[:1]]
+        keys += [key("first", block.digest) for block in self.first]
         keys += [key("mark", mark) for mark in call.reply.marks]
         if call.reply.digest:
             keys.append(key("reply", call.reply.digest))

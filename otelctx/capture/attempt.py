@@ -12,8 +12,9 @@ from otelctx.capture import scope
 from otelctx.capture.origin import latest, origin
 from otelctx.records.exchange import KEPT_HEADERS, Exchange
 
-Headers = Iterable[tuple[str, str | bytes]]
+Headers = Iterable[tuple[str | bytes, str | bytes]]
 
+_KEPT: dict[str | bytes, str] = {spelling: name for name in KEPT_HEADERS for spelling in (name, name.encode())}
 _STREAMS = ("text/event-stream", "application/vnd.amazon.eventstream")
 
 
@@ -42,17 +43,18 @@ def bare(url: str) -> str:
 
 def kept(headers: Headers) -> dict[str, str]:
     found: dict[str, str] = {}
-    for name, value in headers:
-        if (name := name.lower()) in KEPT_HEADERS:
+    for spelling, value in headers:
+        if name := _KEPT.get(spelling.lower()):
             text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
             found[name] = f"{found[name]}, {text}" if name in found else text
     return found
 
 
 def wanted(sink: Sink, url: str) -> bool:
+    """`url` is bare, as it is for an `Attempt`."""
     # One HTTP library can be another's transport, and then the outer one has the call already.
     outer = _sending.get()
-    return sink.wants(bare(url)) and not (outer and outer.sending) and not scope.current().ours
+    return sink.wants(url) and not (outer and outer.sending) and not scope.current().ours
 
 
 class Attempt:
@@ -61,7 +63,7 @@ class Attempt:
     def __init__(self, sink: Sink, url: str, headers: Headers, body: object) -> None:
         self.sink = sink
         self.sending = False
-        self._url = bare(url)
+        self._url = url
         self._request_headers = kept(headers)
         self._origin = origin(scope.current())
         if not self._origin.compacting:

@@ -1,6 +1,7 @@
 """Which URLs are model calls. Capture asks on the caller's thread, so this imports nothing heavy."""
 
 import re
+from functools import lru_cache
 
 # Each group is named after a dialect.
 _ENDPOINTS = re.compile(
@@ -15,6 +16,7 @@ _ENDPOINTS = re.compile(
 _MODEL = re.compile(r"/(?:model|models|deployments)/(.+?)(?:(?::|%3A)[a-zA-Z]+|/(?:converse|invoke|chat/)[\w-]*)$")
 
 
+@lru_cache(maxsize=256)
 def dialect_of(url: str) -> str | None:
     found = _ENDPOINTS.search(url)
     return found.lastgroup if found else None

@@ -135,7 +135,7 @@ class Reader:
         if isinstance(automatic, dict):
             last = prompt.length() - 1
             if not markers or markers[-1].position < last:
-                markers += (marker_at(last, prompt.place(last) if last >= 0 else prompt.path, automatic, lifetime),)
+                markers += (marker_at(last, prompt.last_place(), automatic, lifetime),)
         return replace(prompt, markers=markers, foreign_marker=foreign, params=fingerprint_params(ask.params))
 
 

@@ -38,6 +38,8 @@ class Session:
 
     @property
     def worker(self) -> Worker:
+        if worker := self._worker:
+            return worker
         with self._lock:
             if self._worker is None:
                 loaded = settings.load(_usable_environment(), **self._given)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from types import ModuleType
 from typing import Any
 
-from otelctx.capture.attempt import Attempt, Sink, wanted
+from otelctx.capture.attempt import Attempt, Sink, bare, wanted
 from otelctx.capture.hooks.sending import Reader, wrap
 
 
@@ -16,7 +16,7 @@ def _begin(sink: Sink, session: Any, method: str, str_or_url: object, **options:
     if method.upper() != "POST":
         return None
     try:
-        if not wanted(sink, url := str(session._build_url(str_or_url))):
+        if not wanted(sink, url := bare(str(session._build_url(str_or_url)))):
             return None
         json = options.get("json")
         body = options.get("data") if json is None else session.json_serialize(json)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from otelctx.capture.attempt import Attempt, Sink, wanted
+from otelctx.capture.attempt import Attempt, Sink, bare, wanted
 from otelctx.capture.hooks.sending import Reader, wrap
 
 
@@ -13,9 +13,9 @@ def patch(httpsession: ModuleType) -> None:
 
 
 def _begin(sink: Sink, _session: object, request: Any) -> Attempt | None:
-    if request.method != "POST" or not wanted(sink, request.url):
+    if request.method != "POST" or not wanted(sink, url := bare(request.url)):
         return None
-    return Attempt(sink, request.url, request.headers.items(), request.body)
+    return Attempt(sink, url, request.headers.items(), request.body)
 
 
 def _watch(attempt: Attempt, response: Any, _session: object, request: Any) -> None:

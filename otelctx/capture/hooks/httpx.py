@@ -5,7 +5,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from otelctx.capture.attempt import Attempt, Sink, wanted
+from otelctx.capture.attempt import Attempt, Sink, bare, wanted
 from otelctx.capture.hooks.sending import wrap
 
 
@@ -20,14 +20,14 @@ def patch(httpx: ModuleType) -> None:
 
 
 def _begin(in_memory: Any, sink: Sink, _client: object, request: Any) -> Attempt | None:
-    if request.method != "POST" or not wanted(sink, url := str(request.url)):
+    if request.method != "POST" or not wanted(sink, url := bare(str(request.url))):
         return None
     body = b"".join(request.stream) if isinstance(request.stream, in_memory) else None
-    return Attempt(sink, url, request.headers.multi_items(), body)
+    return Attempt(sink, url, request.headers.raw, body)
 
 
 def _watch(tee: type["_Tee"], attempt: Attempt, response: Any, *_: object, **__: object) -> None:
-    attempt.answered(response.status_code, response.headers.multi_items(), decompressed=response.is_closed)
+    attempt.answered(response.status_code, response.headers.raw, decompressed=response.is_closed)
     if response.is_closed:
         attempt.add(response.content)
         attempt.finish()

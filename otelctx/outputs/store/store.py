@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from sqlite3 import Connection
@@ -58,16 +58,22 @@ class Store:
         self.flush(timeout)
         self._database.close()
 
-    def recall(self, keys: Sequence[int], thread_ids: Sequence[str] = ()) -> tuple[list[Memo], list[Thread]]:
-        """The latest memo for each key, oldest first, with the threads of those memos and those named."""
+    def recall(
+        self, keys: Sequence[int], thread_ids: Sequence[str] = (), held: Container[str] = ()
+    ) -> tuple[list[Memo], list[Thread]]:
+        """The latest memo for each key, oldest first, with the threads of those memos and those named.
+
+        Memos whose ids are `held` already are left out.
+        """
 
         def find(db: Connection) -> tuple[list[Memo], list[Thread]]:
             rows = db.execute(
-                f"SELECT memo FROM calls WHERE seq IN (SELECT seq FROM memo_keys WHERE key {AMONG}) ORDER BY seq",
+                "SELECT id, thread, memo FROM calls"
+                f" WHERE seq IN (SELECT seq FROM memo_keys WHERE key {AMONG}) ORDER BY seq",
                 listed(keys),
-            )
-            memos = [prompts.unpack(db, memo) for (memo,) in rows]
-            wanted = {*thread_ids, *(memo.thread for memo in memos)}
+            ).fetchall()
+            memos = [prompts.unpack(db, memo) for id, _, memo in rows if id not in held]
+            wanted = {*thread_ids, *(thread for _, thread, _ in rows)}
             states = db.execute(f"SELECT state FROM threads WHERE id {AMONG}", listed(wanted)) if wanted else ()
             return memos, [_thread(state) for (state,) in states]
 
