@@ -1,13 +1,16 @@
 """The CPU time that otelctx adds to a call, beside what OpenLLMetry adds with its defaults.
 
-    python -m benchmarks.overhead [--rounds N] [--wait SECONDS]
+    python -m benchmarks.overhead [--sets N] [--wait SECONDS] [--no-export]
 
 Three processes make the same calls through the real Anthropic SDK: one plain, one for each tool. They take turns, so
-that all meet the same machine. Replies come from memory after `--wait`. By default they come at once, as on a busy
-server, and several calls share a write to the store; with 0.06 each has its own.
+that all meet the same machine. No two processes run quite as fast, so this is repeated with several sets of them. A
+figure is the median, over all rounds, of the difference from the plain process.
+
+Replies come from memory after `--wait`. By default they come at once, as on a busy server, and several calls share a
+write to the store; with 0.06 each has its own.
 
 Both tools get the same OpenTelemetry SDK providers, which export over OTLP to a receiver in another process, and
-otelctx writes its store too. A figure is the median, over the rounds, of the difference from the plain process.
+otelctx writes its store too. With `--no-export` the providers record as before, and send nothing.
 """
 
 import argparse
@@ -30,7 +33,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
@@ -38,6 +41,8 @@ import otelctx
 from tests.support.receivers import Inbox
 
 CALLS = 60  # in one round
+ROUNDS = 5  # for one set of processes, after one to warm up
+TOOLS = ("plain", "OpenLLMetry", "otelctx")
 MODEL = "claude-sonnet-4-5"
 MARKED = {"type": "ephemeral"}
 DELTA = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "word "}}
@@ -111,10 +116,12 @@ def sse(event):
 
 def set_up(tool, folder, receiver):
     global providers
-    traces, logs = TracerProvider(), LoggerProvider()
-    traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{receiver}/v1/traces")))
-    logs.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter(f"{receiver}/v1/logs")))
-    meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter(f"{receiver}/v1/metrics"))])
+    traces, logs, reader = TracerProvider(), LoggerProvider(), InMemoryMetricReader()
+    if receiver:
+        traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{receiver}/v1/traces")))
+        logs.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter(f"{receiver}/v1/logs")))
+        reader = PeriodicExportingMetricReader(OTLPMetricExporter(f"{receiver}/v1/metrics"))
+    meters = MeterProvider([reader])
     providers = {"tracer_provider": traces, "meter_provider": meters, "logger_provider": logs}
     if tool == "otelctx":
         otelctx.instrument(db=Path(folder, "otelctx.db"), strict=True, **providers)
@@ -142,36 +149,39 @@ def one_round(case, seed, wait):
     return {"caller": thread * 1000 / CALLS, "all threads": (time.process_time() - process) * 1000 / CALLS}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--wait", type=float, default=0)
-    options = parser.parse_args()
+def one_set(options):
+    """Each round's case, and its times by tool."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        receiver = stack.enter_context(Inbox())
+        receiver = stack.enter_context(Inbox()).url if options.export else None
         spawn = multiprocessing.get_context("spawn")
-        processes = {
-            tool: stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, (tool, folder, receiver.url)))
-            for tool in ("plain", "OpenLLMetry", "otelctx")
+        pools = {
+            tool: stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, (tool, folder, receiver))) for tool in TOOLS
         }
-        print(f"{'ms of CPU a call':42}{'plain':>8}{'OpenLLMetry':>13}{'otelctx':>9}{'ratio':>7}{'target':>8}")
-        for case, (_, judged, target) in CASES.items():
-            _warm_up, *times = [
-                {
-                    tool: process.submit(one_round, case, seed, options.wait).result()
-                    for tool, process in processes.items()
+        for case in CASES:
+            for seed in range(ROUNDS + 1):
+                times = {
+                    tool: pool.submit(one_round, case, seed, options.wait).result() for tool, pool in pools.items()
                 }
-                for seed in range(options.rounds + 1)
-            ]
-            for clock in ("caller", "all threads"):
-                plain = statistics.median(it["plain"][clock] for it in times)
-                theirs, ours = (
-                    statistics.median(it[tool][clock] - it["plain"][clock] for it in times)
-                    for tool in ("OpenLLMetry", "otelctx")
-                )
-                row = f"{f'{case}, {clock}':42}{plain:8.2f}{theirs:+13.2f}{ours:+9.2f}{ours / theirs:7.2f}"
-                print(row + (f"{target:8.2f}" if clock == judged else ""))
+                if seed:
+                    yield case, times
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--sets", type=int, default=7)
+    parser.add_argument("--wait", type=float, default=0)
+    parser.add_argument("--no-export", dest="export", action="store_false")
+    options = parser.parse_args()
+    rounds = [found for _ in range(options.sets) for found in one_set(options)]
+    print(f"{'ms of CPU a call':42}{'plain':>8}{'OpenLLMetry':>13}{'otelctx':>9}{'ratio':>7}{'target':>8}")
+    for case, (_, judged, target) in CASES.items():
+        for clock in ("caller", "all threads"):
+            times = [{tool: by_tool[tool][clock] for tool in TOOLS} for name, by_tool in rounds if name == case]
+            plain = statistics.median(it["plain"] for it in times)
+            theirs, ours = (statistics.median(it[tool] - it["plain"] for it in times) for tool in TOOLS[1:])
+            row = f"{f'{case}, {clock}':42}{plain:8.2f}{theirs:+13.2f}{ours:+9.2f}{ours / theirs:7.2f}"
+            print(row + (f"{target:8.2f}" if clock == judged else ""))
 
 
 if __name__ == "__main__":

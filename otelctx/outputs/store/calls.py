@@ -5,7 +5,7 @@ from functools import cache
 from sqlite3 import Connection
 from typing import Any
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, json, msgpack
 from msgspec.structs import replace
 
 from otelctx.outputs.store import prompts, rollups
@@ -111,7 +111,11 @@ def _put(db: Connection, calls: list[tuple[int, Analysed, Result]], now: float) 
     for width in (_HEALTHY, len(_COLUMNS)):
         if alike := [row for row in rows if len(row) == width]:
             db.executemany(_insert(width), alike)
-    db.executemany("INSERT OR REPLACE INTO memo_keys VALUES (?, ?)", sorted(keys.items()))
+    # One statement: sqlite3 lets go of the GIL several times a row, and each time wakes the application's threads.
+    db.execute(
+        "INSERT OR REPLACE INTO memo_keys SELECT CAST(key AS INTEGER), value FROM json_each(?) ORDER BY 1",
+        (json.encode(keys).decode(),),
+    )
     prompts.save(db, chunks)
 
 
