@@ -67,7 +67,7 @@ def read_ask(body: Json) -> Ask:
     return Ask(spread(body, "output_config"), previous_id, inherits_head=bool(previous_id), may_clear=may_clear)
 
 
-def read_answer(events: list[Json]) -> Answer:
+def read_answer(events: Iterable[Json]) -> Answer:
     answer = Answer()
     usage: Json = {}
     opening = None

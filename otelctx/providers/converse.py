@@ -64,7 +64,7 @@ def read_ask(body: Json) -> Ask:
     return Ask(params)
 
 
-def read_answer(events: list[Json]) -> Answer:
+def read_answer(events: Iterable[Json]) -> Answer:
     answer = Answer()
     for event in events:
         for block in dig(event, "output", "message", "content") or (event.get("delta") or event.get("start") or {},):

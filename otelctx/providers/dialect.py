@@ -23,6 +23,7 @@ _SUMMARY = re.compile(
     r"|^\W*session[ _-]memory",
     re.IGNORECASE,
 )
+_HINTS = ("summar", "continued", " so far", "compacted", "session")  # `_SUMMARY` is slow, and needs one of these
 _SUMMARY_REQUEST = re.compile(
     r"\b(?:summari[sz]e|(?:create|write|provide|produce|give)\b[^.\n]{0,40}\bsummary)\b[^.\n]{0,60}"
     r"\b(?:conversation|session|history|so far|transcript|context|above)\b|continuation summary",
@@ -87,7 +88,7 @@ class Dialect(Struct, frozen=True):
     read_system: Callable[[Any], Iterable[Piece]]
     read_message: Callable[[Json], tuple[str, Iterable[Piece]]]  # the role is "assistant" for the model's own
     read_ask: Callable[[Json], Ask]
-    read_answer: Callable[[list[Json]], Answer]
+    read_answer: Callable[[Iterable[Json]], Answer]
     marker: str | None = None  # the one kind of marker it honours; None where the model decides
     system_in_messages: bool = False
 
@@ -131,11 +132,13 @@ def text_kind(role: str, text: str) -> Kind:
     if role == "assistant":
         return "assistant"
     opening = text[:300]
+    lowered = text[:600].lower()
+    hinted = any(hint in lowered for hint in _HINTS)
     if role in ("system", "developer") or opening.lstrip().startswith("<system-reminder>"):
-        return "summary" if _SUMMARY.search(opening) else "reminder"
-    if _SUMMARY_REQUEST.search(text[:600]):
+        return "summary" if hinted and _SUMMARY.search(opening) else "reminder"
+    if "summar" in lowered and _SUMMARY_REQUEST.search(text[:600]):
         return "summary_request"
-    return "summary" if _SUMMARY.search(opening) else "user"
+    return "summary" if hinted and _SUMMARY.search(opening) else "user"
 
 
 def result_kind(text: str) -> Kind:

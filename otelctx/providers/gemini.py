@@ -72,7 +72,8 @@ def read_ask(body: Json) -> Ask:
     return Ask(spread(body, "generationConfig"))
 
 
-def read_answer(events: list[Json]) -> Answer:
+def read_answer(stream: Iterable[Json]) -> Answer:
+    events = list(stream)
     answer = Answer()
     for event in events:
         answer.id = answer.id or word(event.get("responseId"))

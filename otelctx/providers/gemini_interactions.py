@@ -24,7 +24,7 @@ def read_ask(body: Json) -> Ask:
     return Ask(body, word(body.get("previous_interaction_id")))
 
 
-def read_answer(events: list[Json]) -> Answer:
+def read_answer(events: Iterable[Json]) -> Answer:
     answer = Answer()
     for event in events:
         whole = event.get("interaction") or event

@@ -77,7 +77,7 @@ def read_usage(usage: Json, prompt: str, output: str) -> Usage | None:
     return Usage(total, read, write, count(usage.get(output)), long)
 
 
-def read_answer(events: list[Json]) -> Answer:
+def read_answer(events: Iterable[Json]) -> Answer:
     answer = Answer()
     for event in events:
         answer.id = answer.id or word(event.get("id"))

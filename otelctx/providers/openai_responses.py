@@ -48,7 +48,8 @@ def read_ask(body: Json) -> Ask:
     return Ask(params, word(body.get("previous_response_id")), conversation)
 
 
-def read_answer(events: list[Json]) -> Answer:
+def read_answer(stream: Iterable[Json]) -> Answer:
+    events = list(stream)
     answer = Answer()
     response = next((event["response"] for event in reversed(events) if "response" in event), None) or events[-1]
     answer.id, answer.model = word(response.get("id")), word(response.get("model"))

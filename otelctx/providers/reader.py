@@ -1,6 +1,7 @@
 """An `Exchange` to a `Call`: pick the dialect, read both bodies, look up rules and prices."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -159,19 +160,18 @@ def _answer(dialect: Dialect, exchange: Exchange) -> Answer:
     return Answer()
 
 
-def _events(body: bytes) -> list[Json]:
+def _events(body: bytes) -> Iterator[Json]:
     """A JSON body is a stream of one event."""
     if body[:64].lstrip()[:1] in (b"{", b"["):
         whole = _parse(body)
-        return whole if isinstance(whole, list) else [whole]
-    events = []
+        yield from whole if isinstance(whole, list) else [whole]
+        return
     for line in body.splitlines():
         if line.startswith(b"data:"):
             try:
-                events.append(_event(line[5:]))
+                yield _event(line[5:])
             except (msgspec.DecodeError, UnicodeDecodeError):
                 continue  # "[DONE]", or the last line of a stream that was cut
-    return events
 
 
 def _reply(answer: Answer) -> Reply:

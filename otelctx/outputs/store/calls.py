@@ -9,6 +9,7 @@ from msgspec import Struct, json, msgpack
 from msgspec.structs import replace
 
 from otelctx.outputs.store import prompts, rollups
+from otelctx.outputs.store.prompts import Packer
 from otelctx.outputs.store.sql import AMONG, listed
 from otelctx.records.call import Call, Rates, Usage
 from otelctx.records.findings import Analysed, Break, Context, Result
@@ -75,7 +76,7 @@ def _insert(width: int) -> str:
     return f"INSERT INTO calls ({', '.join(_COLUMNS[:width])}) VALUES ({', '.join('?' * width)})"
 
 
-def add(db: Connection, results: Sequence[Result], now: float) -> None:
+def add(db: Connection, packer: Packer, results: Sequence[Result], now: float) -> None:
     ids = [result.analysed.id for result in results if result.analysed]
     if not ids:
         return
@@ -89,21 +90,21 @@ def add(db: Connection, results: Sequence[Result], now: float) -> None:
             else:
                 known.add(analysed.id)
                 fresh.append((seq := seq + 1, analysed, result))
-    _put(db, fresh, now)
+    _put(db, packer, fresh, now)
     for analysed, result in repeats:
-        _reconcile(db, analysed, result, folded, now)
+        _reconcile(db, packer, analysed, result, folded, now)
     if seq - folded > rollups.BACKLOG:
         rollups.catch_up(db)
 
 
-def _put(db: Connection, calls: list[tuple[int, Analysed, Result]], now: float) -> None:
+def _put(db: Connection, packer: Packer, calls: list[tuple[int, Analysed, Result]], now: float) -> None:
     chunks: dict[int, bytes] = {}
     keys: dict[int, int] = {}
     rows = []
     for seq, analysed, result in calls:
         packed = None
         if memo := result.memo:
-            packed = prompts.pack(memo, chunks)
+            packed = packer.pack(memo, chunks)
             for key in memo.keys:
                 keys[key] = seq
         rows.append(_row(seq, analysed, packed, now))
@@ -119,7 +120,7 @@ def _put(db: Connection, calls: list[tuple[int, Analysed, Result]], now: float) 
     prompts.save(db, chunks)
 
 
-def _reconcile(db: Connection, analysed: Analysed, result: Result, folded: int, now: float) -> None:
+def _reconcile(db: Connection, packer: Packer, analysed: Analysed, result: Result, folded: int, now: float) -> None:
     """A call on the wire says more than its transcript, and a transcript that has grown may count more output."""
     seq, record, memo = db.execute("SELECT seq, record, memo FROM calls WHERE id = ?", (analysed.id,)).fetchone()
     old, call = decode(record), analysed.call
@@ -132,7 +133,7 @@ def _reconcile(db: Connection, analysed: Analysed, result: Result, folded: int, 
     if call.seen:
         _, last = rollups.marks(db)
         db.execute("DELETE FROM calls WHERE seq = ?", (seq,))
-        _put(db, [(last + 1, analysed, result)], now)
+        _put(db, packer, [(last + 1, analysed, result)], now)
         # The transcript's next call looks for this one by the keys that it had.
         keys = prompts.unpack(db, memo).keys if memo and result.memo else ()
         db.executemany("UPDATE memo_keys SET seq = ? WHERE key = ? AND seq = ?", [(last + 1, key, seq) for key in keys])

@@ -4,7 +4,8 @@ Messages are cut into runs where their own hashes say, not at fixed places. An a
 therefore leaves most runs as they were. The list of runs is cut in the same way, until it is short.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
 from sqlite3 import Connection
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ from otelctx.records.prompt import Block, Message, Prompt
 T = TypeVar("T")
 
 RUN = 8  # the usual length of a run
+_THREADS = 100
 
 
 class Tree(Struct, frozen=True, array_like=True, gc=False):
@@ -34,6 +36,12 @@ class Packed(Struct, frozen=True, array_like=True, gc=False):
     tree: Tree | None = None  # the parts taken out of `memo.prompt`
 
 
+class _Chunk(Struct, frozen=True, gc=False):
+    items: Sequence[object]
+    name: int
+    data: bytes
+
+
 _encode = msgpack.Encoder().encode
 _packed = msgpack.Decoder(Packed).decode
 _blocks = msgpack.Decoder(tuple[Block, ...]).decode
@@ -41,24 +49,48 @@ _messages = msgpack.Decoder(list[Message]).decode
 _names = msgpack.Decoder(list[int]).decode
 
 
-def pack(memo: Memo, chunks: dict[int, bytes]) -> Packed:
-    """Move the bulk of the memo's prompt into `chunks`."""
-    prompt = memo.prompt
-    if not prompt.tools and not prompt.system and len(prompt.messages) <= RUN:
-        return Packed(memo)
+class Packer:
+    """Remembers the runs of a few threads, since each one's next call will begin with them."""
 
-    def put(items: Sequence[object]) -> int:
-        data = _encode(items)
-        name = xxh3_64_intdigest(data) >> 1
-        chunks[name] = data
-        return name
+    def __init__(self) -> None:
+        self._latest: OrderedDict[str, list[_Chunk]] = OrderedDict()
 
-    roots = [put(run) for run in _runs(prompt.messages, [message.digest for message in prompt.messages])]
-    depth = 0
-    while len(roots) > RUN:
-        roots, depth = [put(run) for run in _runs(roots, roots)], depth + 1
-    tree = Tree(put(prompt.tools), put(prompt.system), put(prompt.aside), depth, roots)
-    return Packed(replace(memo, prompt=replace(prompt, tools=(), system=(), aside=(), messages=())), tree)
+    def pack(self, memo: Memo, chunks: dict[int, bytes]) -> Packed:
+        """Move the bulk of the memo's prompt into `chunks`."""
+        prompt = memo.prompt
+        if not prompt.tools and not prompt.system and len(prompt.messages) <= RUN:
+            return Packed(memo)
+
+        def put(level: Iterable[_Chunk]) -> list[int]:
+            named = [(chunk.name, chunk.data) for chunk in level]
+            chunks.update(named)
+            return [name for name, _ in named]
+
+        roots, depth = put(self._messages(memo.thread, prompt.messages)), 0
+        while len(roots) > RUN:
+            roots, depth = put(map(_chunk, _runs(roots, roots))), depth + 1
+        tools, system, aside = put(map(_chunk, (prompt.tools, prompt.system, prompt.aside)))
+        bare = replace(prompt, tools=(), system=(), aside=(), messages=())
+        return Packed(replace(memo, prompt=bare), Tree(tools, system, aside, depth, roots))
+
+    def _messages(self, thread: str, messages: tuple[Message, ...]) -> list[_Chunk]:
+        runs, start = [], 0
+        for run in self._latest.pop(thread, [])[:-1]:  # the last ended only because the messages did
+            if messages[start : start + len(run.items)] != run.items:
+                break
+            runs.append(run)
+            start += len(run.items)
+        rest = messages[start:]
+        runs += map(_chunk, _runs(rest, [message.digest for message in rest]))
+        self._latest[thread] = runs
+        if len(self._latest) > _THREADS:
+            self._latest.popitem(last=False)
+        return runs
+
+
+def _chunk(items: Sequence[object]) -> _Chunk:
+    data = _encode(items)
+    return _Chunk(items, xxh3_64_intdigest(data) >> 1, data)
 
 
 def _runs(items: Sequence[T], hashes: list[int]) -> Iterator[Sequence[T]]:

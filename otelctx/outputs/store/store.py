@@ -26,6 +26,7 @@ class Store:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._database = Database(path)
+        self._packer = prompts.Packer()
         self._counts: Counter[str] = Counter()
 
     def write(self, results: Sequence[Result], progress: Mapping[str, bytes] | None = None) -> None:
@@ -116,7 +117,7 @@ class Store:
         now = time.time()
 
         def save(db: Connection) -> None:
-            calls.add(db, results, now)
+            calls.add(db, self._packer, results, now)
             threads: dict[str, tuple[float, Thread]] = {}
             for result in results:
                 call = result.analysed.call if result.analysed else None
