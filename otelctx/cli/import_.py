@@ -25,6 +25,7 @@ def command(
 ) -> None:
     """Read Claude Code's transcripts, or the files given, into the store. Only what is new is read."""
     from otelctx.cli.refusal import printing, refusing
+    from otelctx.files import parallel
     from otelctx.files.importer import Importer
     from otelctx.files.sources import BadInput, claude_folders, find
     from otelctx.outputs.report import show
@@ -43,8 +44,8 @@ def command(
             watcher = Watch(importer, places, settings)
             sources = watcher.changed()
         with _progress_bar() as advance:
-            tally = importer.read(sources, advance)
-        importer.tick(time.time())
+            tally = importer.read(sources, advance) if watch else parallel.read(importer, settings, sources, advance)
+        importer.tick()
         if not watch:
             tally.require_input(places)
         with printing():
@@ -60,10 +61,21 @@ def command(
 
 @contextmanager
 def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
     columns = ("Importing", BarColumn(), DownloadColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    # No refreshing thread, since the import may fork.
+    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task, due = bar.add_task("", total=None), 0.0
+
+        def advance(done: int, total: int) -> None:
+            nonlocal due
+            if (now := time.monotonic()) >= due:
+                bar.update(task, completed=done, total=total, refresh=True)
+                due = now + 0.1
+
+        yield advance

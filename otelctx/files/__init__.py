@@ -1,6 +1,5 @@
 """Calls that were made elsewhere: recordings, Claude Code's transcripts, and agents run behind a proxy."""
 
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +21,6 @@ def analyse(paths: Sequence[Path], settings: "Settings", store: "Store") -> Tall
     paths = [Path(path) for path in paths]
     importer = Importer(settings, store, resume=False)
     tally = importer.read(find(paths, must_exist=True))
-    importer.tick(time.time())
+    importer.tick()
     tally.require_input(paths)
     return tally

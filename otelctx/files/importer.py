@@ -1,14 +1,14 @@
 """Files, through the pipeline, into the store: each call once, and a file's cursor in the same transaction."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from otelctx.capture.transcript import Shed, Turn
-from otelctx.files import ahead
-from otelctx.files.reading import Batch, Cursor, Job
+from otelctx.files.reading import Batch, Cursor, Job, batches
 from otelctx.files.sources import BadInput, Source
 from otelctx.files.tally import Tally
 from otelctx.outputs.store import Store
@@ -25,6 +25,8 @@ log = logging.getLogger("otelctx")
 RESULTS_PER_WRITE = 2_000
 LINES_NAMED = 20
 
+Progress = Callable[[int, int], None]  # takes the bytes read, and their total
+
 _cursor = msgpack.Decoder(Cursor).decode
 
 
@@ -33,6 +35,7 @@ class Importer:
 
     def __init__(self, settings: Settings, store: Store, *, resume: bool) -> None:
         self.announce: Callable[[Sequence[Result]], None] = lambda results: None  # hears of what is new, once stored
+        self.warn: Callable[[str], None] = log.warning
         self._settings, self._store, self._resume = settings, store, resume
         self._catalog = Catalog(settings)
         self._tally = Tally()
@@ -47,44 +50,45 @@ class Importer:
         self._ids: set[str] = set()
         self._progress: dict[str, bytes] = {}
 
-    def read(self, sources: Sequence[Source], show: Callable[[int, int], None] = lambda done, total: None) -> Tally:
+    def read(self, sources: Sequence[Source], show: Progress = lambda done, total: None) -> Tally:
+        jobs = self.jobs(sources)
+        return replace(self.run(jobs, show), unchanged=len(sources) - len(jobs))
+
+    def jobs(self, sources: Sequence[Source]) -> list[Job]:
+        """One for each file that has something new."""
+        return [job for source in sources if (job := self._job(source))]
+
+    def run(self, jobs: Sequence[Job], show: Progress) -> Tally:
         self._tally = Tally()
-        jobs = [job for source in sources if (job := self._job(source))]
         done, total = 0, sum(job.remaining for job in jobs)
-        waiting = iter(jobs)
-        damaged: list[tuple[int, str]] = []
-        job, usable = None, False
-        with closing(ahead.read(jobs, self._settings.max_body_bytes)) as batches:
-            for batch in batches:
-                job = job or next(waiting)
+        for job in jobs:
+            damaged: list[tuple[int, str]] = []
+            usable = False
+            for batch in batches(job, self._settings.max_body_bytes):
                 usable |= self._take(batch)
                 damaged += sorted(batch.damaged)
                 if batch.cursor:
                     self._progress[job.source.key] = batch.cursor
-                if len(self._results) + len(self._repeats) >= RESULTS_PER_WRITE or batch.exchanges:
-                    self._write()
                 show(done := done + batch.size, total)
                 if batch.last:
                     self._finish(job, batch, damaged, usable)
-                    job, usable, damaged = None, False, []
+                if len(self._results) + len(self._repeats) >= RESULTS_PER_WRITE or batch.exchanges:
+                    self._write()
         self._write()
         if refused := self._tally.refused:
-            log.warning("Passed over %s. The first is %s", counted(len(refused), "file"), refused[0])
+            self.warn(f"Passed over {counted(len(refused), 'file')}. The first is {refused[0]}")
         return self._tally
 
-    def tick(self, now: float) -> None:
+    def tick(self) -> None:
         """Resolve the alerts of conversations that have gone quiet."""
-        self._results += self._pipeline.tick(now)
+        self._results += self._pipeline.tick(time.time())
         self._write()
 
     def _job(self, source: Source) -> Job | None:
         if not (self._resume and source.regular):
             return Job(source, None)
         cursor = _cursor(saved) if (saved := self._store.progress(source.key)) else Cursor()
-        if cursor.finished == (source.size, source.modified):
-            self._tally.unchanged += 1
-            return None
-        return Job(source, cursor)
+        return None if cursor.finished == (source.size, source.modified) else Job(source, cursor)
 
     def _take(self, batch: Batch) -> bool:
         """Whether it held a model call."""
@@ -170,11 +174,15 @@ class Importer:
         if damaged:
             named = [f"line {number} ({why})" for number, why in damaged[:LINES_NAMED]]
             more = f" and {len(damaged) - len(named):,} more" if len(damaged) > len(named) else ""
-            log.warning("%s: skipped %s: %s%s", source, counted(len(damaged), "damaged line"), ", ".join(named), more)
+            self.warn(f"{source}: skipped {counted(len(damaged), 'damaged line')}: {', '.join(named)}{more}")
 
     def _write(self) -> None:
         results = self._results
-        self._store.write(results + self._repeats, self._progress)
+        new = self._store.write(results + self._repeats, self._progress)
+        # Another process may have stored some of them in the meantime.
+        late = max(0, sum(result.analysed is not None for result in results) - new)
+        self._tally.calls -= late
+        self._tally.repeats += late
         self._results, self._repeats, self._ids, self._progress = [], [], set(), {}
         self.announce(results)
 

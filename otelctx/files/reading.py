@@ -1,6 +1,7 @@
 """Read a file of either format in batches, each with a cursor from which a later run can go on."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO, Literal
 
 from msgspec import Raw, Struct, msgpack
@@ -10,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from otelctx.capture import recording
 from otelctx.capture.jsonl import Damaged, decode
 from otelctx.capture.transcript import Shed, Transcript, Turn
-from otelctx.files.sources import Source, project
+from otelctx.files.sources import Source, session
 from otelctx.records.exchange import Exchange
 
 BATCH_BYTES = 8 * 2**20
@@ -64,6 +65,25 @@ def batches(job: Job, limit: int) -> Iterator[Batch]:
         yield Batch(refusal=error.strerror)
 
 
+def is_transcript(source: Source) -> bool:
+    """By its first line. A file that fails this may still turn out to be one."""
+    with suppress(OSError, Damaged), open(source.path, "rb") as file:  # noqa: PTH123
+        return _format_of(file.readline(BATCH_BYTES)) == "transcript"
+    return False
+
+
+def _format_of(line: bytes) -> Format:
+    try:
+        keys = decode(_keys, line)
+    except Damaged:
+        raise Damaged("not a JSON object") from None
+    if "url" in keys and keys.keys() & {"request", "status", "response", "response_sse"}:
+        return "recording"
+    if "type" in keys and keys.keys() & {"sessionId", "parentUuid", "leafUuid", "messageId", "uuid"}:
+        return "transcript"
+    raise Damaged("it has neither `url` and `request` nor `type` and `sessionId`")
+
+
 class _Reading:
     def __init__(self, source: Source, file: BinaryIO, cursor: Cursor | None, limit: int) -> None:
         self._source, self._file, self._limit = source, file, limit
@@ -74,7 +94,7 @@ class _Reading:
                 self._cursor = cursor
             file.seek(self._cursor.offset)
         saved = self._cursor.transcript
-        self._transcript = _transcript.decode(saved) if saved else Transcript(project(source))
+        self._transcript = _transcript.decode(saved) if saved else Transcript(session(source)[0])
 
     def batches(self) -> Iterator[Batch]:
         while True:
@@ -122,16 +142,7 @@ class _Reading:
         return batch
 
     def _sniff(self, line: bytes) -> Format:
-        try:
-            keys = decode(_keys, line)
-        except Damaged:
-            raise Damaged("not a JSON object") from None
-        if "url" in keys and keys.keys() & {"request", "status", "response", "response_sse"}:
-            self._cursor.format = "recording"
-        elif "type" in keys and keys.keys() & {"sessionId", "parentUuid", "leafUuid", "messageId", "uuid"}:
-            self._cursor.format = "transcript"
-        else:
-            raise Damaged("it has neither `url` and `request` nor `type` and `sessionId`")
+        self._cursor.format = _format_of(line)
         return self._cursor.format
 
     def _unknown(self, batch: Batch) -> Batch:

@@ -59,12 +59,13 @@ def find(paths: Sequence[Path], *, must_exist: bool) -> list[Source]:
     return list(found.values())
 
 
-def project(source: Source) -> str:
-    """The name of the folder that holds a conversation's transcript, given that or one of its subagents'."""
-    folders = Path(source.real.decode(errors="replace")).parent.parts
+def session(source: Source) -> tuple[str, str]:
+    """The names of a conversation's project folder and of its transcript, given that or one of its subagents'."""
+    path = Path(source.real.decode(errors="replace"))
+    folders = path.parent.parts
     # <project>/<session>/subagents/, which may have folders of its own
     nested = [index for index in range(2, len(folders)) if folders[index] == "subagents"]
-    return folders[nested[-1] - 2] if nested else folders[-1]
+    return (folders[nested[-1] - 2], folders[nested[-1] - 1]) if nested else (folders[-1], path.stem)
 
 
 def _within(folder: Path) -> list[Source]:

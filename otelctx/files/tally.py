@@ -1,9 +1,11 @@
 """What a pass over some files came to."""
 
 from collections.abc import Sequence
+from operator import add
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from otelctx.files.sources import BadInput
 from otelctx.outputs.text import counted, printable
@@ -18,6 +20,9 @@ class Tally(Struct):
     passed_over: int = 0  # lines of recordings that are not model calls
     waiting: int = 0  # files whose last line is still being written
     refused: list[str] = []  # files in a folder that could not be used, each with the reason
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*map(add, astuple(self), astuple(other)))
 
     def require_input(self, paths: Sequence[Path]) -> None:
         if not (self.files or self.unchanged or self.waiting):

@@ -45,7 +45,7 @@ class Watch:
             time.sleep(POLL_SECONDS)
             try:
                 self._importer.read(self.changed())
-                self._importer.tick(time.time())
+                self._importer.tick()
                 trouble = None
             except StoreError as error:
                 if str(error) != trouble:

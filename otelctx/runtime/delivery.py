@@ -81,7 +81,7 @@ class Delivery:
             self._each(tell)
             self._counts.clear()  # an output that cannot count would otherwise be told so for ever
 
-    def _each(self, act: Callable[[Output], None], unstored: int = 0) -> None:
+    def _each(self, act: Callable[[Output], object], unstored: int = 0) -> None:
         for output in self._outputs:
             try:
                 act(output)

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from otelctx.files import BadInput, ahead, analyse, reading
+from otelctx.files import BadInput, analyse, reading
 from otelctx.files.importer import Importer
 from otelctx.files.sources import find
 from otelctx.outputs import queries
@@ -274,15 +274,12 @@ def test_a_replaced_file_is_read_from_its_start(project, turns):
         assert imported(store, path).calls == count
 
 
-def test_a_second_process_and_small_batches_change_nothing(project, monkeypatch):
+def test_small_batches_change_nothing(project, monkeypatch):
     for number in range(3):
         eventful(f"session-{number}").save(project / f"{number}.jsonl")
     (project / "calls.jsonl").write_bytes(b"".join(recording("a", "b")))
     expected = whole(project)
     monkeypatch.setattr(reading, "BATCH_BYTES", 1)
-    assert whole(project) == expected
-    monkeypatch.setattr(ahead, "WORTHWHILE_BYTES", 0)
-    monkeypatch.setattr(ahead, "batches", None)  # so it cannot be this process that reads
     assert whole(project) == expected
 
 
@@ -291,17 +288,18 @@ def test_a_kill_half_way_loses_and_doubles_nothing(project):
         session = Session(f"session-{number}")
         session.user()
         for _ in range(400):
-            session.tool(result="x" * 200)
+            session.tool(result="x" * 2_000)
         session.save(project / f"{number}.jsonl")
 
     def stored():
         with Store(load().db_path).reading() as db:
             return queries.overview(db).totals
 
-    with subprocess.Popen([*OTELCTX, "import"], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen([*OTELCTX, "import"], stdout=subprocess.PIPE) as process:
         while process.poll() is None and not stored().calls:
             pass
         process.kill()
+        process.stdout.read()  # until the processes that it started have noticed
     before = stored().calls
     assert 0 < before < 12_000
     assert f"Imported {12_000 - before:,} new calls" in otelctx("import").stdout

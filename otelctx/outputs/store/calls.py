@@ -76,10 +76,11 @@ def _insert(width: int) -> str:
     return f"INSERT INTO calls ({', '.join(_COLUMNS[:width])}) VALUES ({', '.join('?' * width)})"
 
 
-def add(db: Connection, packer: Packer, results: Sequence[Result], now: float) -> None:
+def add(db: Connection, packer: Packer, results: Sequence[Result], now: float) -> int:
+    """Says how many were new."""
     ids = [result.analysed.id for result in results if result.analysed]
     if not ids:
-        return
+        return 0
     known = {id for (id,) in db.execute(f"SELECT id FROM calls WHERE id {AMONG}", listed(ids))}
     folded, seq = rollups.marks(db)
     fresh, repeats = [], []
@@ -95,6 +96,7 @@ def add(db: Connection, packer: Packer, results: Sequence[Result], now: float) -
         _reconcile(db, packer, analysed, result, folded, now)
     if seq - folded > rollups.BACKLOG:
         rollups.catch_up(db)
+    return len(fresh)
 
 
 def _put(db: Connection, packer: Packer, calls: list[tuple[int, Analysed, Result]], now: float) -> None:

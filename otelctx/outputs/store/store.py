@@ -29,20 +29,21 @@ class Store:
         self._packer = prompts.Packer()
         self._counts: Counter[str] = Counter()
 
-    def write(self, results: Sequence[Result], progress: Mapping[str, bytes] | None = None) -> None:
-        """Store the results and an importer's progress, all or nothing. Raises `StoreError`."""
+    def write(self, results: Sequence[Result], progress: Mapping[str, bytes] | None = None) -> int:
+        """Store results and an importer's progress, all or nothing, and count the new calls. Raises `StoreError`."""
         if not results and not progress:
-            return
+            return 0
         try:
-            self._write(results, progress or {})
+            return self._write(results, progress or {})
         except (UnicodeEncodeError, OverflowError):
             # A name or a number that SQLite cannot hold must not take the rest of the batch with it.
+            new = 0
             for result in results:
                 try:
-                    self._write([result], {})
+                    new += self._write([result], {})
                 except (UnicodeEncodeError, OverflowError):
                     self.count("unstored")
-            self._write([], progress or {})
+            return new + self._write([], progress or {})
 
     def count(self, what: str, n: int = 1) -> None:
         """Add to a health count. It is saved with the next write that succeeds."""
@@ -113,11 +114,11 @@ class Store:
         """Delete what is older than `before`, free its space, and say how many calls went."""
         return pruning.prune(self._database, before)
 
-    def _write(self, results: Sequence[Result], progress: Mapping[str, bytes], patience: float | None = None) -> None:
+    def _write(self, results: Sequence[Result], progress: Mapping[str, bytes], patience: float | None = None) -> int:
         now = time.time()
 
-        def save(db: Connection) -> None:
-            calls.add(db, self._packer, results, now)
+        def save(db: Connection) -> int:
+            new = calls.add(db, self._packer, results, now)
             threads: dict[str, tuple[float, Thread]] = {}
             for result in results:
                 call = result.analysed.call if result.analysed else None
@@ -140,9 +141,11 @@ class Store:
                     "INSERT INTO health VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET n = n + ?3",
                     (now // 60 * 60, what, n),
                 )
+            return new
 
-        self._database.write(save, patience)
+        new = self._database.write(save, patience)
         self._counts.clear()
+        return new
 
 
 def _bytes(key: str) -> bytes:
