@@ -85,6 +85,9 @@ class Catalog:
         self, host: str, profile: Profile, answer: Answer, time: float | None, asked: Profile | None = None
     ) -> Bill:
         """Every pass at its own model's rates and tier. `asked` is the model requested, if another one answered."""
+        if (usage := answer.usage) and not (answer.passes or answer.side_passes):
+            only = profile.rates(usage.prompt // answer.summed, answer.tier, time)
+            return Bill(usage, only, prices.cost(usage, only) if only else None)
         sampled = answer.passes if answer.passes and answer.summed == 1 else [answer.usage] if answer.usage else []
         parts = [(profile, usage) for usage in sampled]
         parts += [(self.profile(host, name) if name else asked or profile, usage) for name, usage in answer.side_passes]
@@ -92,7 +95,6 @@ class Catalog:
             return Bill()
         rates = [whose.rates(usage.prompt // answer.summed, answer.tier, time) for whose, usage in parts]
         costs = [prices.cost(usage, found) for (_, usage), found in zip(parts, rates, strict=True) if found]
-        usage = answer.usage
         if answer.side_passes or not usage:
             usage = _total([usage for _, usage in parts])
         return Bill(usage, rates[0], sum(costs) if len(costs) == len(parts) else None)

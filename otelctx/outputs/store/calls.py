@@ -12,7 +12,8 @@ from otelctx.outputs.store import prompts, rollups
 from otelctx.outputs.store.prompts import Packer
 from otelctx.outputs.store.sql import AMONG, listed
 from otelctx.records.call import Call, Rates, Usage
-from otelctx.records.findings import Analysed, Break, Context, Result
+from otelctx.records.findings import Analysed, Break, Context
+from otelctx.records.memory import Memo
 from otelctx.records.prompt import Marker
 
 
@@ -76,56 +77,63 @@ def _insert(width: int) -> str:
     return f"INSERT INTO calls ({', '.join(_COLUMNS[:width])}) VALUES ({', '.join('?' * width)})"
 
 
-def add(db: Connection, packer: Packer, results: Sequence[Result], now: float) -> int:
+class Row(Struct, gc=False):
+    """A call, ready to be written. It is made before the transaction, so that other writers do not wait for it."""
+
+    analysed: Analysed
+    values: tuple[Any, ...]  # for the columns after `seq`
+    keys: tuple[int, ...]
+    chunks: dict[int, bytes]
+
+
+def row(analysed: Analysed, memo: Memo | None, packer: Packer, now: float) -> Row:
+    chunks: dict[int, bytes] = {}
+    values = _values(analysed, packer.pack(memo, chunks) if memo else None, now)
+    return Row(analysed, values, memo.keys if memo else (), chunks)
+
+
+def add(db: Connection, rows: Sequence[Row]) -> int:
     """Says how many were new."""
-    ids = [result.analysed.id for result in results if result.analysed]
-    if not ids:
+    if not rows:
         return 0
-    known = {id for (id,) in db.execute(f"SELECT id FROM calls WHERE id {AMONG}", listed(ids))}
-    folded, seq = rollups.marks(db)
-    fresh, repeats = [], []
-    for result in results:
-        if analysed := result.analysed:
-            if analysed.id in known:
-                repeats.append((analysed, result))
-            else:
-                known.add(analysed.id)
-                fresh.append((seq := seq + 1, analysed, result))
-    _put(db, packer, fresh, now)
-    for analysed, result in repeats:
-        _reconcile(db, packer, analysed, result, folded, now)
-    if seq - folded > rollups.BACKLOG:
+    ids = listed([row.analysed.id for row in rows])
+    known = {id for (id,) in db.execute(f"SELECT id FROM calls WHERE id {AMONG}", ids)}
+    folded, last = rollups.marks(db)
+    fresh: list[Row] = []
+    repeats: list[Row] = []
+    for row in rows:
+        (repeats if row.analysed.id in known else fresh).append(row)
+        known.add(row.analysed.id)
+    _put(db, fresh, last + 1)
+    for row in repeats:
+        _reconcile(db, row, folded)
+    if last + len(fresh) - folded > rollups.BACKLOG:
         rollups.catch_up(db)
     return len(fresh)
 
 
-def _put(db: Connection, packer: Packer, calls: list[tuple[int, Analysed, Result]], now: float) -> None:
-    chunks: dict[int, bytes] = {}
-    keys: dict[int, int] = {}
-    rows = []
-    for seq, analysed, result in calls:
-        packed = None
-        if memo := result.memo:
-            packed = packer.pack(memo, chunks)
-            for key in memo.keys:
-                keys[key] = seq
-        rows.append(_row(seq, analysed, packed, now))
+def _put(db: Connection, rows: list[Row], first: int) -> None:
+    numbered = [(seq, *row.values) for seq, row in enumerate(rows, first)]
     # Binding a null is slow, so a healthy call leaves out the columns of a break.
     for width in (_HEALTHY, len(_COLUMNS)):
-        if alike := [row for row in rows if len(row) == width]:
+        if alike := [values for values in numbered if len(values) == width]:
             db.executemany(_insert(width), alike)
+    keys = {key: seq for seq, row in enumerate(rows, first) for key in row.keys}
     # One statement: sqlite3 lets go of the GIL several times a row, and each time wakes the application's threads.
     db.execute(
         "INSERT OR REPLACE INTO memo_keys SELECT CAST(key AS INTEGER), value FROM json_each(?) ORDER BY 1",
         (json.encode(keys).decode(),),
     )
+    chunks: dict[int, bytes] = {}
+    for row in rows:
+        chunks |= row.chunks
     prompts.save(db, chunks)
 
 
-def _reconcile(db: Connection, packer: Packer, analysed: Analysed, result: Result, folded: int, now: float) -> None:
+def _reconcile(db: Connection, row: Row, folded: int) -> None:
     """A call on the wire says more than its transcript, and a transcript that has grown may count more output."""
-    seq, record, memo = db.execute("SELECT seq, record, memo FROM calls WHERE id = ?", (analysed.id,)).fetchone()
-    old, call = decode(record), analysed.call
+    seq, record, memo = db.execute("SELECT seq, record, memo FROM calls WHERE id = ?", (row.analysed.id,)).fetchone()
+    old, call = decode(record), row.analysed.call
     output = call.usage and call.usage.output
     grown = replace(old.usage, output=output) if old.usage and (output or 0) > (old.usage.output or 0) else None
     if old.seen or not (call.seen or grown):
@@ -135,9 +143,9 @@ def _reconcile(db: Connection, packer: Packer, analysed: Analysed, result: Resul
     if call.seen:
         _, last = rollups.marks(db)
         db.execute("DELETE FROM calls WHERE seq = ?", (seq,))
-        _put(db, packer, [(last + 1, analysed, result)], now)
+        _put(db, [row], last + 1)
         # The transcript's next call looks for this one by the keys that it had.
-        keys = prompts.unpack(db, memo).keys if memo and result.memo else ()
+        keys = prompts.unpack(db, memo).keys if memo and row.keys else ()
         db.executemany("UPDATE memo_keys SET seq = ? WHERE key = ? AND seq = ?", [(last + 1, key, seq) for key in keys])
         return
     db.execute(
@@ -148,7 +156,7 @@ def _reconcile(db: Connection, packer: Packer, analysed: Analysed, result: Resul
         rollups.fold(db, "seq = ?", (seq,))
 
 
-def _row(seq: int, analysed: Analysed, packed: prompts.Packed | None, now: float) -> tuple[Any, ...]:
+def _values(analysed: Analysed, packed: prompts.Packed | None, now: float) -> tuple[Any, ...]:
     call, context, broke = analysed.call, analysed.context, analysed.cache_break
     origin, rules, usage = call.origin, call.rules, call.usage
     size, tool = _largest_new_result(call) if usage else (0, "")
@@ -184,8 +192,7 @@ def _row(seq: int, analysed: Analysed, packed: prompts.Packed | None, now: float
         calls_tool=bool(call.reply.tool_calls),
         tool_result=tool,
     )
-    row = (
-        seq,
+    values = (
         analysed.id,
         max(call.started or now, 0),
         origin.agent,
@@ -206,9 +213,9 @@ def _row(seq: int, analysed: Analysed, packed: prompts.Packed | None, now: float
         usage and call.rates and _saved(usage, call.rates),
     )
     if not broke:
-        return row
+        return values
     usd = None if broke.lost_usd is None else broke.lost_usd + broke.earlier_usd
-    return (*row, broke.problem, broke.cause, int(broke.expected), broke.lost_tokens + broke.earlier_tokens, usd)
+    return (*values, broke.problem, broke.cause, int(broke.expected), broke.lost_tokens + broke.earlier_tokens, usd)
 
 
 def _saved(usage: Usage, rates: Rates) -> float:

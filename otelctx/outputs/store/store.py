@@ -116,9 +116,10 @@ class Store:
 
     def _write(self, results: Sequence[Result], progress: Mapping[str, bytes], patience: float | None = None) -> int:
         now = time.time()
+        rows = [calls.row(it.analysed, it.memo, self._packer, now) for it in results if it.analysed]
 
         def save(db: Connection) -> int:
-            new = calls.add(db, self._packer, results, now)
+            new = calls.add(db, rows)
             threads: dict[str, tuple[float, Thread]] = {}
             for result in results:
                 call = result.analysed.call if result.analysed else None
