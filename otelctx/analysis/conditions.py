@@ -127,7 +127,7 @@ def server_side(found: Evidence) -> Iterator[Suspect]:
         return
     detail = "Nothing in the request explains the miss."
     if found.rules.needs_marker and uncached(found):
-        detail = "Markers were sent, but nothing was read or written. A gateway may be dropping them."
+        detail = "Caching was on, but nothing was read or written. A gateway may be dropping the markers."
     elif found.rules.best_effort:
         detail += " This cache is best-effort, so identical requests can miss."
     if found.idle is None:

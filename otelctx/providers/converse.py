@@ -1,4 +1,4 @@
-"""Bedrock Converse. Its markers are list elements of their own."""
+"""Bedrock Converse, and Nova's InvokeModel, which is nearly the same. Its markers are list elements of their own."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -22,6 +22,8 @@ from otelctx.providers.dialect import (
     word,
 )
 from otelctx.records.call import Usage
+
+_INVOKE_EVENTS = ("contentBlockStart", "contentBlockDelta", "metadata")
 
 
 def read_tools(config: Any) -> Iterator[Piece]:
@@ -66,7 +68,8 @@ def read_ask(body: Json) -> Ask:
 
 def read_answer(events: Iterable[Json]) -> Answer:
     answer = Answer()
-    for event in events:
+    for wrapped in events:
+        event = next((wrapped[name] for name in _INVOKE_EVENTS if name in wrapped), wrapped)
         for block in dig(event, "output", "message", "content") or (event.get("delta") or event.get("start") or {},):
             answer.texts.append(block.get("text") or "")
             if call_id := word(dig(block, "toolUse", "toolUseId")):
@@ -75,7 +78,10 @@ def read_answer(events: Iterable[Json]) -> Answer:
         usage = event.get("usage") or {}
         if (fresh := count(usage.get("inputTokens"))) is not None:
             # The cache counters are left out when they are zero.
-            read, write = (count(usage.get(f"cache{kind}InputTokens")) or 0 for kind in ("Read", "Write"))
+            read, write = (
+                count(usage.get(f"{name}Tokens")) or count(usage.get(f"{name}TokenCount")) or 0
+                for name in ("cacheReadInput", "cacheWriteInput")
+            )
             long = sum(
                 count(part["inputTokens"]) or 0 for part in usage.get("cacheDetails") or () if part["ttl"] == "1h"
             )

@@ -23,6 +23,8 @@ from otelctx.providers.dialect import (
 )
 from otelctx.records.call import Usage
 
+_OTHER_READS = ("prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens")  # as compatible servers say it
+
 
 def read_system(system: Any, path: str = "system") -> Iterator[Piece]:
     return (system_piece(block["text"], where) for where, block in listed(system, path))
@@ -70,9 +72,9 @@ def read_usage(usage: Json, prompt: str, output: str) -> Usage | None:
     if not (total := count(usage.get(prompt))):
         return None
     details = usage.get(f"{prompt}_details")
-    reads = (dig(details, "cached_tokens"), usage.get("prompt_cache_hit_tokens"), usage.get("cache_read_input_tokens"))
+    reads = (dig(details, "cached_tokens"), *map(usage.get, _OTHER_READS))
     writes = (dig(details, "cache_write_tokens"), usage.get("cache_creation_input_tokens"))
-    read, write = (next((n for n in found if count(n) is not None), None) for found in (reads, writes))
+    read, write = (next((n for n in map(count, found) if n is not None), None) for found in (reads, writes))
     long = count(dig(details, "cache_write_tokens_details", "ttl_12h_tokens")) or 0
     return Usage(total, read, write, count(usage.get(output)), long)
 
@@ -89,7 +91,7 @@ def read_answer(events: Iterable[Json]) -> Answer:
             for call in message.get("tool_calls") or ():
                 if call_id := word(call.get("id")):
                     answer.tool_calls.setdefault(call_id, str(dig(call, "function", "name")))
-        if usage := event.get("usage"):
+        if usage := event.get("usage") or dig(event, "x_groq", "usage"):
             answer.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
             answer.upstream = word(event.get("provider"))
             if tier := word(event.get("service_tier")):

@@ -99,6 +99,27 @@ def test_converse_markers_are_elements_that_mark_the_block_before():
     assert (call.prompt.place(1), call.usage) == ("system[2]", Usage(100, 0, 95, None, 95))
 
 
+def test_nova_through_invoke_model_names_its_counters_and_events_differently():
+    url, request = CONVERSE.replace("anthropic.claude-sonnet-4-5-20250929", "amazon.nova-pro"), {"messages": HELLO}
+    usage = {"inputTokens": 5, "outputTokens": 1, "cacheReadInputTokenCount": 90, "cacheWriteInputTokenCount": 5}
+    plain = read(url.replace("converse", "invoke"), request, {"usage": usage})
+    events = sse({"contentBlockDelta": {"delta": {"text": "Hi"}}}, {"metadata": {"usage": usage}})
+    streamed = read(url.replace("converse", "invoke-with-response-stream"), request, events)
+    assert (plain.usage, streamed.usage, streamed.reply.size) == (Usage(100, 90, 5, 1), Usage(100, 90, 5, 1), 2)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"x_groq": {"usage": {"prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 60}}}},
+        {"usage": {"prompt_tokens": 100, "cached_tokens": 60}},
+        {"usage": {"prompt_tokens": "100", "prompt_tokens_details": {"cached_tokens": "60"}}},
+    ],
+)
+def test_compatible_servers_have_their_own_ways_to_report_usage(last):
+    assert read(CHAT, {"model": "m", "messages": HELLO}, sse(last)).usage == Usage(100, 60)
+
+
 def test_gemini_counts_thoughts_as_output_and_an_absent_read_as_none_read():
     usage = {"promptTokenCount": 100, "candidatesTokenCount": 4, "thoughtsTokenCount": 6}
     call = read(GEMINI, {"contents": [{"parts": [{"text": "Hi"}]}]}, {"usageMetadata": usage})
