@@ -54,9 +54,11 @@ def conversations(
     """Those under way in scope whose id, agent or model holds the text searched for."""
     rank = _RANKS[order]
     needle = search.strip().replace("!", "!!").replace("%", "!%").replace("_", "!_")
-    found = "(conversation LIKE :like ESCAPE '!' OR agent LIKE :like ESCAPE '!' OR model LIKE :like ESCAPE '!')"
-    found, like = found if needle else "1", f"%{needle}%"
-    rows = []
+    like, rows = f"%{needle}%", []
+
+    def found(*columns: str) -> str:
+        return "({})".format(" OR ".join(f"{column} LIKE :like ESCAPE '!'" for column in columns)) if needle else "1"
+
     for source in sources(db, scope):
         # Walking down the ranking is quick when most conversations are in scope; otherwise go by their calls.
         among = (
@@ -66,12 +68,13 @@ def conversations(
             else f"INDEXED BY conversations_by_{order} WHERE agent = :agent AND model = :model"
         )
         sql = f"""SELECT {", ".join(rank)}, conversation FROM conversations {among}
-            AND last >= :since AND first < :until AND {found}
+            AND last >= :since AND first < :until AND {found(":agent", ":model", "conversation")}
             ORDER BY {" DESC, ".join(rank)} DESC LIMIT :limit"""
         rows += ask(db, sql, scope, agent=source.agent, model=source.model, like=like, limit=3 * limit)
     # A conversation has a row for each agent and model, so take more than enough before adding them up.
     ids = {row[-1] for row in heapq.nlargest(3 * limit, rows)}
-    fresh = f"SELECT conversation FROM calls NOT INDEXED WHERE seq > {FOLDED} AND {WHEN} AND {WHO} AND {found}"
+    fresh = f"""SELECT conversation FROM calls NOT INDEXED
+        WHERE seq > {FOLDED} AND {WHEN} AND {WHO} AND {found("agent", "model", "conversation")}"""
     ids.update(id for (id,) in ask(db, fresh, scope, like=like))
     return _summed(db, scope, ids, order, limit)
 

@@ -12,7 +12,7 @@ from otelctx.outputs.store.calls import StoredCall, decode
 from otelctx.outputs.store.sql import AMONG, listed
 from otelctx.records.findings import Candidate
 
-RECENT_BREAKS = 2000
+RECENT_BREAKS = 500
 VERDICTS = 20
 
 
