@@ -1,6 +1,6 @@
 """How otelctx scales: queries on a million calls, memory, the store's growth, and the cost of a look-up.
 
-    python benchmarks/scale.py [queries] [growth] [writes] [memory] [--calls 1000000]
+    python -m benchmarks.scale [queries] [growth] [writes] [memory] [--calls 1000000]
 
 Each figure is set against the same work at a smaller size, in the same run. Times are CPU times.
 """
@@ -186,18 +186,23 @@ def converse(path, conversations, turns):
         results = [pipeline.process(exchange(conversation, turn)) for conversation in range(conversations)]
         store.write(results)
         keys = [result.memo.keys for result in results[-20:]]
-    recall = cpu(lambda: [store.recall(some) for some in keys]) / len(keys)
     store.close()
-    return path.stat().st_size / 1e3, recall * 1e6
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # as a conversation that moves to another worker
+        return path.stat().st_size / 1e3, fresh.submit(recall, path, keys).result()
+
+
+def recall(path, keys):
+    store = Store(path)
+    return 1e6 * cpu(lambda: [store.recall(some) for some in keys], 9) / len(keys)
 
 
 def bench_growth(folder, calls):
     print("Growth, from 40 conversations of 40 turns")
-    size, recall = converse(folder / "base.db", 40, 40)
+    size, base_recall = converse(folder / "base.db", 40, 40)
     row("  store, 10x the turns", size, converse(folder / "long.db", 40, 400)[0], "KB", "about 10x")
     wide_size, wide_recall = converse(folder / "wide.db", 400, 40)
     row("  store, 10x the conversations", size, wide_size, "KB", "about 10x")
-    row("  look-up, 10x the conversations", recall, wide_recall, "us", "flat")
+    row("  look-up, 10x the conversations", base_recall, wide_recall, "us", "flat")
 
 
 def bench_writes(folder, calls):

@@ -1,7 +1,6 @@
 """One HTTP attempt in flight. This runs on the caller's thread, so it only keeps references to bytes."""
 
 import time
-import weakref
 from collections.abc import Hashable, Iterable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -15,6 +14,7 @@ from otelctx.records.exchange import KEPT_HEADERS, Exchange
 Headers = Iterable[tuple[str | bytes, str | bytes]]
 
 _KEPT: dict[str | bytes, str] = {spelling: name for name in KEPT_HEADERS for spelling in (name, name.encode())}
+_HOOK_FRAMES = 4  # from `Attempt` out to the wrapper, none of which can be the call site
 _STREAMS = ("text/event-stream", "application/vnd.amazon.eventstream")
 
 
@@ -65,7 +65,7 @@ class Attempt:
         self.sending = False
         self._url = url
         self._request_headers = kept(headers)
-        self._origin = origin(scope.current())
+        self._origin = origin(scope.current(), _HOOK_FRAMES)
         if not self._origin.compacting:
             latest.set(self._origin)
         self._room = sink.limit
@@ -103,10 +103,6 @@ class Attempt:
         self._response_headers = kept(headers)
         if decompressed:
             self._response_headers.pop("content-encoding", None)
-
-    def finish_with(self, reader: object) -> None:
-        """A response that is dropped half-read may never be closed."""
-        weakref.finalize(reader, self.finish).atexit = False
 
     def add(self, chunk: bytes) -> None:
         self._last = time.perf_counter()

@@ -24,8 +24,8 @@ _adopted: set[str] = set()
 _agents: dict[int, str | None] = {}  # by the id of a client or class; None for a sender that several agents share
 
 
-def origin(scope: Scope) -> Origin:
-    site, agent = _from_stack(sys._getframe(1))
+def origin(scope: Scope, skipped_frames: int = 0) -> Origin:
+    site, agent = _from_stack(sys._getframe(1 + skipped_frames))
     return Origin(
         agent=agent or scope.agent or "default",
         conversation=scope.conversation,

@@ -39,7 +39,10 @@ class _Tee:
     def __init__(self, stream: Any, attempt: Attempt) -> None:
         self._teed = stream
         self._attempt = attempt
-        attempt.finish_with(self)
+
+    def __del__(self) -> None:
+        """A response that is dropped half-read may never be closed."""
+        self._attempt.finish()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_teed"), name)

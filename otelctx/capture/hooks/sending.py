@@ -1,5 +1,6 @@
 """The wrapper that every HTTP library's sending method gets. A fault on our side never reaches the caller."""
 
+import weakref
 from collections.abc import Callable
 from functools import wraps
 from inspect import iscoroutinefunction
@@ -53,7 +54,7 @@ class Reader(wrapt.ObjectProxy):  # type: ignore[type-arg]
     def __init__(self, body: Any, attempt: Attempt) -> None:
         super().__init__(body)
         self._self_attempt = attempt  # wrapt keeps names with this prefix on the proxy
-        attempt.finish_with(self)
+        weakref.finalize(self, attempt.finish).atexit = False  # a response that is dropped may never be closed
 
     def _saw(self, chunk: bytes, *, last: bool) -> None:
         self._self_attempt.add(chunk)
