@@ -1,4 +1,4 @@
-"""How long each page of the dashboard takes to render, on 10,000 calls and on a million.
+"""How long `otelctx report` and each page of the dashboard take, on 10,000 calls and on a million.
 
     python -m benchmarks.pages [--calls 1000000] [--keep FOLDER]
 
@@ -7,6 +7,10 @@ Streamlit runs the real pages, without a browser. Times are CPU times, the least
 
 import argparse
 import logging
+import os
+import resource
+import subprocess
+import sys
 import tempfile
 from datetime import UTC, datetime
 from itertools import islice
@@ -66,8 +70,16 @@ def milliseconds(db, page, params):
     return 1e3 * took
 
 
+def report(db):
+    command, environment = [sys.executable, "-m", "otelctx", "report"], os.environ | {"OTELCTX_DB": str(db)}
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run(command, env=environment, check=True, capture_output=True)
+    return 1e3 * (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+
+
 def main(folder, calls):
     stores = {db: views(db) for db in (filled(folder, SMALL), filled(folder, calls))}
+    row("otelctx report, whole command", *(min(report(db) for _ in range(3)) for db in stores), "ms", "<= 3x")
     for label, filters in FILTERS.items():
         print(f"Pages with {label}, on {SMALL:,} calls and on {calls:,}")
         for name in next(iter(stores.values())):

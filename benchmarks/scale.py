@@ -1,16 +1,14 @@
-"""How otelctx scales: queries on a million calls, memory, the store's growth, and the cost of a look-up.
+"""How otelctx scales: memory, the store's growth, and the cost of a look-up.
 
-    python -m benchmarks.scale [queries] [growth] [writes] [memory] [--calls 1000000]
+    python -m benchmarks.scale [growth] [writes] [memory]
 
 Each figure is set against the same work at a smaller size, in the same run. Times are CPU times.
 """
 
 import argparse
 import json
-import os
 import random
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,9 +19,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from otelctx.outputs import queries
-from otelctx.outputs.advice import advise
-from otelctx.outputs.queries import Filter
 from otelctx.outputs.store import Store
 from otelctx.records.call import Call, Rates, Rules, Usage
 from otelctx.records.events import Compaction
@@ -104,56 +99,6 @@ def row(name, small, large, unit, target=""):
     print(f"{name:<52}{small:>10,.1f}{large:>10,.1f} {unit:<4}{large / small:>6.2f}x  {target}", flush=True)
 
 
-def problem_page(db, scope):
-    top = queries.problems(db, scope)[0]
-    queries.waste_over_time(db, scope, top.id), queries.breaks(db, top.id, scope), queries.affected(db, top.id, scope)
-    queries.prefix_map(db, top.call)
-
-
-PAGES = {
-    "overview": lambda db, scope: (
-        queries.overview(db, scope),
-        queries.alerts(db, scope),
-        queries.waste_over_time(db, scope),
-        queries.problems(db, scope, 10),
-        advise(queries.traffic(db, scope)),
-    ),
-    "problem": problem_page,
-    "conversations": lambda db, scope: queries.timeline(db, queries.conversations(db, scope)[0].id),
-    "search": lambda db, scope: queries.conversations(db, scope, search="abc1"),
-    "context": lambda db, scope: (queries.composition(db, scope), queries.largest_tool_results(db, scope)),
-    "compactions": lambda db, scope: (queries.compactions(db, scope), queries.compaction_totals(db, scope)),
-}
-SCOPES = {"all": Filter(), "one agent, 30 days": Filter(END - 30 * 86400 - 1234, agent="agent-3")}
-
-
-def bench_queries(folder, calls):
-    print(f"Queries, on 10,000 calls and on {calls:,}")
-    stores = [Store(folder / f"{count}.db") for count in (10_000, calls)]
-    for store, count in zip(stores, (10_000, calls), strict=True):
-        results = analysed_calls(count)
-        while batch := list(islice(results, 2000)):
-            store.write(batch)
-        store.close()
-
-    def report(store):
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        command, env = [sys.executable, "-m", "otelctx", "report"], os.environ | {"OTELCTX_DB": str(store.path)}
-        subprocess.run(command, env=env, check=True, capture_output=True)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-    def page(store, ask, scope):
-        with store.reading() as db:
-            queries.sources(db), ask(db, scope)
-
-    for label, scope in SCOPES.items():
-        for name, ask in PAGES.items():
-            times = [1e3 * cpu(lambda: page(store, ask, scope)) for store in stores]  # noqa: B023
-            row(f"  {name} page, queries alone ({label})", *times, "ms")
-    row("  otelctx report, whole command", *(1e3 * min(report(s) for _ in range(3)) for s in stores), "ms", "<= 3x")
-
-
 def exchange(conversation, turn, tools=10):
     """One turn of a healthy tool loop, as it goes over the wire."""
     messages = [{"role": "user", "content": f"Task {conversation}."}]
@@ -196,7 +141,7 @@ def recall(path, keys):
     return 1e6 * cpu(lambda: [store.recall(some) for some in keys], 9) / len(keys)
 
 
-def bench_growth(folder, calls):
+def bench_growth(folder):
     print("Growth, from 40 conversations of 40 turns")
     size, base_recall = converse(folder / "base.db", 40, 40)
     row("  store, 10x the turns", size, converse(folder / "long.db", 40, 400)[0], "KB", "about 10x")
@@ -205,7 +150,7 @@ def bench_growth(folder, calls):
     row("  look-up, 10x the conversations", base_recall, wide_recall, "us", "flat")
 
 
-def bench_writes(folder, calls):
+def bench_writes(folder):
     from otelctx.pipeline import Pipeline
 
     print("Writes, into an empty store and into one of 100,000 calls")
@@ -241,7 +186,7 @@ def peak_memory(path):
     return peaks[1], peaks[3]
 
 
-def bench_memory(folder, calls):
+def bench_memory(folder):
     print("Memory, after 100,000 calls and after 200,000")
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
         row(
@@ -252,13 +197,12 @@ def bench_memory(folder, calls):
         )
 
 
-BENCHES = {"queries": bench_queries, "growth": bench_growth, "writes": bench_writes, "memory": bench_memory}
+BENCHES = {"growth": bench_growth, "writes": bench_writes, "memory": bench_memory}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("which", nargs="*", help=f"some of: {', '.join(BENCHES)} (default: all)")
-    parser.add_argument("--calls", type=int, default=1_000_000)
     args = parser.parse_args()
     for name in args.which or BENCHES:
         with tempfile.TemporaryDirectory() as folder:
-            BENCHES[name](Path(folder), args.calls)
+            BENCHES[name](Path(folder))

@@ -96,7 +96,7 @@ def test_other_traffic_is_left_alone(server, captured, call):
 
 @every_caller
 def test_a_fault_in_a_hook_is_logged_once_and_counted(server, monkeypatch, caplog, call):
-    monkeypatch.setattr(attempt, "origin", lambda scope: {}["a secret"])
+    monkeypatch.setattr(attempt, "origin", lambda *_: {}["a secret"])
     with diverted([output := Collector()], strict=False):
         assert [call(server.url + PATH)[0] for _ in range(2)] == [200, 200]
     assert output.counts == {"failed": 2}
