@@ -88,10 +88,10 @@ class Record(Envelope, rename="camel", gc=False):
     microcompact_metadata: Boundary | None = None
 
 
-_record = Decoder(Record)
+_record = Decoder(Record, strict=False)  # log pipelines write 5 as 5.0 or "5"
 _envelope = Decoder(Envelope)
 _parts = Decoder(list[Part])
-_counts = Decoder(Counts | None)
+_counts = Decoder(Counts | None, strict=False)
 _attachment = Decoder(Attachment)
 
 

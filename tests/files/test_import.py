@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import time
@@ -177,6 +178,14 @@ def test_a_file_as_windows_saves_it_reads_the_same(tmp_path, kind):
     content = SAMPLES[kind]
     (clean := tmp_path / "clean").write_bytes(content)
     (saved := tmp_path / "saved").write_bytes(b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n") + b"\r\n  \r\n")
+    assert whole(saved) == whole(clean)
+
+
+@pytest.mark.parametrize("spelling", [rb"\1\2.0", rb'\1"\2"'])
+def test_counts_that_a_pipeline_has_rewritten_read_the_same(tmp_path, spelling):
+    (clean := tmp_path / "clean").write_bytes(SAMPLES["transcript"])
+    (saved := tmp_path / "saved").write_bytes(re.sub(rb'(okens": ?)(\d+)', spelling, SAMPLES["transcript"]))
+    assert saved.read_bytes() != clean.read_bytes()
     assert whole(saved) == whole(clean)
 
 
