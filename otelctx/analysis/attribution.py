@@ -20,6 +20,7 @@ BREAK_SHARE = 0.05
 _NOISE = 32  # tokens of framing around the last block
 _BEST_EFFORT_SLACK = 2_048
 _ESTIMATE_FLOOR = 0.6  # a read above this share of an estimate shows that the estimate was high
+_HOUR = 3_600
 _PROBLEMS_TALLIED = 1_000
 
 
@@ -185,7 +186,9 @@ def _read_past(found: Evidence, position: int) -> bool:
 def _excused(name: str, blamed: Suspect, found: Evidence, lost: int) -> bool:
     """Losses that are nobody's fault, or that the evidence is too thin to call losses."""
     rules, link, idle = found.rules, found.link, found.idle
-    if link.kind == "shares_head" and idle is not None and idle > (rules.longest_lifetime or 3_600):
+    # A cache without markers sells no lifetime: it may keep an entry for a day, but no setting makes it.
+    on_offer = (rules.needs_marker and rules.longest_lifetime) or _HOUR
+    if link.kind == "shares_head" and idle is not None and idle > on_offer:
         return True  # a cold start
     if blamed.variant == "passing" and found.read >= 0.9 * found.tokens_before(blamed.position) - rules.step:
         return True  # what was not read was not sent again either

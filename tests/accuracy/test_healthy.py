@@ -209,6 +209,37 @@ def test_history_that_the_server_holds(world, agent, wire):
     assert len({sent.analysed.conversation for sent in world.sent}) == 1
 
 
+@on("messages")
+def test_a_thread_that_is_replayed_is_the_same_conversation(world, agent):
+    def only_what_is_new(body):
+        del body["tools"], body["system"], body["messages"][:-1]
+        body["thread"] = {"type": "continue", "previous_message_id": agent.last.data["id"]}
+
+    agent.params, whole = {"thread": {"type": "create"}}, agent.edit
+    for agent.edit in whole, only_what_is_new, only_what_is_new, whole, only_what_is_new:
+        agent.step()
+    assert_healthy(world)
+    assert len({sent.analysed.conversation for sent in world.sent}) == 1
+
+
+@on("messages")
+def test_a_call_that_only_warms_the_cache(world, agent):
+    agent.params = {"max_tokens": 0}
+    agent.send("")
+    agent.params = {}
+    assert all(sent.read > 5000 for sent in agent.steps(2))
+    assert_healthy(world)
+
+
+@on("messages", "intervals")
+def test_a_new_conversation_hours_later_is_a_cold_start(world, agent):
+    agent.steps(2)
+    world.now += 2 * 3600
+    agent.new_task()
+    assert agent.step().read == 0
+    assert_healthy(world)
+
+
 @on()
 def test_a_conversation_first_seen_half_way(world, agent):
     agent.steps(4)

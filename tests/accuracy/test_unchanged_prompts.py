@@ -178,6 +178,26 @@ def test_the_provider_just_misses(world, agent, harmless):
     assert_no_waste(before + agent.steps(2))
 
 
+@on("responses-breakpoints")
+def test_an_entry_is_upgraded_to_a_longer_lifetime(world, agent):
+    before = agent.steps(3)
+    agent.params = {"prompt_cache_options": {"ttl": "12h"}}
+    assert_break(agent.step(), "markers_changed", detail="12 h")
+    assert_no_waste(before + agent.steps(2))
+
+
+@on("messages")
+@pytest.mark.parametrize("change", [{"ttl": "1h"}, {"scope": "global"}], ids=["lifetime", "scope"])
+@pytest.mark.parametrize("misses", [True, False])
+def test_a_changed_marker_is_blamed_only_if_the_call_misses(world, agent, change, misses):
+    before = agent.steps(3)
+    agent.edit = lambda body: [body[part][-1]["cache_control"].update(change) for part in ("tools", "system")]
+    if misses:
+        world.provider.evict()
+        assert_break(agent.step(), "markers_changed", "tools[5]")
+    assert_no_waste(before + agent.steps(2))
+
+
 @on()
 def test_workers_start_before_the_first_write_is_readable(world, agent):
     agent.pause = 0.05
