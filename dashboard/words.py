@@ -1,19 +1,8 @@
-"""Figures as people say them. Times are this machine's."""
-
-from datetime import datetime
+"""Figures as people say them."""
 
 from otelctx.analysis.wording import duration
 from otelctx.outputs.queries import Loss
 from otelctx.outputs.text import counted, dollars
-
-
-def when(at: float | None) -> str:
-    return "" if at is None else f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}"
-
-
-def period(first: float | None, last: float | None) -> str:
-    start, end = when(first), when(last)
-    return f"{start} to {end.removeprefix(start[:11])}" if start and end and start != end else start or end
 
 
 def lasting(seconds: float) -> str:

@@ -6,7 +6,7 @@ from markupsafe import Markup
 from otelctx.outputs import queries
 from otelctx.outputs.queries import PrefixMap, StoredCall, Timeline
 from otelctx.outputs.queries.conversations import Order
-from otelctx.outputs.text import counted, dollars
+from otelctx.outputs.text import counted, dollars, period, when
 
 from ..markup import dotted, facts, heading, show, tag
 from ..parts.call import findings, particulars
@@ -15,7 +15,7 @@ from ..parts.prefix_map import prefix_map
 from ..parts.tables import Cell, Row, cause, money, number, share, table, text, time
 from ..parts.timeline import billed, draw, numbered, thread_names
 from ..view import View, choice, search
-from ..words import amount, lost, percent, period, when
+from ..words import amount, lost, percent
 
 LISTED = 100
 ORDERS: dict[Order, str] = {"waste": "Most waste first", "cost": "Most spent first", "recent": "Latest first"}

@@ -11,7 +11,7 @@ from otelctx.outputs.text import counted, dollars
 from ..markup import Content, dotted, heading, show, tag, tile
 from ..palette import title
 from ..parts import charts
-from ..parts.cards import advice_card, alert_card, blind_spots, folded, problem_card, problem_loss
+from ..parts.cards import advice_card, alert_card, blind_spots, folded, problem_card
 from ..view import View
 from ..words import amount, lost, percent
 
@@ -53,11 +53,10 @@ def _advice(advice: list[Advice]) -> Content:
 
 def _verdict(view: View, totals: Totals, problems: list[Problem]) -> Markup:
     if not problems:
-        measured = totals.calls > totals.unmeasured + totals.refused
-        return tag("h1", "No cache problems found" if measured else "No call could be measured")
+        return tag("h1", "No cache problems found" if totals.measured else "No call could be measured")
     top = problems[0]
     link = tag("a", title(top.cause), " in ", tag("span.name", top.agent), href=view.link("problems", id=top.id))
-    return tag("h1", "Biggest waste: ", link, f", {lost(problem_loss(top))}")
+    return tag("h1", "Biggest waste: ", link, f", {lost(top.loss)}")
 
 
 def _tiles(totals: Totals) -> Markup:
@@ -68,7 +67,7 @@ def _tiles(totals: Totals) -> Markup:
         caching = tile("Lost by caching", dollars(-saved), "more than with no cache", bad=True)
     else:
         caching = tile("Saved by caching", amount(saved), "against no cache")
-    wasted = lost(waste) if totals.calls > totals.unmeasured + totals.refused else "unknown"
+    wasted = lost(waste) if totals.measured else "unknown"
     return tag(
         "div.tiles",
         tile("Wasted", wasted, f"{part}{counted(waste.breaks, 'cache break')}", bad=bool(waste.breaks)),

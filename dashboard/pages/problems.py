@@ -5,16 +5,16 @@ import streamlit as st
 from otelctx.outputs import queries
 from otelctx.outputs.queries import Problem
 from otelctx.outputs.queries.problems import RECENT_BREAKS
-from otelctx.outputs.text import counted
+from otelctx.outputs.text import counted, period
 
 from ..markup import dotted, facts, heading, prose, show, tag, tile
 from ..parts import charts
 from ..parts.call import findings
-from ..parts.cards import cause_label, fix, notice, problem_loss, verdicts
+from ..parts.cards import cause_label, fix, notice, verdicts
 from ..parts.prefix_map import prefix_map
 from ..parts.tables import Row, cause, money, number, table, text, time
 from ..view import View
-from ..words import lost, period
+from ..words import lost
 
 LISTED = 200
 
@@ -59,7 +59,7 @@ def _problem(view: View, problem: Problem) -> None:
         tag("p.quiet", dotted(tag("span.name", problem.agent), ", ".join(problem.models), seen)),
         tag(
             "div.summary",
-            tile("Wasted", lost(problem_loss(problem)), _extent(problem), bad=True),
+            tile("Wasted", lost(problem.loss), _extent(problem), bad=True),
             tag(
                 "div.card",
                 tag("p", problem.detail),

@@ -2,6 +2,7 @@
 
 from markupsafe import Markup
 
+from otelctx.analysis.spans import common_start
 from otelctx.outputs.queries import PrefixMap, StoredCall
 from otelctx.outputs.text import counted, dollars
 from otelctx.records.findings import Context
@@ -39,18 +40,14 @@ def findings(call: StoredCall) -> dict[str, Content]:
 
 
 def _excerpt(was: str, now: str) -> dict[str, Content]:
-    start = _common(was, now)
-    tail = _common(was[start:][::-1], now[start:][::-1])
+    start = common_start(was, now)
+    tail = common_start(was[start:][::-1], now[start:][::-1])
 
     def marked(text: str) -> Markup:
         end = len(text) - tail
         return tag("code.excerpt", text[:start], tag("mark", text[start:end]), text[end:])
 
     return {"Was": marked(was), "Now": marked(now)}
-
-
-def _common(a: str, b: str) -> int:
-    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def particulars(view: View, found: PrefixMap) -> Markup:

@@ -3,15 +3,15 @@
 from markupsafe import Markup
 
 from otelctx.outputs.advice import Advice
-from otelctx.outputs.queries import Loss, Overview, Problem
+from otelctx.outputs.queries import Overview, Problem
 from otelctx.outputs.report.readable import HEALTH
-from otelctx.outputs.text import counted, dollars
+from otelctx.outputs.text import counted, dollars, period
 from otelctx.records.events import Alert
 
 from ..markup import Content, dotted, heading, joined, prose, tag
 from ..palette import look, title
 from ..view import View
-from ..words import lost, period
+from ..words import lost
 
 THRASH = {"refill": "the window refills at once", "ineffective": "it frees too little", "failing": "it keeps failing"}
 
@@ -32,10 +32,6 @@ def fix(text: str) -> Markup:
     return tag("p.fix", tag("b", "Fix "), prose(text))
 
 
-def problem_loss(problem: Problem) -> Loss:
-    return Loss(problem.calls, problem.lost_tokens, problem.lost_usd, problem.unpriced)
-
-
 def verdicts(problem: Problem) -> Markup | None:
     """What the provider said of its latest breaks. In a transcript, this is often the only clue."""
     reasons = dotted(*(tag("code", reason) for reason in problem.server_reasons))
@@ -50,7 +46,7 @@ def problem_card(view: View, problem: Problem) -> Markup:
             "div.top",
             tag("h3", cause_label(problem.cause, view.link("problems", id=problem.id))),
             tag("span.quiet.grow", dotted(tag("span.name", problem.agent), place, counted(problem.calls, "call"))),
-            tag("b.sum", lost(problem_loss(problem))),
+            tag("b.sum", lost(problem.loss)),
         ),
         tag("p", problem.detail),
         verdicts(problem),

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from markupsafe import Markup
 
 from otelctx.outputs.queries import StoredCall, Timeline
-from otelctx.outputs.text import counted, dollars
+from otelctx.outputs.text import counted, dollars, when
 from otelctx.records.findings import Break
 
 from ..markup import dotted, show, tag
 from ..palette import ALARM, CHOSEN, GREY, READ, UNCACHED, WRITTEN, look, title
 from ..view import remember
-from ..words import lasting, when
+from ..words import lasting
 from .cards import swatch
 from .charts import TOKENS, Spec, ascending, budget, call_axis, plot
 
@@ -33,7 +33,7 @@ def numbered(timeline: Timeline) -> dict[int, StoredCall]:
 def billed(call: StoredCall) -> tuple[int | None, ...]:
     """Tokens read, written and uncached."""
     used = call.usage
-    return (used.read, used.write, used.prompt - (used.read or 0) - (used.write or 0)) if used else (None,) * 3
+    return (used.read, used.write, used.uncached) if used else (None,) * 3
 
 
 def draw(timeline: Timeline, chosen: int) -> None:

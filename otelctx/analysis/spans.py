@@ -78,8 +78,8 @@ def span_of(old: Block, new: Block, text_of: TextOf) -> Span | None:
     before, after = text_of(old), text_of(new)
     if before is None or after is None or before == after:
         return None
-    start = _common_start(before, after)
-    tail = _common_start(before[start:][::-1], after[start:][::-1])
+    start = common_start(before, after)
+    tail = common_start(before[start:][::-1], after[start:][::-1])
     return Span(before, after, start, len(before) - tail, len(after) - tail)
 
 
@@ -96,7 +96,7 @@ def alike(old: Block, new: Block, text_of: TextOf) -> float:
     return min(old.size, new.size) / larger if matched and 2 * matched >= len(new.sketch) else 0.0
 
 
-def _common_start(a: str, b: str) -> int:
+def common_start(a: str, b: str) -> int:
     low, high = 0, min(len(a), len(b))
     while low < high:  # comparing slices runs at C speed
         middle = (low + high + 1) // 2

@@ -22,7 +22,7 @@ _NOTES = {"compact_boundary": "summary", "microcompact_boundary": "context_edit"
 _OVERFLOW = re.compile(rb"(prompt|input) is too long", re.IGNORECASE)
 
 
-class Turn(Struct, array_like=True, tag=True, gc=False):
+class Turn(Struct, gc=False):
     """One model call, as far as a transcript shows it."""
 
     origin: Origin
@@ -39,7 +39,7 @@ class Turn(Struct, array_like=True, tag=True, gc=False):
     overflow: bool = False
 
 
-class Shed(Struct, array_like=True, tag=True, gc=False):
+class Shed(Struct, gc=False):
     """A boundary record. Copies of it in resumed and forked conversations have the same `uuid`."""
 
     uuid: str | None

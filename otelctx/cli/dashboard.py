@@ -32,6 +32,10 @@ def command(
     serve(settings.db_path, port, browser)
 
 
+def installed() -> bool:
+    return bool(find_spec("streamlit") and find_spec("plotly"))
+
+
 def serve(db: Path, port: int | None = None, browser: bool = True) -> None:
     """Show the store at `db` until Ctrl-C or SIGTERM, then return."""
     from otelctx.outputs.store import Store, StoreError
@@ -39,7 +43,7 @@ def serve(db: Path, port: int | None = None, browser: bool = True) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         with refusing(Unavailable, StoreError):
-            if not (find_spec("streamlit") and find_spec("plotly")):
+            if not installed():
                 raise Unavailable("The dashboard is an extra. Install it with: pip install 'otelctx[dashboard]'")
             with Store(db).reading():
                 listener = _listen(port)

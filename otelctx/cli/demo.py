@@ -1,11 +1,12 @@
 """`otelctx demo`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
+
+from otelctx.cli.dashboard import installed, serve
 
 
 def command(
@@ -28,9 +29,7 @@ def command(
         show(Store(db))
         if not dashboard:
             return
-        if not (find_spec("streamlit") and find_spec("plotly")):
+        if not installed():
             typer.echo("\nTo see this in the dashboard, install the extra: pip install 'otelctx[dashboard]'")
             return
-        from otelctx.cli.dashboard import serve
-
         serve(db, port, browser)

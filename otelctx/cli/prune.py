@@ -12,18 +12,16 @@ def command(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
 ) -> None:
     """Delete old calls from the store, and free their space."""
-    from datetime import datetime
-
     from otelctx.cli.refusal import refusing
     from otelctx.cli.times import moment
     from otelctx.outputs import queries
     from otelctx.outputs.store import Store, StoreError
-    from otelctx.outputs.text import counted, printable
+    from otelctx.outputs.text import counted, printable, when
     from otelctx.settings import load
 
     with refusing(ValueError):
         path, cutoff = load().db_path, max(moment("--older-than", before), 0)
-        when = f"from before {datetime.fromtimestamp(cutoff):%Y-%m-%d %H:%M}"
+        which = f"from before {when(cutoff)}"
     if not path.exists():
         typer.echo(f"Nothing to prune: there is no store at {printable(str(path))}.")
         return
@@ -33,9 +31,9 @@ def command(
         with store.reading() as db:
             old, every = (queries.overview(db, queries.Filter(until=end)).totals.calls for end in (cutoff, None))
         if dry_run:
-            typer.echo(f"Would delete {old:,} of {counted(every, 'call')}, {when}.")
+            typer.echo(f"Would delete {old:,} of {counted(every, 'call')}, {which}.")
             return
         deleted = store.prune(cutoff)
         store.close()
     freed = max(size - path.stat().st_size, 0)
-    typer.echo(f"Deleted {deleted:,} of {counted(every, 'call')}, {when}, and freed {freed / 1e6:,.1f} MB.")
+    typer.echo(f"Deleted {deleted:,} of {counted(every, 'call')}, {which}, and freed {freed / 1e6:,.1f} MB.")

@@ -1,5 +1,7 @@
 """Wording that outputs share: figures, and users' text made safe to show."""
 
+from datetime import datetime
+
 
 def printable(text: str) -> str:
     """Spell out line breaks, terminal escapes and other invisible characters, so that none of them acts."""
@@ -18,3 +20,13 @@ def dollars(usd: float | None) -> str:
 
 def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def when(at: float | None) -> str:
+    """In local time."""
+    return "" if at is None else f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}"
+
+
+def period(first: float | None, last: float | None) -> str:
+    start, end = when(first), when(last)
+    return f"{start} to {end.removeprefix(start[:11])}" if start and end and start != end else start or end

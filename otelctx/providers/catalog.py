@@ -86,6 +86,7 @@ class Catalog:
     ) -> Bill:
         """Every pass at its own model's rates and tier. `asked` is the model requested, if another one answered."""
         if (usage := answer.usage) and not (answer.passes or answer.side_passes):
+            # The same as below, in half the time, which counts in an import.
             only = profile.rates(usage.prompt // answer.summed, answer.tier, time)
             return Bill(usage, only, prices.cost(usage, only) if only else None)
         sampled = answer.passes if answer.passes and answer.summed == 1 else [answer.usage] if answer.usage else []

@@ -15,6 +15,10 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     output: int | None = None
     write_long: int = 0  # the part of `write` stored for the long lifetime
 
+    @property
+    def uncached(self) -> int:
+        return self.prompt - (self.read or 0) - (self.write or 0)
+
 
 class Rates(Struct, frozen=True, array_like=True, gc=False):
     """Dollars per token, at one call's tier."""

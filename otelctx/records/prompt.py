@@ -79,15 +79,15 @@ class Prompt(Struct, frozen=True, omit_defaults=True, gc=False):
         position -= len(head)
         for index, message in enumerate(self.messages):
             if position < len(message.blocks):
-                return self._place_in(index, position)
+                return self.place_in(index, position)
             position -= len(message.blocks)
         return self.path
 
     def last_place(self) -> str:
         if self.messages and self.messages[-1].blocks:
-            return self._place_in(len(self.messages) - 1, -1)
+            return self.place_in(len(self.messages) - 1, -1)
         return self.place(length - 1) if (length := self.length()) else self.path
 
-    def _place_in(self, message: int, block: int) -> str:
+    def place_in(self, message: int, block: int) -> str:
         index = message + self.offset  # negative for history that the server holds
         return f"{self.path}[{index}]{self.messages[message].blocks[block].where}" if index >= 0 else self.path

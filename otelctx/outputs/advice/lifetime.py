@@ -27,7 +27,7 @@ def five_minutes_or_an_hour(traffic: Traffic) -> Advice | None:
     for call, rates, read in _replay(calls, other, short):
         used = usage(call)
         cached = (used.read or 0) + (used.write or 0)
-        plain = (used.prompt - cached) * rates.input
+        plain = used.uncached * rates.input
         paid += plain + (used.read or 0) * rates.read + (used.write or 0) * rates.write
         paid += used.write_long * (rates.write_long - rates.write)
         replayed += plain + read * rates.read + (cached - read) * (rates.write if is_long else rates.write_long)

@@ -62,7 +62,7 @@ def unmarked_tail(traffic: Traffic) -> Advice | None:
     for call in traffic.calls:
         used = usage(call)
         if call.markers and call.context and call.context.tail_unmarked and (used.read or used.write):
-            plain = plain_before[call.id] = used.prompt - (used.read or 0) - (used.write or 0)
+            plain = plain_before[call.id] = used.uncached
             if call.link == "continues" and (again := min(plain, plain_before.get(call.parent, 0))):
                 saving.add(call, again, lambda _, rates: rates.input - rates.read)
                 if call.rates and saving.usd is not None:

@@ -7,8 +7,9 @@ from sqlite3 import Connection
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
+from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
+from otelctx.analysis.request import shared_prefix
 from otelctx.outputs.queries import single
 from otelctx.outputs.store.calls import StoredCall
 from otelctx.records.call import Tier
@@ -88,12 +89,11 @@ def _billing(call: StoredCall) -> tuple[int, int, int]:
 def _blocks(prompt: Prompt, call: StoredCall) -> list[MapBlock]:
     placed: list[tuple[Tier, str, Block]] = [("tools", block.where, block) for block in prompt.tools]
     placed += [("system", block.where, block) for block in prompt.system]
-    for index, message in enumerate(prompt.messages, prompt.offset):
-        alone = replace(prompt, tools=(), system=(), messages=(message,), offset=index)
-        placed += [("messages", alone.place(at), block) for at, block in enumerate(message.blocks)]
+    for index, message in enumerate(prompt.messages):
+        placed += [("messages", prompt.place_in(index, at), block) for at, block in enumerate(message.blocks)]
 
     characters = sum(block.size for _, _, block in placed) or 1
-    size, read, again = _billing(call) if call.usage else (characters // 4, 0, 0)
+    size, read, again = _billing(call) if call.usage else (characters // CHARACTERS_PER_TOKEN, 0, 0)
     markers = {marker.position: marker for marker in prompt.markers}
     blocks, start, so_far = [], 0, 0
     for position, (tier, where, block) in enumerate(placed):
@@ -106,8 +106,7 @@ def _blocks(prompt: Prompt, call: StoredCall) -> list[MapBlock]:
 
 
 def _aligned(old: list[Block], new: list[Block]) -> Iterator[tuple[Status, int | None, int | None]]:
-    same = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a.digest != b.digest), None)
-    same = min(len(old), len(new)) if same is None else same
+    same = shared_prefix(old, new)
     for at in range(same):
         yield "same", at, at
     matcher = SequenceMatcher(None, [block.digest for block in old[same:]], [block.digest for block in new[same:]])

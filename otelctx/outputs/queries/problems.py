@@ -40,6 +40,10 @@ class Problem(Struct, frozen=True):
     server_reason: str | None
     excerpt: tuple[str, str] | None
 
+    @property
+    def loss(self) -> Loss:
+        return Loss(self.calls, self.lost_tokens, self.lost_usd, self.unpriced)
+
 
 class Affected(Struct, frozen=True):
     conversation: str

@@ -36,10 +36,13 @@ def bounds(scope: Filter) -> tuple[float, float]:
     return max(scope.since or 0, 0), _END if scope.until is None else min(scope.until, _END)
 
 
-def ask(db: Connection, sql: str, scope: Filter, **values: object) -> list[Any]:
+def parameters(scope: Filter) -> dict[str, object]:
     since, until = bounds(scope)
-    filled = {"since": since, "until": until, "agent": scope.agent, "model": scope.model} | values
-    return db.execute(sql, filled).fetchall()
+    return {"since": since, "until": until, "agent": scope.agent, "model": scope.model}
+
+
+def ask(db: Connection, sql: str, scope: Filter, **values: object) -> list[Any]:
+    return db.execute(sql, parameters(scope) | values).fetchall()
 
 
 def facts(scope: Filter, step: int = SPANS[0]) -> str:

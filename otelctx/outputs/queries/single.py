@@ -6,7 +6,7 @@ from sqlite3 import Connection
 
 from msgspec import Struct
 
-from otelctx.outputs.queries.scope import EVERYTHING, WHEN, WHO, Filter, ask, bounds
+from otelctx.outputs.queries.scope import EVERYTHING, WHEN, WHO, Filter, ask, parameters
 from otelctx.outputs.queries.totals import sources
 from otelctx.outputs.store import prompts
 from otelctx.outputs.store.calls import StoredCall, decode
@@ -40,9 +40,8 @@ def prompt(db: Connection, id: str) -> Prompt | None:
 
 def calls(db: Connection, scope: Filter = EVERYTHING) -> Iterator[StoredCall]:
     """Every call, in the order of arrival."""
-    since, until = bounds(scope)
-    values = {"since": since, "until": until, "agent": scope.agent, "model": scope.model}
-    for (record,) in db.execute(f"SELECT record FROM calls NOT INDEXED WHERE {WHEN} AND {WHO} ORDER BY seq", values):
+    sql = f"SELECT record FROM calls NOT INDEXED WHERE {WHEN} AND {WHO} ORDER BY seq"
+    for (record,) in db.execute(sql, parameters(scope)):
         yield decode(record)
 
 

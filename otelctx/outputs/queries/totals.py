@@ -42,6 +42,10 @@ class Totals(Struct, frozen=True):
     waste: Loss
     expected: Loss  # deliberate rebuilds, which are not waste
 
+    @property
+    def measured(self) -> int:
+        return self.calls - self.unmeasured - self.refused
+
     @classmethod
     def of(cls, sums: Sequence[float]) -> "Totals":
         n = {name: int(value) for name, value in zip(MEASURES, sums, strict=True)}

@@ -49,6 +49,6 @@ class Gate:
         warnings = []
         if self.usd is not None and waste.unpriced:
             warnings.append(f"--fail-on leaves out {counted(waste.unpriced, 'break')} with no price.")
-        if totals.calls == totals.unmeasured + totals.refused:
+        if not totals.measured:
             warnings.append("--fail-on had no measured call to judge.")
         return reasons, warnings

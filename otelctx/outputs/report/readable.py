@@ -1,7 +1,6 @@
 """The report for people: what is on fire, what wastes most, and what could not be seen."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from sqlite3 import Connection
 from typing import TextIO
 
@@ -13,7 +12,7 @@ from otelctx.outputs.queries import Filter, Loss, Overview, Problem, Totals
 from otelctx.outputs.queries.scope import EVERYTHING
 from otelctx.outputs.report.page import Page
 from otelctx.outputs.store import Store
-from otelctx.outputs.text import counted, dollars
+from otelctx.outputs.text import counted, dollars, period, when
 from otelctx.records.events import Alert, Compaction
 
 FEW = 3  # of each of the lesser lists
@@ -108,7 +107,7 @@ def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
         headline = f"{alert.state.capitalize()}: {alert.kind} ({alert.reason}) in {alert.agent}"
         page.say(headline, " !  ", "bold red" if alert.state == "firing" else "bold")
         page.fact("What", alert.message)
-        page.fact("When", _period(alert.started, alert.ended))
+        page.fact("When", period(alert.started, alert.ended))
         page.fact("Fix", alert.fix, "green")
     page.more(len(alerts) - len(alerts[:few]))
 
@@ -116,7 +115,7 @@ def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
 def _problems(page: Page, db: Connection, scope: Filter, limit: int | None, totals: Totals) -> None:
     problems = queries.problems(db, scope, limit)
     if not problems:
-        if totals.calls > totals.unmeasured + totals.refused:
+        if totals.measured:
             page.heading("No cache problems found.", "bold green")
         return
     count = queries.problem_count(db, scope) if len(problems) == limit else len(problems)
@@ -131,8 +130,7 @@ def _problem(page: Page, db: Connection, rank: int, problem: Problem) -> None:
     title = CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
     place = f" at {problem.where}" if problem.where else ""
     page.say(f"{title}{place} ({problem.cause})", f"{rank:>2}. ", "bold")
-    loss = Loss(problem.calls, problem.lost_tokens, problem.lost_usd, problem.unpriced)
-    page.fact("Lost", f"{_loss(loss)} on {counted(problem.calls, 'call')}", "red")
+    page.fact("Lost", f"{_loss(problem.loss)} on {counted(problem.calls, 'call')}", "red")
     page.fact("What", problem.detail)
     for label, text in zip(("Was", "Now"), problem.excerpt or (), strict=False):
         page.fact(label, text or "(nothing)")
@@ -141,7 +139,7 @@ def _problem(page: Page, db: Connection, rank: int, problem: Problem) -> None:
     page.fact("Server", ", ".join(problem.server_reasons))
     page.fact("Agent", f"{problem.agent}, on {', '.join(problem.models)}")
     page.fact("Code", problem.call_site)
-    page.fact("When", _period(problem.first_seen, problem.last_seen))
+    page.fact("When", period(problem.first_seen, problem.last_seen))
     if problem.line and (call := queries.call(db, problem.call)):
         # A transcript's file is named after its conversation.
         session = "" if call.seen else f" of session {problem.conversation}"
@@ -181,7 +179,7 @@ def _compaction(one: Compaction) -> str:
         f"{one.reinjected_tokens:,} re-injected" if one.reinjected_tokens else None,
         one.trigger,
         None if one.cost_usd is None else dollars(one.cost_usd),
-        _period(one.time, None),
+        when(one.time),
     ]
     return f"{one.agent}: {', '.join(filter(None, facts))}"
 
@@ -242,11 +240,3 @@ def _loss(loss: Loss) -> str:
     if loss.usd is None:
         return f"{loss.tokens:,} tokens (price unknown)"
     return f"{'at least ' if loss.unpriced else ''}{dollars(loss.usd)} ({loss.tokens:,} tokens)"
-
-
-def _period(first: float | None, last: float | None) -> str:
-    """In local time."""
-    start, end = ("" if at is None else f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}" for at in (first, last))
-    if not start or not end or start == end:
-        return start or end
-    return f"{start} to {end.removeprefix(start[:11])}"

@@ -76,8 +76,7 @@ def outcome(analysed: Analysed) -> str:
 def tokens_by_kind(usage: Usage) -> dict[str, int | None]:
     if usage.read is None:
         return {"unmeasured": usage.prompt, "output": usage.output}
-    uncached = usage.prompt - usage.read - (usage.write or 0)
-    return {"cache_read": usage.read, "cache_write": usage.write, "uncached": uncached, "output": usage.output}
+    return {"cache_read": usage.read, "cache_write": usage.write, "uncached": usage.uncached, "output": usage.output}
 
 
 class Metrics:
