@@ -2,7 +2,8 @@
 
     python -m benchmarks.pages [--calls 1000000] [--keep FOLDER]
 
-Streamlit runs the real pages, without a browser. Times are CPU times, the least of three.
+Streamlit runs the real pages, without a browser. The two stores take turns, and a figure is the least CPU time of
+several runs.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -23,6 +25,7 @@ from otelctx.outputs import queries
 from otelctx.outputs.store import Store
 
 SMALL = 10_000
+ROUNDS = 4
 MONTH_AGO = datetime.fromtimestamp(END - 30 * 86400 - 1234, UTC).isoformat()
 FILTERS = {"no filter": {}, "one agent, 30 days": {"agent": "agent-3", "since": MONTH_AGO}}
 
@@ -61,9 +64,10 @@ def script(db, page):
     frame(db, page)
 
 
-def milliseconds(db, page, params):
+def milliseconds(stores, name, filters, db):
+    page, params = stores[db][name]
     app = AppTest.from_function(script, args=(db, page), default_timeout=300)
-    app.query_params.update(params)
+    app.query_params.update(params | filters)
     took = cpu(app.run)
     assert not app.exception, app.exception
     assert not any('class="notice"' in html.proto.body for html in app.get("html")), "the page had nothing to show"
@@ -77,14 +81,17 @@ def report(db):
     return 1e3 * (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
 
 
+def least(measure, stores):
+    return map(min, zip(*([measure(db) for db in stores] for _ in range(ROUNDS)), strict=True))
+
+
 def main(folder, calls):
     stores = {db: views(db) for db in (filled(folder, SMALL), filled(folder, calls))}
-    row("otelctx report, whole command", *(min(report(db) for _ in range(3)) for db in stores), "ms", "<= 3x")
+    row("otelctx report, whole command", *least(report, stores), "ms", "<= 3x")
     for label, filters in FILTERS.items():
         print(f"Pages with {label}, on {SMALL:,} calls and on {calls:,}")
         for name in next(iter(stores.values())):
-            times = [milliseconds(db, shown[name][0], shown[name][1] | filters) for db, shown in stores.items()]
-            row(f"  {name}", *times, "ms", "<= 3x")
+            row(f"  {name}", *least(partial(milliseconds, stores, name, filters), stores), "ms", "<= 3x")
 
 
 if __name__ == "__main__":

@@ -5,10 +5,12 @@ Plotly reads HTML and templates in its own, so neither is ever given a name.
 """
 
 from collections.abc import Iterable
+from functools import cache
+from html import escape
 from typing import TypeAlias
 
 import streamlit as st
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from otelctx.outputs.text import printable
 
@@ -17,16 +19,27 @@ Content: TypeAlias = "str | Iterable[Content] | None"
 
 def tag(spec: str, *content: Content, **attributes: str) -> Markup:
     """An element, from a name and classes such as "div.card.wide". Empty attributes are left out."""
-    name, *classes = spec.split(".")
-    given = {"class": " ".join(classes), **attributes}
-    opening = "".join(f' {key}="{joined(value)}"' for key, value in given.items() if value)
-    return Markup(f"<{name}{opening}>{joined(content)}</{name}>")
+    opening, closing = _ends(spec)
+    for key, value in attributes.items():
+        if value:
+            opening += f' {key}="{_html(value)}"'
+    return Markup(f"{opening}>{''.join(map(_html, content))}{closing}")
 
 
 def joined(content: Content) -> Markup:
+    return Markup(_html(content))
+
+
+@cache
+def _ends(spec: str) -> tuple[str, str]:
+    name, *classes = spec.split(".")
+    return f'<{name} class="{escape(" ".join(classes))}"' if classes else f"<{name}", f"</{name}>"
+
+
+def _html(content: Content) -> str:
     if isinstance(content, str):
         return content if isinstance(content, Markup) else escape(printable(content))
-    return Markup("".join(map(joined, content or ())))
+    return "".join(map(_html, content or ()))
 
 
 def show(*content: Content) -> None:

@@ -1,6 +1,7 @@
 """What a page is asked to show. All of it is in the address, so any view can be shared as a link."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from sqlite3 import Connection
 from urllib.parse import urlencode
 
@@ -18,8 +19,12 @@ class View:
     scope: Filter
     params: dict[str, str]
 
+    @cached_property
+    def _shared(self) -> str:
+        return urlencode({name: self.params[name] for name in SHARED if name in self.params})
+
     def link(self, page: str, **params: str) -> str:
-        query = urlencode({name: self.params[name] for name in SHARED if name in self.params} | params)
+        query = f"{self._shared}&{urlencode(params)}".strip("&")
         return f"/{page}?{query}" if query else f"/{page}"
 
     def link_to(self, call: StoredCall) -> str:

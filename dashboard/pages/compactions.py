@@ -1,5 +1,6 @@
 """What each compaction freed and cost, and where compaction went round in circles."""
 
+from functools import partial
 from statistics import median
 
 from otelctx.outputs import queries
@@ -40,7 +41,7 @@ def page(view: View) -> None:
         show(heading("Before and after", f"the latest {DRAWN}" if totals.count > DRAWN else ""))
         charts.before_and_after(compactions[:DRAWN][::-1])
     note = f"the latest {len(compactions):,}" if totals.count > len(compactions) else "latest first"
-    table("Compactions", [_row(view, one) for one in compactions], f"{note}; sizes are in tokens")
+    table("Compactions", partial(_row, view), compactions, f"{note}; sizes are in tokens")
 
 
 def _freed(one: Compaction) -> float | None:

@@ -1,10 +1,12 @@
 """What fills the window, and how that grows."""
 
+from functools import partial
+
 import streamlit as st
 
 from otelctx.analysis.composition import PARTS
 from otelctx.outputs import queries
-from otelctx.outputs.queries import Composition, Part, StoredCall
+from otelctx.outputs.queries import Composition, Part, StoredCall, ToolResult
 from otelctx.outputs.text import counted
 
 from ..markup import heading, show, tag
@@ -32,35 +34,26 @@ def page(view: View) -> None:
     )
     left, right = st.columns([9, 11], gap="medium")
     with left:
-        table("What fills the window", [_part(part, top) for part in found.parts])
+        table("What fills the window", partial(_part, top), found.parts)
     with right:
         _growth(view, found)
     left, right = st.columns(2, gap="medium")
     with left:
-        table("Results by tool", _rows("Tool", found.tools, "tool_result"), empty="No tool results were sent.")
+        _by_name("Results by tool", "Tool", found.tools, "tool_result", "No tool results were sent.")
     with right:
-        table("Schemas by MCP server", _rows("Server", found.servers, "mcp"), empty="No MCP schemas were seen.")
-    rows: list[Row] = [
-        {
-            "Tool": text(one.tool or "unknown"),
-            "Characters": number(one.characters),
-            "Agent": text(one.call.agent),
-            "Conversation": text(one.call.conversation),
-            "First sent": time(one.call.started, view.link_to(one.call)),
-        }
-        for one in queries.largest_tool_results(view.db, view.scope)
-    ]
-    table("Largest tool results", rows, empty="No tool result is large.")
+        _by_name("Schemas by MCP server", "Server", found.servers, "mcp", "No MCP schemas were seen.")
+    largest = queries.largest_tool_results(view.db, view.scope)
+    table("Largest tool results", partial(_result, view), largest, empty="No tool result is large.")
     if late := queries.overdue(view.db, view.scope):
-        table("Past the compact line", [_late(view, call) for call in late], "and not compacted")
+        table("Past the compact line", partial(_late, view), late, "and not compacted")
 
 
-def _part(part: Part, largest: Part) -> Row:
+def _part(largest: Part, part: Part) -> Row:
     return {"Part": text(PARTS.get(part.name, part.name))._replace(spec="td.label"), **_sizes(part, largest, part.name)}
 
 
-def _rows(column: str, parts: list[Part], kind: str) -> list[Row]:
-    return [{column: text(part.name or "unknown"), **_sizes(part, parts[0], kind)} for part in parts]
+def _by_name(title: str, column: str, parts: list[Part], kind: str, empty: str) -> None:
+    table(title, lambda part: {column: text(part.name or "unknown"), **_sizes(part, parts[0], kind)}, parts, "", empty)
 
 
 def _sizes(part: Part, largest: Part, kind: str) -> Row:
@@ -84,6 +77,16 @@ def _growth(view: View, found: Composition) -> None:
         thread = fullest[id].thread if id in fullest else timeline.threads[0]
         if calls := [call for call in measured if call.thread == thread] or measured:
             charts.growth(calls)
+
+
+def _result(view: View, result: ToolResult) -> Row:
+    return {
+        "Tool": text(result.tool or "unknown"),
+        "Characters": number(result.characters),
+        "Agent": text(result.call.agent),
+        "Conversation": text(result.call.conversation),
+        "First sent": time(result.call.started, view.link_to(result.call)),
+    }
 
 
 def _late(view: View, call: StoredCall) -> Row:

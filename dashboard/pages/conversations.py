@@ -1,10 +1,12 @@
 """Every conversation, and one call by call."""
 
+from functools import partial
+
 import streamlit as st
 from markupsafe import Markup
 
 from otelctx.outputs import queries
-from otelctx.outputs.queries import PrefixMap, StoredCall, Timeline
+from otelctx.outputs.queries import Conversation, PrefixMap, StoredCall, Timeline
 from otelctx.outputs.queries.conversations import Order
 from otelctx.outputs.text import counted, dollars, period, when
 
@@ -36,26 +38,27 @@ def _listing(view: View) -> None:
         needle = search("q", "Search by id, agent or model")
         asked = choice("order", "Order", {str(key): label for key, label in ORDERS.items()}, ORDERS["waste"], 200)
     order: Order = next((key for key in ORDERS if key == asked), "waste")
-    rows: list[Row] = [
-        {
-            "Conversation": text(one.id, view.link("conversations", id=one.id)),
-            "Agent": text(", ".join(one.agents)),
-            "Model": text(", ".join(one.models)),
-            "Last call": time(one.last),
-            "Calls": number(one.totals.calls),
-            "Wasted ($)": money(one.totals.waste.usd, one.totals.waste.unpriced),
-            "Spent ($)": money(one.totals.cost_usd, one.totals.unpriced),
-            "Hit rate (%)": share(one.totals.hit_rate),
-            "Peak tokens": number(one.peak_tokens),
-            "Compactions": number(one.compactions),
-            "Alerts": Cell(one.open_alerts, tag("span.badge.firing", "Firing") if one.open_alerts else None),
-        }
-        for one in queries.conversations(view.db, view.scope, order, needle, LISTED)
-    ]
+    found = queries.conversations(view.db, view.scope, order, needle, LISTED)
     note = (
-        f"the first {LISTED}; search to find others" if len(rows) == LISTED else "figures cover each one's whole life"
+        f"the first {LISTED}; search to find others" if len(found) == LISTED else "figures cover each one's whole life"
     )
-    table("Conversations", rows, note, "No conversation matches.", whole=True)
+    table("Conversations", partial(_listed, view), found, note, "No conversation matches.", whole=True)
+
+
+def _listed(view: View, one: Conversation) -> Row:
+    return {
+        "Conversation": text(one.id, view.link("conversations", id=one.id)),
+        "Agent": text(", ".join(one.agents)),
+        "Model": text(", ".join(one.models)),
+        "Last call": time(one.last),
+        "Calls": number(one.totals.calls),
+        "Wasted ($)": money(one.totals.waste.usd, one.totals.waste.unpriced),
+        "Spent ($)": money(one.totals.cost_usd, one.totals.unpriced),
+        "Hit rate (%)": share(one.totals.hit_rate),
+        "Peak tokens": number(one.peak_tokens),
+        "Compactions": number(one.compactions),
+        "Alerts": Cell(one.open_alerts, tag("span.badge.firing", "Firing") if one.open_alerts else None),
+    }
 
 
 def _conversation(view: View, timeline: Timeline) -> None:
@@ -81,7 +84,7 @@ def _conversation(view: View, timeline: Timeline) -> None:
     if found := asked or queries.prefix_map(view.db, calls[chosen].id):
         show(_call(view, found, calls, chosen if calls[chosen].id == found.call.id else None))
     names = thread_names(timeline)
-    table("Calls", [_row(view, n, call, names[call.thread]) for n, call in reversed(calls.items())], "latest first")
+    table("Calls", lambda n: _row(view, n, calls[n], names[calls[n].thread]), [*reversed(calls)], "latest first")
 
 
 def _waste(call: StoredCall) -> tuple[float, int]:

@@ -4,7 +4,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from otelctx.outputs import queries
-from otelctx.outputs.advice import Advice, advise
+from otelctx.outputs.advice import Advice, advise, highlights
 from otelctx.outputs.queries import Problem, Totals
 from otelctx.outputs.text import counted, dollars
 
@@ -42,10 +42,8 @@ def page(view: View) -> None:
 
 
 def _advice(advice: list[Advice]) -> Content:
-    """The best of each kind leads. What restates a problem, or says to change nothing, is folded away."""
-    fresh = [one for one in advice if one.change and not one.in_waste]
-    best = {one.kind: one for one in reversed(fresh)}
-    leading = [one for one in fresh if one is best[one.kind]][:ADVISED]
+    """What the report shows leads, and the rest is folded away."""
+    leading = highlights(advice)[:ADVISED]
     cards = [advice_card(one) for one in (*leading, *(one for one in advice if one not in leading))]
     note = "from replaying your latest calls; savings may overlap"
     return (heading("Advice", note), folded(cards, len(leading) or 1, "to read")) if cards else None

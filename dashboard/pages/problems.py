@@ -1,9 +1,11 @@
 """Every problem, and one in full."""
 
+from functools import partial
+
 import streamlit as st
 
 from otelctx.outputs import queries
-from otelctx.outputs.queries import Problem
+from otelctx.outputs.queries import Affected, Problem, StoredCall
 from otelctx.outputs.queries.problems import RECENT_BREAKS
 from otelctx.outputs.text import counted, period
 
@@ -30,25 +32,26 @@ def page(view: View) -> None:
 
 
 def _listing(view: View) -> None:
-    rows: list[Row] = [
-        {
-            "Cause": cause(problem.cause, view.link("problems", id=problem.id)),
-            "Agent": text(problem.agent),
-            "Place": text(problem.where),
-            "Wasted ($)": money(problem.lost_usd, problem.unpriced),
-            "Tokens": number(problem.lost_tokens),
-            "Calls": number(problem.calls),
-            "Last seen": time(problem.last_seen),
-            "Fix": text(problem.fix)._replace(shown=prose(problem.fix), spec="td.wrapped"),
-        }
-        for problem in queries.problems(view.db, view.scope, LISTED)
-    ]
+    found = queries.problems(view.db, view.scope, LISTED)
     note = (
         f"the {LISTED} costliest"
-        if len(rows) == LISTED
+        if len(found) == LISTED
         else "costliest first; each is the breaks with one agent, cause and place"
     )
-    table("Problems", rows, note, "No cache problems found.", whole=True)
+    table("Problems", partial(_listed, view), found, note, "No cache problems found.", whole=True)
+
+
+def _listed(view: View, problem: Problem) -> Row:
+    return {
+        "Cause": cause(problem.cause, view.link("problems", id=problem.id)),
+        "Agent": text(problem.agent),
+        "Place": text(problem.where),
+        "Wasted ($)": money(problem.lost_usd, problem.unpriced),
+        "Tokens": number(problem.lost_tokens),
+        "Calls": number(problem.calls),
+        "Last seen": time(problem.last_seen),
+        "Fix": text(problem.fix)._replace(shown=prose(problem.fix), spec="td.wrapped"),
+    }
 
 
 def _problem(view: View, problem: Problem) -> None:
@@ -78,29 +81,31 @@ def _problem(view: View, problem: Problem) -> None:
     with left:
         charts.waste("Trend", queries.waste_over_time(view.db, view.scope, problem.id))
     with right:
-        rows: list[Row] = [
-            {
-                "Conversation": text(one.conversation, view.link("conversations", id=one.conversation)),
-                "Wasted ($)": money(one.loss.usd, one.loss.unpriced),
-                "Tokens": number(one.loss.tokens),
-                "Breaks": number(one.loss.breaks),
-            }
-            for one in queries.affected(view.db, problem.id, view.scope)
-        ]
-        table("Conversations", rows, f"of the latest {RECENT_BREAKS:,} breaks" if problem.calls > RECENT_BREAKS else "")
-    rows = [
-        {
-            "Call": time(call.started, view.link_to(call)),
-            "Conversation": text(call.conversation),
-            "Wasted ($)": money(broke.lost_usd),
-            "Tokens": number(broke.lost_tokens),
-            "What happened": text(broke.detail)._replace(spec="td.wrapped"),
-        }
-        | ({"Server's verdict": text(call.server_reason)} if problem.server_reasons else {})
-        for call in queries.breaks(view.db, problem.id, view.scope, LISTED)
-        if (broke := call.cache_break)
-    ]
-    table("Breaks", rows, f"the latest {LISTED}" if problem.calls > LISTED else "latest first")
+        which = f"of the latest {RECENT_BREAKS:,} breaks" if problem.calls > RECENT_BREAKS else ""
+        table("Conversations", partial(_affected, view), queries.affected(view.db, problem.id, view.scope), which)
+    which = f"the latest {LISTED}" if problem.calls > LISTED else "latest first"
+    table("Breaks", partial(_break, view, problem), queries.breaks(view.db, problem.id, view.scope, LISTED), which)
+
+
+def _affected(view: View, one: Affected) -> Row:
+    return {
+        "Conversation": text(one.conversation, view.link("conversations", id=one.conversation)),
+        "Wasted ($)": money(one.loss.usd, one.loss.unpriced),
+        "Tokens": number(one.loss.tokens),
+        "Breaks": number(one.loss.breaks),
+    }
+
+
+def _break(view: View, problem: Problem, call: StoredCall) -> Row:
+    broke = call.cache_break
+    assert broke
+    return {
+        "Call": time(call.started, view.link_to(call)),
+        "Conversation": text(call.conversation),
+        "Wasted ($)": money(broke.lost_usd),
+        "Tokens": number(broke.lost_tokens),
+        "What happened": text(broke.detail)._replace(spec="td.wrapped"),
+    } | ({"Server's verdict": text(call.server_reason)} if problem.server_reasons else {})
 
 
 def _extent(problem: Problem) -> str:

@@ -3,9 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import streamlit as st
 
@@ -14,6 +14,8 @@ from otelctx.outputs.text import counted, printable
 from ..markup import Content, dotted, heading, show, tag
 from ..words import percent
 from .cards import cause_label
+
+T = TypeVar("T")
 
 SHOWN = 200  # rows; the download has them all
 
@@ -31,23 +33,25 @@ class Cell(NamedTuple):
 
 Row = dict[str, Cell]
 
+_UNKNOWN = Cell(None, tag("span.quiet", "unknown"), "td.figure")
+
 
 def text(value: str | None, href: str = "") -> Cell:
     return Cell(value, tag("a" if href else "span", value, href=href, title=value or ""))
 
 
 def number(value: float | None, digits: int = 0) -> Cell:
-    return _figure(value, None if value is None else f"{value:,.{digits}f}")
+    return _UNKNOWN if value is None else Cell(value, f"{value:,.{digits}f}", "td.figure")
 
 
 def money(usd: float | None, unpriced: int = 0) -> Cell:
     if usd is None:
-        return _figure(None, None)
-    return _figure(round(usd, 6), f"{'≥ ' if unpriced else ''}${usd:,.{4 if 0 < usd < 1 else 2}f}")
+        return _UNKNOWN
+    return Cell(round(usd, 6), f"{'≥ ' if unpriced else ''}${usd:,.{4 if 0 < usd < 1 else 2}f}", "td.figure")
 
 
 def share(value: float | None) -> Cell:
-    return _figure(value and round(100 * value, 2), None if value is None else percent(value))
+    return _UNKNOWN if value is None else Cell(round(100 * value, 2), percent(value), "td.figure")
 
 
 def bar(value: float, largest: float, colour: str) -> Cell:
@@ -65,27 +69,27 @@ def cause(key: str | None, href: str = "") -> Cell:
     return Cell(key, key and cause_label(key, href))
 
 
-def _figure(value: float | None, shown: str | None) -> Cell:
-    return Cell(value, shown or tag("span.quiet", "unknown"), "td.figure")
-
-
-def table(title: str, rows: Sequence[Row], note: str = "", empty: str = "None.", whole: bool = False) -> None:
-    """`title` is ours, never a user's: it also names the file. Unless `whole`, a long table scrolls."""
+def table(
+    title: str, row: Callable[[T], Row], items: Sequence[T], note: str = "", empty: str = "None.", whole: bool = False
+) -> None:
+    """A row for each item. `title` is ours, never a user's: it also names the file. Unless `whole`, it scrolls."""
     name = title.lower().replace(" ", "-")
+
+    def download() -> bytes:
+        return as_csv([row(item) for item in items])
+
     with st.container(key=f"table-{name}", gap=None):
         with st.container(horizontal=True, vertical_alignment="bottom", wrap=False):
-            show(heading(title, dotted(counted(len(rows), "row") if len(rows) > 10 else None, note)))
-            if rows:
+            show(heading(title, dotted(counted(len(items), "row") if len(items) > 10 else None, note)))
+            if items:
                 file = f"otelctx-{name}.csv"
-                st.download_button(
-                    "Download CSV", lambda: as_csv(rows), file, "text/csv", file, on_click="ignore", type="tertiary"
-                )
-        if not rows:
+                st.download_button("Download CSV", download, file, "text/csv", file, on_click="ignore", type="tertiary")
+        if not (rows := [row(item) for item in items[:SHOWN]]):
             show(tag("p.quiet", empty))
             return
         head = tag("tr", [tag(cell.spec.replace("td", "th"), _UNIT.sub("", label)) for label, cell in rows[0].items()])
-        body = [tag("tr", [tag(cell.spec, cell.shown) for cell in row.values()]) for row in rows[:SHOWN]]
-        more = tag("p.quiet", f"The download has {len(rows) - SHOWN:,} more rows.") if len(rows) > SHOWN else None
+        body = [tag("tr", [tag(cell.spec, cell.shown) for cell in cells.values()]) for cells in rows]
+        more = tag("p.quiet", f"The download has {len(items) - SHOWN:,} more rows.") if len(items) > SHOWN else None
         show(
             tag("div.rows" if whole else "div.rows.scrolls", tag("table", tag("thead", head), tag("tbody", body))), more
         )

@@ -91,7 +91,7 @@ def miss_rate(call: StoredCall, rates: Rates) -> float:
     return fresh_rate(call, rates) - rates.read
 
 
-def mean_rate(call: StoredCall, rates: Rates, start: int, end: int) -> float:
+def mean_rate(start: int, end: int, call: StoredCall, rates: Rates) -> float:
     """What this call paid, on average, for the tokens between two places in its prompt."""
     read = min(max((usage(call).read or 0) - start, 0), end - start) / max(end - start, 1)
     return read * rates.read + (1 - read) * fresh_rate(call, rates)
@@ -110,4 +110,4 @@ def strands(traffic: Traffic) -> list[list[StoredCall]]:
 
 def part(call: StoredCall, *keys: str) -> int:
     """The tokens in these parts of the context."""
-    return sum(n for key, n in call.context.parts.items() if key.startswith(keys)) if call.context else 0
+    return sum([n for key, n in call.context.parts.items() if key.startswith(keys)]) if call.context else 0

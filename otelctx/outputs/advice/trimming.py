@@ -5,7 +5,8 @@ from functools import partial
 from itertools import pairwise
 
 from otelctx.analysis.composition import PARTS
-from otelctx.outputs.advice.estimate import Advice, Saving, fresh_rate, mean_rate, part, strands, usage
+from otelctx.analysis.wording import listing
+from otelctx.outputs.advice.estimate import Advice, Saving, fresh_rate, mean_rate, miss_rate, part, strands, usage
 from otelctx.outputs.queries import StoredCall, Traffic
 from otelctx.outputs.text import counted
 from otelctx.records.call import Rates
@@ -47,14 +48,13 @@ def unused_tools(traffic: Traffic) -> Advice | None:
     for call in calls:
         schemas = part(call, *_SCHEMAS)
         tokens = max(round(schemas * shares[call.head]) - SEARCH_TOOL, 0)
-        saving.add(call, tokens, partial(mean_rate, start=0, end=schemas))
+        saving.add(call, tokens, partial(mean_rate, 0, schemas))
     names = [name for name, _ in Counter({t.name: t.size for tools in idle.values() for t in tools}).most_common()]
-    shown = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
     return saving.advice(
         traffic,
         "unused_tools",
         f"Defer or drop {counted(len(names), 'tool')} that the model never called",
-        f"Sent on {counted(len(calls), 'call')} and never used: {shown}.",
+        f"Sent on {counted(len(calls), 'call')} and never used: {listing(names)}.",
         f"They are still never needed, and a tool to search for them adds {SEARCH_TOOL} tokens.",
     )
 
@@ -63,10 +63,13 @@ def old_tool_results(traffic: Traffic) -> Advice | None:
     """Replay each strand, clearing all but the newest results whenever that frees enough."""
     saving, rebuilt, clearings = Saving(), 0, 0
     for strand in strands(traffic):
+        if len(strand) <= KEPT_RESULTS:
+            continue
         results = [part(call, "tool_result") for call in strand]
         added = [max(after - before, 0) for before, after in pairwise(results)]
         cleared = 0
-        intact = part(strand[0], *_HEAD)  # tokens ahead of the oldest result that is still whole, as really sent
+        head = part(strand[0], *_HEAD)
+        intact = head  # tokens ahead of the oldest result that is still whole, as really sent
         for index, call in enumerate(strand[KEPT_RESULTS:], KEPT_RESULTS):
             old = max(results[index] - sum(added[index - KEPT_RESULTS : index]), 0)
             cleared = min(cleared, old)  # the agent may clear some itself
@@ -74,11 +77,11 @@ def old_tool_results(traffic: Traffic) -> Advice | None:
                 # Whatever was read after the first cleared result, and stays, has to be written again.
                 again = max((usage(call).read or 0) - intact - (old - cleared), 0)
                 if call.rates:
-                    saving.usd = (saving.usd or 0) - again * (fresh_rate(call, call.rates) - call.rates.read)
+                    saving.usd = (saving.usd or 0) - again * miss_rate(call, call.rates)
                 rebuilt, clearings = rebuilt + again, clearings + 1
                 cleared, intact = old, usage(strand[index - KEPT_RESULTS]).prompt
             if cleared:
-                saving.add(call, cleared, partial(mean_rate, start=part(call, *_HEAD), end=intact))
+                saving.add(call, cleared, partial(mean_rate, head, intact))
     return saving.advice(
         traffic,
         "old_tool_results",
@@ -148,4 +151,4 @@ def compaction_cost(call: StoredCall, rates: Rates, size: int) -> float:
 
 
 def _average_rate(call: StoredCall, rates: Rates) -> float:
-    return mean_rate(call, rates, 0, usage(call).prompt)
+    return mean_rate(0, usage(call).prompt, call, rates)

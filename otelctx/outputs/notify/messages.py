@@ -4,7 +4,7 @@ import html
 import re
 from typing import Any
 
-from otelctx.outputs.text import printable
+from otelctx.outputs.text import dollars, printable
 from otelctx.records.call import Call
 from otelctx.records.events import Alert
 from otelctx.records.findings import Break
@@ -19,7 +19,7 @@ MENTION = re.compile(r"(?<![\w.])@(?=\w)")
 def break_warning(call: Call, lost: Break) -> str:
     place = f" at {lost.where}" if lost.where else ""
     tokens = lost.lost_tokens + lost.earlier_tokens
-    price = "price unknown" if lost.lost_usd is None else _dollars(lost.lost_usd + lost.earlier_usd)
+    price = dollars(None if lost.lost_usd is None else lost.lost_usd + lost.earlier_usd)
     before, after = lost.excerpt or (None, None)
     return _paragraph(
         f"otelctx: prompt cache break in agent {call.origin.agent}: {lost.cause}{place}",
@@ -57,7 +57,3 @@ def webhook_body(alert: Alert) -> dict[str, Any]:
 def _paragraph(headline: str, facts: dict[str, str | None]) -> str:
     lines = [headline, *(f"  {label}: {fact}" for label, fact in facts.items() if fact)]
     return "\n".join(printable(line[:LONGEST_LINE]) for line in lines)
-
-
-def _dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"

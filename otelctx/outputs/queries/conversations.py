@@ -23,7 +23,7 @@ _RANKS: dict[Order, tuple[str, ...]] = {
     "cost": ("cost", "prompt"),
     "recent": ("last",),
 }
-_FEW_CALLS = 20_000
+_FEW_CALLS = 5_000
 _NAMED = "conversation IN (SELECT value FROM json_each(:ids))"
 
 
@@ -60,15 +60,11 @@ def conversations(
         return "({})".format(" OR ".join(f"{column} LIKE :like ESCAPE '!'" for column in columns)) if needle else "1"
 
     for source in sources(db, scope):
-        # Walking down the ranking is quick when most conversations are in scope; otherwise go by their calls.
-        among = (
-            f"WHERE conversation IN (SELECT conversation FROM calls WHERE agent = :agent AND model = :model AND {WHEN})"
-            " AND +agent = :agent AND +model = :model"
-            if source.totals.calls < _FEW_CALLS and (scope.since or scope.until)
-            else f"INDEXED BY conversations_by_{order} WHERE agent = :agent AND model = :model"
-        )
-        sql = f"""SELECT {", ".join(rank)}, conversation FROM conversations {among}
-            AND last >= :since AND first < :until AND {found(":agent", ":model", "conversation")}
+        # Walking down the ranking is quick when many conversations are in scope; otherwise go by their times.
+        index = "recent" if source.totals.calls < _FEW_CALLS and (scope.since or scope.until) else order
+        sql = f"""SELECT {", ".join(rank)}, conversation FROM conversations INDEXED BY conversations_by_{index}
+            WHERE agent = :agent AND model = :model AND last >= :since AND first < :until
+                AND {found(":agent", ":model", "conversation")}
             ORDER BY {" DESC, ".join(rank)} DESC LIMIT :limit"""
         rows += ask(db, sql, scope, agent=source.agent, model=source.model, like=like, limit=3 * limit)
     # A conversation has a row for each agent and model, so take more than enough before adding them up.

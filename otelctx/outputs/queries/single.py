@@ -14,6 +14,7 @@ from otelctx.records.prompt import Prompt
 
 TRAFFIC_SOURCES = 12
 TRAFFIC_CALLS = 8000  # in all
+SOURCE_CALLS = 1000  # for one
 TRAFFIC_PROMPTS = 5  # for each source
 
 
@@ -75,7 +76,8 @@ def traffic(db: Connection, scope: Filter = EVERYTHING) -> list[Traffic]:
     found, spare = [], TRAFFIC_CALLS
     # The smallest go first, and leave what they do not need of their share to the rest.
     for rank, source in enumerate(sorted(chosen, key=lambda source: source.totals.calls)):
-        rows = ask(db, sql, scope, agent=source.agent, model=source.model, limit=spare // (len(chosen) - rank))
+        share = min(spare // (len(chosen) - rank), SOURCE_CALLS)
+        rows = ask(db, sql, scope, agent=source.agent, model=source.model, limit=share)
         spare -= len(rows)
         measured = [call for (record,) in reversed(rows) if (call := decode(record)).usage]
         latest = {call.head: call.id for call in measured}
