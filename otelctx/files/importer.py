@@ -11,12 +11,14 @@ from otelctx.capture.transcript import Shed, Turn
 from otelctx.files.reading import Batch, Cursor, Job, batches
 from otelctx.files.sources import BadInput, Source
 from otelctx.files.tally import Tally
-from otelctx.outputs.store import Store
+from otelctx.outputs.store import Entry, Store
 from otelctx.outputs.text import counted
 from otelctx.pipeline import Pipeline
 from otelctx.providers import Unreadable, claude_code
 from otelctx.providers.catalog import Catalog
 from otelctx.providers.endpoints import is_model_call
+from otelctx.records.call import Call
+from otelctx.records.exchange import CompactionNote
 from otelctx.records.findings import Analysed, Result
 from otelctx.settings import Settings
 
@@ -34,7 +36,7 @@ class Importer:
     """With `resume`, a file is read from where the store says the last import stopped."""
 
     def __init__(self, settings: Settings, store: Store, *, resume: bool) -> None:
-        self.announce: Callable[[Sequence[Result]], None] = lambda results: None  # hears of what is new, once stored
+        self.announce: Callable[[Sequence[Result]], None] | None = None  # hears of what is new, once stored
         self.warn: Callable[[str], None] = log.warning
         self._settings, self._store, self._resume = settings, store, resume
         self._catalog = Catalog(settings)
@@ -45,8 +47,9 @@ class Importer:
         """Go back to what the store knows."""
         self._pipeline = Pipeline(self._settings, self._store)
         # What the next write will hold.
-        self._results: list[Result] = []
-        self._repeats: list[Result] = []
+        self._entries: list[Entry] = []
+        self._news: list[Result] = []
+        self._calls = 0  # those thought to be new
         self._ids: set[str] = set()
         self._progress: dict[str, bytes] = {}
 
@@ -72,7 +75,7 @@ class Importer:
                 show(done := done + batch.size, total)
                 if batch.last:
                     self._finish(job, batch, damaged, usable)
-                if len(self._results) + len(self._repeats) >= RESULTS_PER_WRITE or batch.exchanges:
+                if len(self._entries) >= RESULTS_PER_WRITE or batch.exchanges:
                     self._write()
         self._write()
         if refused := self._tally.refused:
@@ -81,7 +84,7 @@ class Importer:
 
     def tick(self) -> None:
         """Resolve the alerts of conversations that have gone quiet."""
-        self._results += self._pipeline.tick(time.time())
+        self._add(self._pipeline.tick(time.time()))
         self._write()
 
     def _job(self, source: Source) -> Job | None:
@@ -92,13 +95,15 @@ class Importer:
 
     def _take(self, batch: Batch) -> bool:
         """Whether it held a model call."""
-        before = self._tally.calls + self._tally.repeats
         self._tally.passed_over += batch.passed_over
-        self._take_exchanges(batch)
-        self._take_turns(batch)
-        return self._tally.calls + self._tally.repeats > before
+        results, repeats = self._exchanges(batch) if batch.exchanges else self._turns(batch)
+        calls = self._add(results)
+        self._entries += self._store.prepare(repeats)
+        self._tally.repeats += len(repeats)
+        return bool(calls or repeats)
 
-    def _take_exchanges(self, batch: Batch) -> None:
+    def _exchanges(self, batch: Batch) -> tuple[list[Result], list[Result]]:
+        """What is new, and the calls that were known."""
         results = []
         for exchange in batch.exchanges:
             if not is_model_call(exchange.url):
@@ -109,19 +114,20 @@ class Importer:
             except Unreadable as error:
                 batch.damaged.append((exchange.origin.line or 0, str(error)))
         known = self._known({result.analysed.id for result in results if result.analysed})
-        for result in results:
-            if result.analysed and result.analysed.id in known:
-                self._repeat(Result(result.analysed, memo=result.memo))  # it replaces what a transcript said
-            else:
-                self._add(result)
+        # These replace what a transcript said.
+        repeats = [Result(it.analysed, memo=it.memo) for it in results if it.analysed and it.analysed.id in known]
+        return [it for it in results if not (it.analysed and it.analysed.id in known)], repeats
 
-    def _take_turns(self, batch: Batch) -> None:
+    def _turns(self, batch: Batch) -> tuple[list[Result], list[Result]]:
+        """Likewise."""
         known = self._known({turn.response_id for turn in batch.turns if isinstance(turn, Turn)})
+        new: list[Call | CompactionNote] = []
+        repeats = []
         repeating: set[str | None] = set()  # the threads whose latest call was a repeat
         for index, turn in enumerate(batch.turns):
-            if isinstance(turn, Shed):
+            if not isinstance(turn, Turn):
                 if self._is_first_copy(turn) and not _leads_to_repeat(turn, batch.turns[index:], known):
-                    self._results.append(self._pipeline.process(turn.note))
+                    new.append(turn.note)
                 continue
             try:
                 call = claude_code.read(turn, self._catalog)
@@ -130,24 +136,26 @@ class Importer:
                 continue
             if turn.response_id in known:
                 # The store keeps the larger count of output tokens, and nothing else from this.
-                self._repeat(Result(Analysed(id=turn.response_id, call=call, conversation="", thread="")))
+                repeats.append(Result(Analysed(id=turn.response_id, call=call, conversation="", thread="")))
                 repeating.add(turn.origin.thread)
             elif not (turn.overflow and turn.origin.thread in repeating):  # the proxy saw that refusal too, with no id
-                self._add(self._pipeline.process(call))
+                new.append(call)
                 repeating.discard(turn.origin.thread)
+        # A stage at a time is much quicker than a call at a time: its code stays in the processor's caches.
+        return [self._pipeline.process(item) for item in new], repeats
 
     def _known(self, ids: set[str]) -> set[str]:
         known = self._store.known(ids) | (ids & self._ids) if ids else ids
         self._ids |= ids
         return known
 
-    def _add(self, result: Result) -> None:
-        self._results.append(result)
-        self._tally.calls += 1
-
-    def _repeat(self, result: Result) -> None:
-        self._repeats.append(result)
-        self._tally.repeats += 1
+    def _add(self, results: list[Result]) -> int:
+        """Says how many are calls."""
+        self._entries += self._store.prepare(results)
+        if self.announce:
+            self._news += results
+        self._calls += (calls := sum([result.analysed is not None for result in results]))
+        return calls
 
     def _is_first_copy(self, shed: Shed) -> bool:
         key = f"boundary:{shed.uuid}"
@@ -177,14 +185,13 @@ class Importer:
             self.warn(f"{source}: skipped {counted(len(damaged), 'damaged line')}: {', '.join(named)}{more}")
 
     def _write(self) -> None:
-        results = self._results
-        new = self._store.write(results + self._repeats, self._progress)
-        # Another process may have stored some of them in the meantime.
-        late = max(0, sum(result.analysed is not None for result in results) - new)
-        self._tally.calls -= late
-        self._tally.repeats += late
-        self._results, self._repeats, self._ids, self._progress = [], [], set(), {}
-        self.announce(results)
+        new = min(self._store.save(self._entries, self._progress), self._calls)
+        self._tally.calls += new
+        self._tally.repeats += self._calls - new  # another process stored them in the meantime
+        news = self._news
+        self._entries, self._news, self._calls, self._ids, self._progress = [], [], 0, set(), {}
+        if self.announce:
+            self.announce(news)
 
 
 def _leads_to_repeat(shed: Shed, following: list[Turn | Shed], known: set[str]) -> bool:

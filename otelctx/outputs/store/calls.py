@@ -70,6 +70,7 @@ _COLUMNS = (
     *("problem", "cause", "expected", "lost", "lost_usd"),
 )
 _HEALTHY = _COLUMNS.index("problem")
+_RECORD = _COLUMNS[1:].index("record")
 
 
 @cache
@@ -78,9 +79,9 @@ def _insert(width: int) -> str:
 
 
 class Row(Struct, gc=False):
-    """A call, ready to be written. It is made before the transaction, so that other writers do not wait for it."""
+    """A call, ready to be written."""
 
-    analysed: Analysed
+    id: str
     values: tuple[Any, ...]  # for the columns after `seq`
     keys: tuple[int, ...]
     chunks: dict[int, bytes]
@@ -89,21 +90,21 @@ class Row(Struct, gc=False):
 def row(analysed: Analysed, memo: Memo | None, packer: Packer, now: float) -> Row:
     chunks: dict[int, bytes] = {}
     values = _values(analysed, packer.pack(memo, chunks) if memo else None, now)
-    return Row(analysed, values, memo.keys if memo else (), chunks)
+    return Row(analysed.id, values, memo.keys if memo else (), chunks)
 
 
 def add(db: Connection, rows: Sequence[Row]) -> int:
     """Says how many were new."""
     if not rows:
         return 0
-    ids = listed([row.analysed.id for row in rows])
+    ids = listed([row.id for row in rows])
     known = {id for (id,) in db.execute(f"SELECT id FROM calls WHERE id {AMONG}", ids)}
     folded, last = rollups.marks(db)
     fresh: list[Row] = []
     repeats: list[Row] = []
     for row in rows:
-        (repeats if row.analysed.id in known else fresh).append(row)
-        known.add(row.analysed.id)
+        (repeats if row.id in known else fresh).append(row)
+        known.add(row.id)
     _put(db, fresh, last + 1)
     for row in repeats:
         _reconcile(db, row, folded)
@@ -132,8 +133,8 @@ def _put(db: Connection, rows: list[Row], first: int) -> None:
 
 def _reconcile(db: Connection, row: Row, folded: int) -> None:
     """A call on the wire says more than its transcript, and a transcript that has grown may count more output."""
-    seq, record, memo = db.execute("SELECT seq, record, memo FROM calls WHERE id = ?", (row.analysed.id,)).fetchone()
-    old, call = decode(record), row.analysed.call
+    seq, record, memo = db.execute("SELECT seq, record, memo FROM calls WHERE id = ?", (row.id,)).fetchone()
+    old, call = decode(record), decode(row.values[_RECORD])
     output = call.usage and call.usage.output
     grown = replace(old.usage, output=output) if old.usage and (output or 0) > (old.usage.output or 0) else None
     if old.seen or not (call.seen or grown):

@@ -9,14 +9,17 @@ from sqlite3 import Connection
 
 from msgspec import msgpack
 
-from otelctx.outputs.store import calls, events, prompts, pruning
+from otelctx.outputs.store import entries, events, prompts, pruning
 from otelctx.outputs.store.database import Database, StoreError
+from otelctx.outputs.store.entries import Entry
 from otelctx.outputs.store.sql import AMONG, listed
 from otelctx.records.events import Alert
 from otelctx.records.findings import Result
 from otelctx.records.memory import Memo, Thread
 
-_encode = msgpack.Encoder().encode
+# A name or a number that SQLite cannot hold must not take the rest of the batch with it.
+_UNFIT = (UnicodeEncodeError, OverflowError)
+
 _thread = msgpack.Decoder(Thread).decode
 
 
@@ -31,19 +34,32 @@ class Store:
 
     def write(self, results: Sequence[Result], progress: Mapping[str, bytes] | None = None) -> int:
         """Store results and an importer's progress, all or nothing, and count the new calls. Raises `StoreError`."""
-        if not results and not progress:
+        return self.save(self.prepare(results), progress or {})
+
+    def prepare(self, results: Sequence[Result]) -> list[Entry]:
+        """The first half of `write`. Entries take less memory than results, and can wait for one large write."""
+        now, prepared = time.time(), []
+        for result in results:
+            try:
+                prepared.append(entries.entry(result, self._packer, now))
+            except _UNFIT:
+                self.count("unstored")
+        return prepared
+
+    def save(self, prepared: Sequence[Entry], progress: Mapping[str, bytes]) -> int:
+        """The second half of `write`."""
+        if not prepared and not progress:
             return 0
         try:
-            return self._write(results, progress or {})
-        except (UnicodeEncodeError, OverflowError):
-            # A name or a number that SQLite cannot hold must not take the rest of the batch with it.
+            return self._save(prepared, progress)
+        except _UNFIT:
             new = 0
-            for result in results:
+            for entry in prepared:
                 try:
-                    new += self._write([result], {})
-                except (UnicodeEncodeError, OverflowError):
+                    new += self._save([entry], {})
+                except _UNFIT:
                     self.count("unstored")
-            return new + self._write([], progress or {})
+            return new + self._save([], progress)
 
     def count(self, what: str, n: int = 1) -> None:
         """Add to a health count. It is saved with the next write that succeeds."""
@@ -53,7 +69,7 @@ class Store:
     def flush(self, timeout: float = 5.0) -> None:
         if self._counts:
             with suppress(StoreError):
-                self._write([], {}, timeout)
+                self._save([], {}, timeout)
 
     def close(self, timeout: float = 5.0) -> None:
         """Let go of the file. A store in memory can still be read."""
@@ -114,27 +130,11 @@ class Store:
         """Delete what is older than `before`, free its space, and say how many calls went."""
         return pruning.prune(self._database, before)
 
-    def _write(self, results: Sequence[Result], progress: Mapping[str, bytes], patience: float | None = None) -> int:
+    def _save(self, prepared: Sequence[Entry], progress: Mapping[str, bytes], patience: float | None = None) -> int:
         now = time.time()
-        rows = [calls.row(it.analysed, it.memo, self._packer, now) for it in results if it.analysed]
 
         def save(db: Connection) -> int:
-            new = calls.add(db, rows)
-            threads: dict[str, tuple[float, Thread]] = {}
-            for result in results:
-                call = result.analysed.call if result.analysed else None
-                model = call.model if call else None
-                for compaction in result.compactions:
-                    events.add_compaction(db, compaction, model, now)
-                for alert in result.alerts:
-                    events.add_alert(db, alert, model, now)
-                if result.thread:
-                    threads[result.thread.id] = (call and call.started) or now, result.thread
-            if threads:
-                db.executemany(
-                    "INSERT INTO threads VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET at = ?2, state = ?3",
-                    [(id, at, _encode(thread)) for id, (at, thread) in threads.items()],
-                )
+            new = entries.add(db, prepared, now)
             for key, state in progress.items():
                 db.execute("INSERT OR REPLACE INTO progress VALUES (?, ?)", (_bytes(key), state))
             for what, n in self._counts.items():
