@@ -1,23 +1,26 @@
 """The `otelctx` command. Each module here is one subcommand, and imports what it needs only when it runs."""
 
-from importlib import import_module
+import click
 
-import typer
+from otelctx.cli import dashboard, demo, import_, prune, report, run
 
-COMMANDS = ("demo", "report", "dashboard", "import_", "run", "prune")
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order that a newcomer needs them
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None  # click would exit with 1, which means that --fail-on matched
+
+
+app = _Commands(
+    commands=[module.command for module in (demo, report, dashboard, import_, run, prune)],
+    help="Why your agent's prompt cache missed, where, what it cost and how to fix it.",
+)
 
 
 def main() -> None:
-    app = typer.Typer(
-        help="Why your agent's prompt cache missed, where, what it cost and how to fix it.",
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-    )
-    app.callback()(lambda: None)
-    for module in COMMANDS:
-        # After the agent's name, options are the agent's own.
-        parsing = {"allow_interspersed_args": module != "run"}
-        app.command(module.rstrip("_"), context_settings=parsing)(import_module(f"otelctx.cli.{module}").command)
     app(prog_name="otelctx")

@@ -7,9 +7,8 @@ import socket
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from otelctx.cli.refusal import refusing
 
@@ -20,10 +19,16 @@ class Unavailable(Exception):
     """The dashboard cannot start. The message says why, in one line."""
 
 
-def command(
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: the first free from 8501.")] = None,
-    browser: Annotated[bool, typer.Option(help="Open it in a browser.")] = True,
-) -> None:
+port_option = click.option(
+    "--port", type=click.IntRange(1, 65535), metavar="PORT", help="The dashboard's. Default: the first free from 8501."
+)
+browser_option = click.option("--browser/--no-browser", default=True, help="Open it in a browser. On by default.")
+
+
+@click.command("dashboard")
+@port_option
+@browser_option
+def command(port: int | None, browser: bool) -> None:
     """Explore the store in a browser. Only this machine can connect."""
     from otelctx.settings import SettingsError, load
 
@@ -66,7 +71,7 @@ def _announce(url: str, browser: bool) -> None:
     import threading
     import webbrowser
 
-    typer.echo(f"\nThe dashboard is at {url} (Ctrl-C stops it).")
+    click.echo(f"\nThe dashboard is at {url} (Ctrl-C stops it).")
     if browser:
         # Some browsers do not return until they are closed.
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

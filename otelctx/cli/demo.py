@@ -2,20 +2,22 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
 
-import typer
+import click
 
-from otelctx.cli.dashboard import installed, serve
+from otelctx.cli.dashboard import browser_option, installed, port_option, serve
 
 
-def command(
-    dashboard: Annotated[bool, typer.Option(help="Open the dashboard after the report.")] = True,
-    port: Annotated[int | None, typer.Option(min=1, max=65535, help="The dashboard's port.")] = None,
-    browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser.")] = True,
-) -> None:
-    """Run a few agents against a simulated provider, and show what otelctx finds. Needs no key."""
-    typer.echo(
+@click.command("demo")
+@click.option("--dashboard/--no-dashboard", default=True, help="Open the dashboard after the report. On by default.")
+@port_option
+@browser_option
+def command(dashboard: bool, port: int | None, browser: bool) -> None:
+    """See what otelctx finds, with no key.
+
+    A few agents run against a simulated provider.
+    """
+    click.echo(
         "Running eight small agents on the real Anthropic SDK. The provider and the clock are simulated:\n"
         "no key, no network, no cost, and nothing is added to your own store.\n"
     )
@@ -30,6 +32,6 @@ def command(
         if not dashboard:
             return
         if not installed():
-            typer.echo("\nTo see this in the dashboard, install the extra: pip install 'otelctx[dashboard]'")
+            click.echo("\nTo see this in the dashboard, install the extra: pip install 'otelctx[dashboard]'")
             return
         serve(db, port, browser)

@@ -5,25 +5,20 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 TOP = 5
 
 
-def command(
-    paths: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            metavar="[PATH]...",
-            help="Transcripts, recordings or folders. By default, Claude Code's own folder.",
-            readable=False,
-        ),
-    ] = None,
-    watch: Annotated[bool, typer.Option("--watch", help="Then follow the files, and raise alerts.")] = False,
-) -> None:
-    """Read Claude Code's transcripts, or the files given, into the store. Only what is new is read."""
+@click.command("import")
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False, path_type=Path))
+@click.option("--watch", is_flag=True, help="Then follow the files, and raise alerts.")
+def command(paths: tuple[Path, ...], watch: bool) -> None:
+    """Read Claude Code's transcripts into the store.
+
+    Given transcripts, recordings or folders, it reads those instead. Only what is new is read.
+    """
     from otelctx.cli.refusal import printing, refusing
     from otelctx.files import parallel
     from otelctx.files.importer import Importer
@@ -49,13 +44,13 @@ def command(
         if not watch:
             tally.require_input(places)
         with printing():
-            typer.echo(f"Imported {tally}.\n")
+            click.echo(f"Imported {tally}.\n")
             show(store, limit=TOP, brief=True, rest="otelctx report --all")
             if not watch:
-                typer.echo("\nFor compactions, context and advice: otelctx report, or otelctx dashboard")
+                click.echo("\nFor compactions, context and advice: otelctx report, or otelctx dashboard")
         if watch:
             where = printable(" and ".join(map(str, places)))
-            watcher.follow(lambda: typer.echo(f"\nWatching {where}. Press Ctrl-C to stop."))
+            watcher.follow(lambda: click.echo(f"\nWatching {where}. Press Ctrl-C to stop."))
         store.close()
 
 

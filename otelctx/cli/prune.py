@@ -1,16 +1,20 @@
 """`otelctx prune`."""
 
-from typing import Annotated
-
-import typer
+import click
 
 
-def command(
-    before: Annotated[
-        str, typer.Option("--older-than", "--before", metavar="WHEN", help="An age (7d, 2w) or a date (2026-12-01).")
-    ] = "30d",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
-) -> None:
+@click.command("prune")
+@click.option(
+    "--older-than",
+    "--before",
+    "before",
+    metavar="WHEN",
+    default="30d",
+    show_default=True,
+    help="An age (7d, 2w) or a date (2026-12-01).",
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+def command(before: str, dry_run: bool) -> None:
     """Delete old calls from the store, and free their space."""
     from otelctx.cli.refusal import refusing
     from otelctx.cli.times import moment
@@ -23,7 +27,7 @@ def command(
         path, cutoff = load().db_path, max(moment("--older-than", before), 0)
         which = f"from before {when(cutoff)}"
     if not path.exists():
-        typer.echo(f"Nothing to prune: there is no store at {printable(str(path))}.")
+        click.echo(f"Nothing to prune: there is no store at {printable(str(path))}.")
         return
 
     with refusing(StoreError):
@@ -31,9 +35,9 @@ def command(
         with store.reading() as db:
             old, every = (queries.overview(db, queries.Filter(until=end)).totals.calls for end in (cutoff, None))
         if dry_run:
-            typer.echo(f"Would delete {old:,} of {counted(every, 'call')}, {which}.")
+            click.echo(f"Would delete {old:,} of {counted(every, 'call')}, {which}.")
             return
         deleted = store.prune(cutoff)
         store.close()
     freed = max(size - path.stat().st_size, 0)
-    typer.echo(f"Deleted {deleted:,} of {counted(every, 'call')}, {which}, and freed {freed / 1e6:,.1f} MB.")
+    click.echo(f"Deleted {deleted:,} of {counted(every, 'call')}, {which}, and freed {freed / 1e6:,.1f} MB.")

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import typer
+import click
 
 from otelctx.outputs.text import printable
 
@@ -15,8 +15,8 @@ def refusing(*kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except kinds as error:
-        typer.echo(f"otelctx: {printable(str(error))}", err=True)
-        raise typer.Exit(2) from None
+        click.echo(f"otelctx: {printable(str(error))}", err=True)
+        raise SystemExit(2) from None
 
 
 @contextmanager
@@ -28,5 +28,5 @@ def printing() -> Iterator[None]:
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         if not isinstance(error, BrokenPipeError):
-            typer.echo(f"otelctx: cannot write the output: {error.strerror}", err=True)
-            raise typer.Exit(2) from None
+            click.echo(f"otelctx: cannot write the output: {error.strerror}", err=True)
+            raise SystemExit(2) from None

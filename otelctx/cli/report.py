@@ -2,36 +2,39 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 
+@click.command("report")
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False, path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every call.")
+@click.option("--since", metavar="WHEN", help="An age (24h, 7d) or a date (2026-12-01).")
+@click.option("--until", metavar="WHEN", help="Likewise, for the end.")
+@click.option("--agent", metavar="NAME", help="Only this agent.")
+@click.option("--model", metavar="NAME", help="Only this model.")
+@click.option("--all", "everything", is_flag=True, help="List everything, not just the top of each list.")
+@click.option(
+    "--fail-on",
+    metavar="WHAT",
+    multiple=True,
+    help="Exit 1 on: any (an unexpected break or an alert), causes (tools_changed,ttl_expired), "
+    "or waste over an amount in dollars (0.50).",
+)
 def command(
-    paths: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            metavar="[PATH]...",
-            help="Recordings, transcripts or folders to analyse. Nothing is stored.",
-            readable=False,
-        ),
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with every call.")] = False,
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help="An age (24h, 7d) or a date (2026-12-01).")] = None,
-    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Likewise, for the end.")] = None,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="List everything, not just the top of each list.")] = False,
-    fail_on: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="WHAT",
-            help="Exit 1 on: any (an unexpected break or an alert), causes (tools_changed,ttl_expired), "
-            "or waste over an amount in dollars (0.50).",
-        ),
-    ] = None,
+    paths: tuple[Path, ...],
+    as_json: bool,
+    since: str | None,
+    until: str | None,
+    agent: str | None,
+    model: str | None,
+    everything: bool,
+    fail_on: tuple[str, ...],
 ) -> None:
-    """Show cache problems, ranked by dollars: from the store, or from the files given."""
+    """Show cache problems, ranked by dollars.
+
+    They come from the store. Given recordings, transcripts or folders, it analyses those instead and stores nothing.
+    """
     from msgspec.structs import replace
 
     from otelctx import files
@@ -45,7 +48,7 @@ def command(
 
     with refusing(ValueError):
         settings = load()
-        gate = Gate(fail_on or ())
+        gate = Gate(fail_on)
         start = None if since is None else moment("--since", since)
         end = None if until is None else moment("--until", until)
         if start is not None and end is not None and start >= end:
@@ -69,7 +72,7 @@ def command(
         reasons, warnings = gate.judge(store, scope) if fail_on else ([], [])
 
     for warning in warnings:
-        typer.echo(f"otelctx: {warning}", err=True)
+        click.echo(f"otelctx: {warning}", err=True)
     if reasons:
-        typer.echo(f"otelctx: --fail-on matched: {'; '.join(reasons)}.", err=True)
-        raise typer.Exit(1)
+        click.echo(f"otelctx: --fail-on matched: {'; '.join(reasons)}.", err=True)
+        raise SystemExit(1)

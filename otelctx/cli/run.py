@@ -3,9 +3,8 @@
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 NOTHING_SEEN = (
     "otelctx: no model call came through the proxy. The command must take its base URL from ANTHROPIC_BASE_URL or "
@@ -13,13 +12,15 @@ NOTHING_SEEN = (
 )
 
 
-def command(
-    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The agent, with its arguments.")],
-    agent: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Its name in reports. By default, the current folder's.")
-    ] = None,
-) -> None:
-    """Run any agent behind a loopback proxy, and report on its calls when it ends."""
+# After the agent's name, options are the agent's own.
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
+@click.option("--agent", metavar="NAME", help="Its name in reports. By default, the current folder's.")
+def command(words: tuple[str, ...], agent: str | None) -> None:
+    """Run any agent behind a loopback proxy.
+
+    When it ends, a report on its calls follows.
+    """
     from otelctx.cli.refusal import refusing
     from otelctx.files import BadInput, proxied
     from otelctx.outputs.text import printable
@@ -29,8 +30,8 @@ def command(
         try:
             outcome = proxied.run(words, agent or Path.cwd().name or "default", load())
         except OSError as error:
-            typer.echo(f"otelctx: cannot run {printable(words[0])}: {error.strerror}", err=True)
-            raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+            click.echo(f"otelctx: cannot run {printable(words[0])}: {error.strerror}", err=True)
+            raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
 
     from otelctx.outputs import queries
     from otelctx.outputs.report import show
@@ -38,12 +39,12 @@ def command(
     # All of it goes to stderr: stdout is the command's, and may be on its way to another program.
     with suppress(OSError):  # the terminal may be gone
         for warning in outcome.warnings:
-            typer.echo(warning, err=True)
+            click.echo(warning, err=True)
         with outcome.store.reading() as db:
             overview = queries.overview(db)
         if overview.totals.calls or overview.health:
-            typer.echo(err=True)
+            click.echo(err=True)
             show(outcome.store, rest="otelctx report --all", file=sys.stderr)
         else:
-            typer.echo(NOTHING_SEEN, err=True)
-    raise typer.Exit(outcome.status)
+            click.echo(NOTHING_SEEN, err=True)
+    raise SystemExit(outcome.status)

@@ -3,10 +3,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-import typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
-from otelctx.cli import prune, report
+from otelctx.cli import app
 from otelctx.outputs.store import Store
 from tests.files.recorded import Recorded
 from tests.support.traffic import Agent
@@ -16,9 +15,6 @@ from tests.support.wires import WIRES
 @pytest.fixture
 def cli():
     """The commands in this process, which is much quicker than starting one for each."""
-    app = typer.Typer()
-    app.command("report")(report.command)
-    app.command("prune")(prune.command)
 
     def run(*arguments, status=0, **variables):
         done = CliRunner().invoke(app, map(str, arguments), env={"COLUMNS": "100"} | variables, catch_exceptions=False)

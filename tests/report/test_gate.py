@@ -64,3 +64,11 @@ def test_a_recording_in_a_build(agent, tmp_path):
     agent.step()
     done = otelctx("report", agent.world.save(tmp_path / "calls.jsonl"), "--fail-on", "any", "--json", status=1)
     assert [problem["cause"] for problem in json.loads(done.stdout)["problems"]] == ["tools_changed"]
+
+
+def test_ctrl_c_does_not_look_like_a_match(cli, monkeypatch):
+    def interrupted(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("otelctx.outputs.report.show", interrupted)
+    assert cli("report", "--fail-on", "any", status=130).output == ""
