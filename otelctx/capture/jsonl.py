@@ -10,6 +10,8 @@ from msgspec.json import Decoder
 
 T = TypeVar("T")
 
+_YEAR = 365 * 86400.0
+
 # Matches from the left, so that an escaped backslash and a whole pair are each passed over as one.
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
@@ -42,6 +44,7 @@ def moment(text: str | None) -> float | None:
         time = datetime.fromisoformat(text)
     except ValueError:
         raise Damaged("its time is not ISO 8601, such as 2026-01-31T09:30:00Z") from None
-    if not 1970 < time.year < 3000:
+    seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    if not _YEAR < seconds < 1030 * _YEAR:
         raise Damaged("its time is out of range")
-    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    return seconds

@@ -34,7 +34,7 @@ class Turn(Struct, gc=False):
     ended: float | None = None
     usage: bytes = b""  # JSON, as the API reported it
     output_tokens: int = -1
-    diagnostics: bytes = b""  # likewise
+    diagnostics: bytes = b"null"  # likewise
     tool_calls: tuple[Block, ...] = ()
     overflow: bool = False
 
@@ -133,33 +133,35 @@ class Transcript(Struct):
             return index
         if not id or not model:
             raise Damaged("a reply with no id or no model")
-        time, usage, turn = moment(record.timestamp), bytes(message.usage), found.get(id)
-        count = None if isinstance(turn, Turn) and turn.usage == usage else counts(message.usage)
+        time, usage, own = moment(record.timestamp), bytes(message.usage), self.calls.get(id)
+        turn = found.get(id)
+        assert turn is None or isinstance(turn, Turn)
+        count = None if turn and turn.usage == usage else counts(message.usage)
         # A reply that a compaction kept is copied with its usage zeroed. It is history, not a call.
-        kept = count is not None and not any(astuple(count))
+        kept = count and not (count.output_tokens or any(astuple(count)))
 
-        if id not in self.calls:
-            self.calls[id] = self.latest[before.thread] = len(self.stretches)
+        if own is None:
+            own = self.calls[id] = self.latest[before.thread] = len(self.stretches)
             self.stretches.append(Stretch(before.thread, id, model, before.blocks if kept else []))
             if not kept:
                 origin = self._origin(record, before, number)
                 turn = found[id] = Turn(origin, id, before.call, model, before.time or time, before.blocks)
             before.blocks, before.time = [], None
-        elif turn is None and not kept:  # it began in an earlier batch, and may now count more output
+        elif not (turn or kept):  # it began in an earlier batch, and may now count more output
             turn = found[id] = Turn(self._origin(record, before, number), id, None, model, time, [])
 
         said = [] if again else blocks.reply(message.content, self.tools)
-        self.stretches[self.calls[id]].blocks += said
-        if isinstance(turn, Turn) and not kept:
-            if count and (count.output_tokens or 0) >= turn.output_tokens:
-                turn.usage, turn.output_tokens = usage, count.output_tokens or 0
+        self.stretches[own].blocks.extend(said)
+        if turn and not kept:
+            if count and (output := count.output_tokens or 0) >= turn.output_tokens:
+                turn.usage, turn.output_tokens = usage, output
             if len(message.diagnostics) > len(turn.diagnostics):
                 turn.diagnostics = bytes(message.diagnostics)
             turn.ended = time
             for block in said:
                 if block.kind == "tool_call":
                     turn.tool_calls += (block,)
-        return self.calls[id]
+        return own
 
     def _note(self, record: Record, stretch: Stretch, number: int) -> CompactionNote:
         facts = record.compact_metadata or record.microcompact_metadata or Boundary()

@@ -107,7 +107,7 @@ def record(line: bytes) -> Record:
 
 
 def opens_with(raw: Raw, start: bytes) -> bool:
-    return bytes(memoryview(raw)[: len(start)]) == start
+    return memoryview(raw)[: len(start)] == start
 
 
 def parts(content: Raw) -> list[Part]:

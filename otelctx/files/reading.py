@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from otelctx.capture import recording
 from otelctx.capture.jsonl import Damaged, decode
-from otelctx.capture.transcript import Shed, Transcript, Turn
+from otelctx.capture.transcript import Found, Shed, Transcript, Turn
 from otelctx.files.sources import Source, session
 from otelctx.records.exchange import Exchange
 
@@ -110,8 +110,8 @@ class _Reading:
 
     def _batch(self) -> Batch:
         batch, cursor, limit = Batch(), self._cursor, self._limit
-        found: dict[str | int, Turn | Shed] = {}
-        readline, read = self._file.readline, self._transcript.read
+        found: Found = {}
+        readline, read, number, total = self._file.readline, self._transcript.read, cursor.lines + 1, 0
         while line := readline(limit):
             size, whole = len(line), line[-1] == 10
             try:
@@ -119,26 +119,27 @@ class _Reading:
                     while cursor.format and not whole and (rest := readline(2**20)):
                         size, whole = size + len(rest), rest[-1] == 10
                     raise Damaged(f"longer than {limit:,} bytes, the limit that OTELCTX_MAX_BODY_BYTES sets")
-                if line.isspace():
-                    pass
-                elif (cursor.format or self._sniff(line)) == "transcript":
-                    read(line, cursor.lines + 1, found)
-                elif exchange := recording.exchange(line, cursor.lines + 1):
+                if (cursor.format or self._sniff(line)) == "transcript":
+                    read(line, number, found)
+                elif exchange := recording.exchange(line, number):
                     batch.exchanges.append(exchange)
                 else:
                     batch.passed_over += 1
             except Damaged as error:
-                if not whole and self._resumable and (cursor.format or line.startswith(b"{")):
+                if not (whole or line.isspace()) and self._resumable and (cursor.format or line.startswith(b"{")):
                     batch.waiting = True
                     break
-                batch.damaged.append((cursor.lines + 1, str(error)))
-            cursor.lines += whole
-            batch.size += size
-            if batch.size >= BATCH_BYTES or (not cursor.format and len(batch.damaged) >= SNIFFED_LINES):
+                if not line.isspace():
+                    batch.damaged.append((number, str(error)))
+                if not cursor.format and len(batch.damaged) >= SNIFFED_LINES:
+                    break
+            number += whole
+            total += size
+            if total >= BATCH_BYTES:
                 batch.last = False
                 break
-        cursor.offset += batch.size
-        batch.turns = list(found.values())
+        cursor.lines, cursor.offset = number - 1, cursor.offset + total
+        batch.size, batch.turns = total, list(found.values())
         return batch
 
     def _sniff(self, line: bytes) -> Format:

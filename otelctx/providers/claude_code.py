@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from otelctx.capture.transcript import Turn
 from otelctx.providers import Unreadable
@@ -32,14 +33,12 @@ def read(turn: Turn, catalog: Catalog) -> Call:
     host = _CLOUDS.get(turn.response_id[:9], VENDOR) if "claude" in turn.model else ""
     profile = catalog.profile(host, turn.model or "unknown", DIALECT.marker)
     bill = catalog.bill(host, profile, answer, turn.started)
-    return Call(
+    call = Call(
         origin=turn.origin,
         provider=profile.provider,
         model=profile.model,
         family=profile.family,
         response_id=turn.response_id,
-        status=400 if turn.overflow else 200,
-        overflow=turn.overflow,
         started=turn.started,
         duration=turn.ended - turn.started if turn.ended and turn.started and turn.ended > turn.started else None,
         prompt=Prompt(messages=_messages(turn.blocks)),
@@ -47,14 +46,17 @@ def read(turn: Turn, catalog: Catalog) -> Call:
         previous_id=turn.previous_id,
         reply=Reply(tool_calls=turn.tool_calls),
         usage=bill.usage,
-        passes=tuple(answer.passes),
-        summed=answer.summed,
         cost_usd=bill.cost_usd,
         rates=bill.rates,
         rules=profile.rules,
-        server_reason=answer.reason,
-        server_missed_tokens=answer.missed_tokens,
     )
+    if turn.overflow:
+        call = replace(call, status=400, overflow=True)
+    if answer.passes or answer.summed > 1:
+        call = replace(call, passes=tuple(answer.passes), summed=answer.summed)
+    if answer.reason or answer.missed_tokens is not None:
+        call = replace(call, server_reason=answer.reason, server_missed_tokens=answer.missed_tokens)
+    return call
 
 
 def _answer(turn: Turn) -> Answer:
@@ -62,7 +64,7 @@ def _answer(turn: Turn) -> Answer:
     usage: dict[str, Any] = _parse(turn.usage) if turn.usage else {}
     if len(usage.get("iterations") or ()) == 1:
         del usage["iterations"]  # it only repeats the top level
-    elif server_tools := usage.get("server_tool_use"):
+    elif (server_tools := usage.get("server_tool_use")) and any(server_tools.values()):
         answer.summed += sum([count(requests) or 0 for requests in server_tools.values()])
     read_usage(usage, answer)
     if turn.diagnostics.startswith(b"{"):

@@ -30,9 +30,11 @@ class Tariff(Struct, frozen=True):
 
 
 def cost(usage: Usage, rates: Rates) -> float:
-    read = min(usage.read or 0, usage.prompt)
-    write = min(usage.write or 0, usage.prompt - read)  # some gateways report the same tokens as both
-    long = min(usage.write_long, write)
+    read, write, long = usage.read or 0, usage.write or 0, usage.write_long
+    if read + write > usage.prompt or long > write:  # some gateways report the same tokens as both
+        read = min(read, usage.prompt)
+        write = min(write, usage.prompt - read)
+        long = min(long, write)
     return (
         (usage.prompt - read - write) * rates.input
         + read * rates.read
