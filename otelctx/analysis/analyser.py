@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from otelctx.analysis import compactions, lineage, measure, summaries, thrash
-from otelctx.analysis.attribution import Attributor, reusable
+from otelctx.analysis.attribution import Attributor, Loss
 from otelctx.analysis.evidence import Evidence
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.memory import Memory, key
@@ -14,12 +14,11 @@ from otelctx.analysis.request import Request, named_keys
 from otelctx.analysis.spans import TextOf
 from otelctx.analysis.summaries import Summary
 from otelctx.analysis.waste import WasteWatch
-from otelctx.records.call import Call, Usage
+from otelctx.records.call import Call
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.findings import Analysed, Result
-from otelctx.records.memory import Drip, Memo, Thread
-from otelctx.records.prompt import Prompt
+from otelctx.records.memory import Memo, Thread
 from otelctx.settings import Settings
 
 # Given keys, thread ids and the ids of the memos at hand, what else other processes remember under them.
@@ -43,17 +42,9 @@ class Analyser:
         link, summary, digests = self._place(request)
         thread = self._thread_for(request, link, call_id)
         link = self._reconsider(request, link, thread)
-        analysed = Analysed(
-            id=call_id,
-            call=call,
-            conversation=thread.conversation,
-            thread=thread.id,
-            parent=link.parent.id if link else None,
-            link=link.kind if link else None,
-        )
         if call.status is None or call.status >= 300:
-            return self._refused(request, analysed, thread)
-        return self._answered(request, analysed, link, summary, digests, thread)
+            return self._refused(request, call_id, link, thread)
+        return self._answered(request, call_id, link, summary, digests, thread)
 
     def note(self, note: CompactionNote) -> Result:
         origin = note.origin
@@ -77,9 +68,7 @@ class Analyser:
             summariser = None
         found = compactions.from_note(note, thread, before, summariser)
         thread = thrash.record(thread, found, None, _spent(thread, found))
-        return self._finish(
-            Result(compactions=(found,)), thread if note.failed else replace(thread, pending=found), note.time
-        )
+        return self._finish(thread if note.failed else replace(thread, pending=found), note.time, shed=(found,))
 
     def gap(self) -> None:
         """Calls were dropped, so those that follow must not be blamed for what happened unseen."""
@@ -99,7 +88,7 @@ class Analyser:
                 self._alerting.discard(thread_id)
             elif thread.updated and now - thread.updated > thrash.QUIET:
                 thread, alert = thrash.resolve(thread, thread.updated + thrash.QUIET)
-                results.append(self._finish(Result(alerts=(alert,) if alert else ()), thread, thread.updated))
+                results.append(self._finish(thread, thread.updated, alerts=(alert,) if alert else ()))
         return results
 
     def _fetch(self, keys: Sequence[int], thread_ids: Sequence[str] = ()) -> None:
@@ -182,33 +171,33 @@ class Analyser:
         rewound = moved_on and link.diverges is None and not self._memory.is_tip(link.parent)
         return replace(link, kind="rewinds") if rewound else link
 
-    def _refused(self, request: Request, analysed: Analysed, thread: Thread) -> Result:
+    def _refused(self, request: Request, call_id: str, link: Link | None, thread: Thread) -> Result:
         call = request.call
-        failure = compactions.from_response(request, analysed.id, thread)
+        failure = compactions.from_response(request, call_id, thread)
         if failure:
             thread = thrash.record(thread, failure, None, 0)
         elif call.overflow and not call.origin.compacting:
             thread = replace(thread, refusals=thread.refusals + 1, troubled=thread.calls)
-        return self._finish(Result(analysed, (failure,) if failure else ()), thread, call.started)
+        analysed = Analysed(id=call_id, call=call, conversation=thread.conversation, thread=thread.id)
+        if link:
+            analysed = replace(analysed, parent=link.parent.id, link=link.kind)
+        return self._finish(thread, call.started, analysed, None, (failure,) if failure else ())
 
     def _answered(
         self,
         request: Request,
-        analysed: Analysed,
+        call_id: str,
         link: Link | None,
         summary: Summary | None,
         digests: str | None,
         thread: Thread,
     ) -> Result:
-        call, usage, tokens = request.call, measure.first_pass(request.call), measure.context_tokens(request.call)
-        analysed, drip, thread = self._attribute(request, analysed, link, usage, thread)
-        shed = self._compactions(request, analysed, link, summary, usage, thread)
-
-        filled = measure.filling(request, link, tuple(b.digest for b in summary.blocks) if summary else (), tokens)
-        context, after = None, thread
-        if tokens:
-            emptied = any(found.settled and not found.failed for found in shed)
-            context, after = measure.context(request, tokens, filled, thread, self._settings.window, emptied)
+        call = request.call
+        loss, thread = self._attribute(request, link, thread)
+        shed = compactions.shown_by(request, call_id, link, summary, loss.cache_break, thread)
+        filled = measure.filling(request, link, tuple([b.digest for b in summary.blocks]) if summary else ())
+        emptied = any(found.settled and not found.failed for found in shed) if shed else False
+        context, growth, crossed = measure.context(request, filled, thread, self._settings.window, emptied)
         for found in shed:
             parts = context.parts if context and found.settled else None
             recorded = thrash.record(thread, found, parts, _spent(thread, found, call if found.settled else None))
@@ -218,64 +207,58 @@ class Analyser:
             calls=thread.calls + 1,
             usd=thread.usd if call.cost_usd is None else (thread.usd or 0) + call.cost_usd,
             refusals=0,
-            tokens=after.tokens,
-            growth=after.growth,
-            crossed=after.crossed,
-            parts=after.parts,
+            tokens=request.tokens or thread.tokens,
+            growth=growth,
+            crossed=crossed,
+            parts=context.parts if context else thread.parts,
         )
 
-        memo = _memo(request, analysed, link, filled, thread, digests, drip)
-        if link and link.kind != "shares_head":
-            self._memory.supersede(link.parent)
-        self._memory.add(memo)
-        analysed = replace(analysed, context=context, lifetime=memo.lifetime)
-        broken, alerts = analysed.cache_break, []
+        memo = measure.memo(request, call_id, link, loss, filled, thread, digests)
+        self._memory.add(memo, link.parent if link and link.kind != "shares_head" else None)
+        analysed = Analysed(
+            id=call_id,
+            call=call,
+            conversation=thread.conversation,
+            thread=thread.id,
+            parent=link.parent.id if link else None,
+            link=link.kind if link else None,
+            idle=loss.idle,
+            lifetime=memo.lifetime,
+            reusable_tokens=loss.reusable,
+            context=context,
+            cache_break=(broken := loss.cache_break),
+        )
         if broken and not broken.expected and call.started is not None:
-            alerts = self._waste.add(broken, call.origin.agent, call.started)
-        return self._finish(Result(analysed, shed, tuple(alerts), memo), thread, call.started)
+            alerts = tuple(self._waste.add(broken, call.origin.agent, call.started))
+            return self._finish(thread, call.started, analysed, memo, shed, alerts)
+        return self._finish(thread, call.started, analysed, memo, shed)
 
-    def _attribute(
-        self, request: Request, analysed: Analysed, link: Link | None, usage: Usage | None, thread: Thread
-    ) -> tuple[Analysed, Drip | None, Thread]:
+    def _attribute(self, request: Request, link: Link | None, thread: Thread) -> tuple[Loss, Thread]:
+        usage = request.usage
         if not link or not usage or usage.read is None or (not link.direct and self._memory.before_gap(link.parent)):
-            return analysed, link.parent.drip if link else None, thread
-        found = Evidence(request, link, usage, thread, self._text_of)
-        could = reusable(found)
-        broken, drip = self._attributor.attribute(found, could) if could else (None, None)
-        if broken and broken.cause == "context_edit":
+            return Loss(drip=link.parent.drip if link else None), thread
+        loss = self._attributor.attribute(Evidence(request, link, usage, thread, self._text_of))
+        if loss.cache_break and loss.cache_break.cause == "context_edit":
             freed = compactions.freed_tokens(request, link, usage)
-            broken, thread = compactions.weigh_clearing(broken, freed, request.call, thread)
-        analysed = replace(
-            analysed, idle=found.idle, reusable_tokens=could.tokens if could else None, cache_break=broken
-        )
-        return analysed, drip or link.parent.drip, thread
+            broken, thread = compactions.weigh_clearing(loss.cache_break, freed, request.call, thread)
+            return replace(loss, cache_break=broken), thread
+        return loss, thread
 
-    def _compactions(
+    def _finish(
         self,
-        request: Request,
-        analysed: Analysed,
-        link: Link | None,
-        summary: Summary | None,
-        usage: Usage | None,
         thread: Thread,
-    ) -> tuple[Compaction, ...]:
-        earlier = None
-        if summary and (thread.pending or summary.evidence != "provider"):
-            earlier = compactions.from_summary(summary, request, analysed.id, usage, thread)
-        elif thread.pending and request.held:
-            earlier = compactions.settled(thread.pending, request.call, analysed.id, usage)
-        elif link and not summary:
-            earlier = compactions.from_edit(request, link, analysed.id, usage, analysed.cache_break, thread)
-        reported = compactions.from_response(request, analysed.id, thread)
-        return tuple(filter(None, (earlier, reported)))
-
-    def _finish(self, result: Result, thread: Thread, time: float | None) -> Result:
+        time: float | None,
+        analysed: Analysed | None = None,
+        memo: Memo | None = None,
+        shed: tuple[Compaction, ...] = (),
+        alerts: tuple[Alert, ...] = (),
+    ) -> Result:
         thread, alert = thrash.check(thread, self._settings, time)
         thread = replace(thread, version=thread.version + 1, updated=time or thread.updated)
         self._memory.keep(thread)
         if thread.alert:
             self._alerting.add(thread.id)
-        return replace(result, alerts=(*result.alerts, alert) if alert else result.alerts, thread=thread)
+        return Result(analysed, shed, (*alerts, alert) if alert else alerts, memo, thread)
 
 
 def _name(*parts: object) -> str:
@@ -288,50 +271,3 @@ _strand = lru_cache(maxsize=1_024)(_name)
 def _spent(thread: Thread, found: Compaction, settled_by: Call | None = None) -> float:
     """The thread's dollars before this compaction began."""
     return max(0.0, (thread.usd or 0) - (0 if settled_by else found.cost_usd or 0))
-
-
-def _memo(
-    request: Request,
-    analysed: Analysed,
-    link: Link | None,
-    filled: measure.Filling,
-    thread: Thread,
-    digests: str | None,
-    drip: Drip | None,
-) -> Memo:
-    call, usage, parent = request.call, measure.first_pass(request.call), link.parent if link else None
-    follows = parent if link and link.kind in ("continues", "rewinds") else None
-    return Memo(
-        id=analysed.id,
-        thread=thread.id,
-        keys=request.own_keys(thread.id),
-        prompt=request.prompt if call.seen else Prompt(params=call.prompt.params),
-        head=request.head,
-        held=request.held,
-        reply=call.reply,
-        agent=call.origin.agent,
-        conversation=call.origin.conversation,
-        parent=analysed.parent,
-        turn=thread.calls - 1,
-        opening=follows.opening if follows else len(request.history),
-        digests=digests,
-        model=call.model,
-        family=call.family,
-        route=call.route,
-        line=call.origin.line,
-        started=call.started,
-        duration=call.duration,
-        first_byte=call.first_byte,
-        cost_usd=call.cost_usd,
-        sent=usage.prompt if usage else None,
-        tokens=measure.context_tokens(call),
-        cached=measure.left_in_cache(request, analysed.reusable_tokens),
-        lifetime=measure.lifetime_of(request, parent),
-        warm=bool(usage and usage.read) or bool(parent and parent.warm and parent.route == call.route),
-        cleared_tokens=call.edit.cleared_tokens,
-        drip=drip,
-        sizes=filled.sizes,
-        unseen=filled.unseen,
-        changing=filled.changing,
-        summary=filled.summary,
-    )

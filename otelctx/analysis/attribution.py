@@ -24,12 +24,21 @@ _HOUR = 3_600
 _PROBLEMS_TALLIED = 1_000
 
 
-class Reusable(Struct, frozen=True):
+class Reusable(Struct, frozen=True, gc=False):
     tokens: int
     exact: bool  # from the provider's counts, rather than from sizes
 
     def lost(self, read: int) -> int:
         return max(0, self.tokens - read) if self.exact or read < _ESTIMATE_FLOOR * self.tokens else 0
+
+
+class Loss(Struct, frozen=True, gc=False):
+    """What attribution finds in one call."""
+
+    idle: float | None = None
+    reusable: int | None = None
+    cache_break: Break | None = None
+    drip: Drip | None = None
 
 
 def reusable(found: Evidence) -> Reusable | None:
@@ -50,7 +59,7 @@ def reusable(found: Evidence) -> Reusable | None:
         not rules.needs_marker and best.tokens < rules.minimum and (link.whole and found.usage.prompt >= rules.minimum)
     ):
         best = Reusable(0, True)  # it has only now grown large enough
-    return replace(best, tokens=min(best.tokens, found.usage.prompt))
+    return best if best.tokens <= found.usage.prompt else replace(best, tokens=found.usage.prompt)
 
 
 def _repeated(found: Evidence) -> Reusable | None:
@@ -84,7 +93,13 @@ class Attributor:
         self._excerpts = excerpts
         self._drips: OrderedDict[str, Drip] = OrderedDict()
 
-    def attribute(self, found: Evidence, could: Reusable) -> tuple[Break | None, Drip | None]:
+    def attribute(self, found: Evidence) -> Loss:
+        if not (could := reusable(found)):
+            return Loss(found.idle, None, None, found.parent.drip)
+        broken, drip = self._blame(found, could) if found.read < could.tokens else (None, None)
+        return Loss(found.idle, could.tokens, broken, drip or found.parent.drip)
+
+    def _blame(self, found: Evidence, could: Reusable) -> tuple[Break | None, Drip | None]:
         lost = could.lost(found.read)
         large = lost >= BREAK_TOKENS and lost > BREAK_SHARE * could.tokens
         if not large and (lost <= max(found.rules.step, _NOISE) or (found.read and not could.exact)):

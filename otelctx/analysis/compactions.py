@@ -39,6 +39,21 @@ def _record(
     )
 
 
+def shown_by(
+    request: Request, call_id: str, link: Link | None, summary: Summary | None, broken: Break | None, thread: Thread
+) -> tuple[Compaction, ...]:
+    """The compaction that came just before an answered call, and the one that its response reports."""
+    earlier = None
+    if summary and (thread.pending or summary.evidence != "provider"):
+        earlier = _from_summary(summary, request, call_id, request.usage, thread)
+    elif thread.pending and request.held:
+        earlier = _settled(thread.pending, request.call, call_id, request.usage)
+    elif link and not summary and (request.call.seen or broken):
+        earlier = _from_edit(request, link, call_id, request.usage, broken, thread)
+    reported = from_response(request, call_id, thread) if request.call.seen else None
+    return tuple(filter(None, (earlier, reported))) if earlier or reported else ()
+
+
 def from_note(note: CompactionNote, thread: Thread, before: Memo | None, summariser: Memo | None) -> Compaction:
     after = before.id if before else note.previous_id
     if note.failed or not after or (thread.pending and thread.pending.id == f"{note.kind}:{after}"):
@@ -82,7 +97,7 @@ def from_response(request: Request, call_id: str, thread: Thread) -> Compaction 
     return None
 
 
-def from_summary(summary: Summary, request: Request, call_id: str, usage: Usage | None, thread: Thread) -> Compaction:
+def _from_summary(summary: Summary, request: Request, call_id: str, usage: Usage | None, thread: Thread) -> Compaction:
     before, summariser, call = summary.link.parent, summary.summariser, request.call
     last = before.parent if summariser is before and before.parent else before.id
     record = thread.pending or _record(thread, "summary", last, call_id, call.started, summary.evidence)
@@ -101,7 +116,7 @@ def from_summary(summary: Summary, request: Request, call_id: str, usage: Usage 
         duration=record.duration or (summariser.duration if summariser else None),
         cost_usd=record.cost_usd or (summariser.cost_usd if summariser and summary.evidence == "reply" else None),
     )
-    return settled(record, call, call_id, usage)
+    return _settled(record, call, call_id, usage)
 
 
 def _kept_and_put_back(summary: Summary, request: Request) -> tuple[list[Block], list[Block]]:
@@ -124,7 +139,7 @@ def _kept_and_put_back(summary: Summary, request: Request) -> tuple[list[Block],
     return kept, put_back
 
 
-def settled(record: Compaction, call: Call, call_id: str, usage: Usage | None) -> Compaction:
+def _settled(record: Compaction, call: Call, call_id: str, usage: Usage | None) -> Compaction:
     """Add what the first call after it shows."""
     if not call.seen:
         put_back = size_of(block for block in history_of(call.prompt) if block.kind == "reminder")
@@ -136,7 +151,7 @@ def settled(record: Compaction, call: Call, call_id: str, usage: Usage | None) -
     return replace(record, settled=True, call=call_id, post_tokens=usage.prompt, cost_usd=cost)
 
 
-def from_edit(
+def _from_edit(
     request: Request, link: Link, call_id: str, usage: Usage | None, broken: Break | None, thread: Thread
 ) -> Compaction | None:
     """Old content was cleared, by the client or the server."""

@@ -57,10 +57,15 @@ def scaled(sizes: dict[str, int], tokens: int, unseen: int) -> dict[str, int]:
     total = sum(sizes.values())
     if not total:
         return {"unseen": tokens}
-    seen = tokens - unseen
-    parts = {part: share for part, size in sizes.items() if (share := size * seen // total)}
-    largest = max(sizes, key=sizes.__getitem__)
-    parts[largest] = parts.get(largest, 0) + seen - sum(parts.values())
+    parts, largest, most = {}, "", 0
+    rest = seen = tokens - unseen
+    for part, size in sizes.items():
+        if share := size * seen // total:
+            parts[part] = share
+            rest -= share
+        if size > most:
+            largest, most = part, size
+    parts[largest] = parts.get(largest, 0) + rest
     if unseen:
         parts["unseen"] = unseen
     return parts

@@ -11,7 +11,7 @@ from otelctx.analysis.request import Request, history_of, shared_prefix
 from otelctx.analysis.spans import Span, TextOf
 from otelctx.records.call import Usage
 from otelctx.records.memory import Thread
-from otelctx.records.prompt import Block
+from otelctx.records.prompt import Block, Prompt
 
 
 class Rank(IntEnum):
@@ -38,14 +38,24 @@ class Evidence:
     """A request beside its parent. Everything costly is worked out only if a test asks for it."""
 
     def __init__(self, request: Request, link: Link, usage: Usage, thread: Thread, text_of: TextOf) -> None:
-        self.request, self.link, self.usage, self.thread, self.text_of = request, link, usage, thread, text_of
+        self.request, self.link, self.thread = request, link, thread
+        self.usage, self.read, self.text_of = usage, usage.read or 0, text_of
         self.call, self.rules, self.parent = request.call, request.call.rules, link.parent
-        self.new, self.old = request.prompt, link.parent.prompt
-        self.read = usage.read or 0
-        self.seen = bool(request.head and link.parent.head)  # both requests
-        self.old_head_length = len(self.old.tools) + len(self.old.system)
+        self.seen = request.head != 0 and link.parent.head != 0  # both requests
         now, then = self.call.started, thread.updated if link.kind == "rewinds" else link.parent.started
         self.idle = None if now is None or then is None else now - then  # from start to start, as providers count it
+
+    @property
+    def new(self) -> Prompt:
+        return self.request.prompt
+
+    @property
+    def old(self) -> Prompt:
+        return self.parent.prompt
+
+    @property
+    def old_head_length(self) -> int:
+        return len(self.old.tools) + len(self.old.system)
 
     @cached_property
     def old_history(self) -> list[Block]:

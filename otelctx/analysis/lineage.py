@@ -16,7 +16,7 @@ _SAME_BLOCK = 0.6
 _TELLING_REPLY = 40
 
 
-class Link(Struct, frozen=True):
+class Link(Struct, frozen=True, gc=False):
     parent: Memo
     kind: Literal["continues", "rewinds", "compacts", "shares_head"]
     whole: bool  # all that the parent cached should have been read, not just a shared part

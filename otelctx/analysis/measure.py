@@ -4,17 +4,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from otelctx.analysis import budget, composition
+from otelctx.analysis.attribution import Loss
 from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.request import Request, size_of
-from otelctx.records.call import Call, Usage
 from otelctx.records.findings import Context
 from otelctx.records.memory import Memo, Thread
 
 _RECENT = 0.3  # the weight of the latest call in the rate of growth
+_NOTHING: dict[str, int] = {}
 
 
-class Filling(Struct, frozen=True):
+class Filling(Struct, frozen=True, gc=False):
     """The `Memo` fields that composition carries from call to call."""
 
     sizes: dict[str, int]
@@ -23,25 +24,53 @@ class Filling(Struct, frozen=True):
     summary: tuple[int, ...]
 
 
-def first_pass(call: Call) -> Usage | None:
-    """The only usage that can be compared with the parent's."""
-    usage = call.passes[0] if call.passes else call.usage
-    if usage and call.summed > 1 and not call.passes:
-        # The first pass is somewhere in the sum, so only a loss that shows in the sum is certain.
-        return replace(usage, prompt=usage.prompt // call.summed)
-    return usage
+def memo(
+    request: Request, call_id: str, link: Link | None, loss: Loss, filled: Filling, thread: Thread, digests: str | None
+) -> Memo:
+    call, usage, parent = request.call, request.usage, link.parent if link else None
+    measured = Memo(
+        id=call_id,
+        thread=thread.id,
+        keys=request.own_keys(thread.id),
+        conversation=call.origin.conversation,
+        turn=thread.calls - 1,
+        model=call.model,
+        family=call.family,
+        started=call.started,
+        sent=usage.prompt if usage else None,
+        tokens=request.tokens,
+        cached=_left_in_cache(request, loss.reusable),
+        lifetime=_lifetime(request, parent),
+        warm=bool((usage and usage.read) or (parent and parent.warm and parent.route == call.route)),
+        sizes=filled.sizes,
+        unseen=filled.unseen,
+    )
+    if loss.drip or filled.summary or filled.changing:
+        measured = replace(measured, drip=loss.drip, summary=filled.summary, changing=filled.changing)
+    if not call.seen:
+        return measured  # the rest serves only to compare requests
+    return replace(
+        measured,
+        prompt=request.prompt,
+        head=request.head,
+        held=request.held,
+        reply=call.reply,
+        agent=call.origin.agent,
+        parent=parent.id if parent else None,
+        opening=link.parent.opening if link and link.kind in ("continues", "rewinds") else len(request.history),
+        digests=digests,
+        route=call.route,
+        line=call.origin.line,
+        duration=call.duration,
+        first_byte=call.first_byte,
+        cost_usd=call.cost_usd,
+        cleared_tokens=call.edit.cleared_tokens,
+    )
 
 
-def context_tokens(call: Call) -> int | None:
-    if call.summed > 1 and call.usage:
-        return call.usage.prompt // call.summed
-    usage = call.passes[-1] if call.passes else call.usage
-    return usage.prompt if usage else None
-
-
-def left_in_cache(request: Request, reusable: int | None) -> int | None:
+def _left_in_cache(request: Request, reusable: int | None) -> int | None:
     call = request.call
-    usage = call.passes[-1] if call.passes and call.summed == 1 else first_pass(call)
+    usage = call.passes[-1] if call.passes and call.summed == 1 else request.usage
     if not usage or usage.read is None:
         return None
     if call.rules.named_cache:
@@ -58,7 +87,7 @@ def left_in_cache(request: Request, reusable: int | None) -> int | None:
     return usage.read if usage.read == usage.write else min(usage.prompt, usage.read + usage.write)
 
 
-def lifetime_of(request: Request, parent: Memo | None) -> int | None:
+def _lifetime(request: Request, parent: Memo | None) -> int | None:
     call, rules = request.call, request.call.rules
     if request.prompt.markers and rules.needs_marker:
         return request.prompt.markers[-1].lifetime or None
@@ -69,53 +98,54 @@ def lifetime_of(request: Request, parent: Memo | None) -> int | None:
     return rules.lifetime
 
 
-def filling(request: Request, link: Link | None, summary: tuple[int, ...], tokens: int | None) -> Filling:
-    prompt, parent = request.prompt, link.parent if link else None
-    changing = parent.changing if parent else ()
-    if parent and parent.head != request.head:
-        before = {block.digest for block in parent.prompt.system}
-        changing = tuple(b.where for b in prompt.system if b.where in changing or b.digest not in before)
-    follows = parent if link and link.kind != "shares_head" else None
-    summary = summary or (follows.summary if follows else ())
-    if follows and link and link.direct and link.kind != "compacts":
-        added = prompt.messages[len(follows.prompt.messages) :] if request.head else prompt.messages
-        sizes = composition.history_sizes(added, summary, follows.sizes)
-    else:
-        sizes = composition.history_sizes(prompt.messages, summary, {})
-    unseen = 0
-    if tokens and (request.held or request.call.rules.named_cache):
-        head = size_of(prompt.tools + prompt.system) if request.head_length else 0
+def filling(request: Request, link: Link | None, summary: tuple[int, ...]) -> Filling:
+    prompt, tokens = request.prompt, request.tokens
+    added, sizes, unseen = prompt.messages, _NOTHING, None
+    changing = link.parent.changing if link else ()
+    if link:
+        parent = link.parent
+        if parent.head != request.head:
+            before = {block.digest for block in parent.prompt.system}
+            changing = tuple(b.where for b in prompt.system if b.where in changing or b.digest not in before)
+        if link.kind != "shares_head":
+            summary, unseen = summary or parent.summary, parent.unseen
+            if link.direct and link.kind != "compacts":
+                added, sizes = added[len(parent.prompt.messages) :] if request.head else added, parent.sizes
+    sizes = composition.history_sizes(added, summary, sizes)
+    if not (tokens and (request.held or request.call.rules.named_cache)):
+        return Filling(sizes, 0, changing, summary)
+    if unseen is None or unseen > tokens // 2:
+        head = size_of(prompt.tools + prompt.system)
         hidden = max(0, tokens - (head + sum(sizes.values())) // CHARACTERS_PER_TOKEN)
-        unseen = min(follows.unseen, max(hidden, tokens // 2)) if follows else hidden
+        unseen = hidden if unseen is None else min(unseen, max(hidden, tokens // 2))
     return Filling(sizes, unseen, changing, summary)
 
 
 def context(
-    request: Request, tokens: int, filled: Filling, thread: Thread, limit: int | None, shed: bool
-) -> tuple[Context, Thread]:
-    """`shed` says that this call follows a compaction, after which the lines can be crossed anew."""
-    prompt, rules = request.prompt, request.call.rules
-    sizes = composition.head_sizes(prompt, filled.changing) | filled.sizes if request.head else filled.sizes
-    parts = composition.scaled(sizes, tokens, filled.unseen)
-    # A prompt that was answered although it is past the listed window shows that the listing is wrong.
-    window = rules.window if rules.window and tokens <= rules.window else None
-    lines = budget.lines_for(window, rules.max_output, limit)
-    passed = budget.passed(lines, tokens)
-    before = tuple(name for name in thread.crossed if name in passed) if shed else thread.crossed
-    crossed = tuple([name for name in passed if name not in before]) if passed else ()
-    growth = thread.growth
+    request: Request, filled: Filling, thread: Thread, limit: int | None, shed: bool
+) -> tuple[Context | None, float, tuple[str, ...]]:
+    """With the thread's new rate of growth, and the lines that it has crossed by now.
+
+    `shed` says that this call follows a compaction, after which the lines can be crossed anew.
+    """
+    tokens, growth, before = request.tokens, thread.growth, thread.crossed
+    if not tokens:
+        return None, growth, before
     if thread.tokens and not shed and tokens > thread.tokens:
         growth += (tokens - thread.tokens - growth) * (_RECENT if growth else 1)
-    markers = prompt.markers
-    found = Context(
-        tokens,
-        parts,
-        lines,
-        crossed,
-        budget.calls_left(lines, tokens, growth),
-        overdue="compact" in passed and "compact" in before and not shed and not request.asks_for_summary,
-        deferred_tools=sum([block.kind == "tool" for block in prompt.aside]) if prompt.aside else 0,
-        tail_unmarked=bool(request.head and rules.needs_marker)
-        and (not markers or markers[-1].position < prompt.length() - 1),
-    )
-    return found, replace(thread, tokens=tokens, growth=growth, crossed=before + crossed, parts=parts)
+    prompt, rules = request.prompt, request.call.rules
+    sizes = composition.head_sizes(prompt, filled.changing) | filled.sizes if request.head else filled.sizes
+    # A prompt that was answered although it is past the listed window shows that the listing is wrong.
+    lines = budget.lines_for(rules.window if rules.window and tokens <= rules.window else None, rules.max_output, limit)
+    parts, left = composition.scaled(sizes, tokens, filled.unseen), budget.calls_left(lines, tokens, growth)
+    found = Context(tokens, parts, lines, (), left)
+    if request.head:
+        unmarked = rules.needs_marker and (not prompt.markers or prompt.markers[-1].position < prompt.length() - 1)
+        deferred = sum([block.kind == "tool" for block in prompt.aside])
+        found = replace(found, deferred_tools=deferred, tail_unmarked=unmarked)
+    if not (passed := budget.passed(lines, tokens)):
+        return found, growth, () if shed else before
+    before = tuple(name for name in before if name in passed) if shed else before
+    crossed = tuple([name for name in passed if name not in before])
+    overdue = "compact" in passed and "compact" in before and not shed and not request.asks_for_summary
+    return replace(found, crossed=crossed, overdue=overdue), growth, before + crossed

@@ -19,26 +19,24 @@ def key(*parts: object) -> int:
 
 
 class _Shelf:
-    """Memos from oldest to newest, with their estimated size."""
+    """Memos from oldest to newest, each with its estimated size."""
 
     def __init__(self, limit: int, evicted: Callable[[Memo], None]) -> None:
-        self.memos: OrderedDict[str, Memo] = OrderedDict()
+        self.memos: OrderedDict[str, tuple[Memo, int]] = OrderedDict()
         self._room, self._evicted = limit, evicted
 
-    def put(self, memo: Memo) -> None:
-        self.memos[memo.id] = memo
-        self._room -= _size(memo)
-        while self._room < 0 and len(self.memos) > 1:
-            self._evicted(self.take(next(iter(self.memos))))
+    def put(self, memo: Memo, size: int) -> None:
+        self._room -= size
+        while self._room < 0 and self.memos:
+            oldest, freed = self.memos.popitem(False)[1]
+            self._room += freed
+            self._evicted(oldest)
+        self.memos[memo.id] = memo, size
 
-    def take(self, memo_id: str) -> Memo:
-        memo = self.memos.pop(memo_id)
-        self._room += _size(memo)
-        return memo
-
-
-def _size(memo: Memo) -> int:
-    return _MEMO_BYTES + _MESSAGE_BYTES * len(memo.prompt.messages)
+    def pass_on(self, memo_id: str, other: "_Shelf") -> None:
+        if held := self.memos.pop(memo_id, None):
+            self._room += held[1]
+            other.put(*held)
 
 
 class Memory:
@@ -51,7 +49,9 @@ class Memory:
     def __contains__(self, memo_id: object) -> bool:
         return memo_id in self._tips.memos or memo_id in self._past.memos
 
-    def add(self, memo: Memo, recalled: bool = False) -> None:
+    def add(self, memo: Memo, supersedes: Memo | None = None, recalled: bool = False) -> None:
+        if supersedes:
+            self._tips.pass_on(supersedes.id, self._past)
         if memo.id in self:
             return
         for found in memo.keys:
@@ -64,11 +64,7 @@ class Memory:
             del slot[:-_PER_KEY]
         if self._since_gap is not None and not recalled:
             self._since_gap.add(memo.id)
-        self._tips.put(memo)
-
-    def supersede(self, memo: Memo) -> None:
-        if self.is_tip(memo):
-            self._past.put(self._tips.take(memo.id))
+        self._tips.put(memo, _MEMO_BYTES + _MESSAGE_BYTES * len(memo.prompt.messages))
 
     def is_tip(self, memo: Memo) -> bool:
         return memo.id in self._tips.memos

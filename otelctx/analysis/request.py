@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 
 from msgspec.structs import replace
@@ -29,10 +29,15 @@ def shared_prefix(old: Sequence[Block], new: Sequence[Block]) -> int:
     return next((index for index, (a, b) in pairs if a.digest != b.digest), min(len(old), len(new)))
 
 
+@lru_cache(maxsize=64)  # a call's own is soon asked for again, by its successor
+def id_key(response_id: str) -> int:
+    return key("id", response_id)
+
+
 def named_keys(call: Call) -> list[int]:
     """For the call that this one says it goes on from."""
     if call.previous_id:
-        return [key("id", call.previous_id)]
+        return [id_key(call.previous_id)]
     return [key("held", call.server_conversation)] if call.server_conversation else []
 
 
@@ -43,6 +48,15 @@ class Request:
         self.prompt = prompt = _filled_in(call, named) if named and named.head and call.seen else call.prompt
         self.head_length = len(prompt.tools) + len(prompt.system)
         self.head = _chain([block.digest for block in prompt.tools + prompt.system]) if call.seen else 0
+        # Only the first pass can be compared with the parent, and the last leaves the context.
+        self.usage = call.passes[0] if call.passes else call.usage
+        if call.summed > 1 and call.usage:
+            self.tokens: int | None = call.usage.prompt // call.summed
+            if not call.passes:  # it is somewhere in the sum, so only a loss that shows in the sum is certain
+                self.usage = replace(call.usage, prompt=call.usage.prompt // call.summed)
+        else:
+            last = call.passes[-1] if call.passes else call.usage
+            self.tokens = last.prompt if last else None
 
     @cached_property
     def history(self) -> list[Block]:
@@ -128,10 +142,11 @@ class Request:
         return keys
 
     def own_keys(self, thread: str) -> tuple[int, ...]:
-        call, origin, messages = self.call, self.call.origin, self.prompt.messages
-        keys = [key("id", call.response_id)] if call.response_id else []
+        call = self.call
+        keys = [id_key(call.response_id)] if call.response_id else []
         if not call.seen:
             return tuple(keys)
+        origin, messages = call.origin, self.prompt.messages
         whole = self._upto(len(messages))
         keys += [key("tip", origin.conversation, self.head, whole, run) for run in {origin.run, None}]
         keys += [key("thread", thread), key("messages", whole), *self.head_keys]

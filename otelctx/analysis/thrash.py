@@ -78,11 +78,13 @@ def check(thread: Thread, settings: Settings, time: float | None) -> tuple[Threa
     if not (thread.alert or thread.sheds or thread.failures or thread.refusals):
         return thread, None
     quiet = thread.calls - thread.troubled > settings.refill_calls
+    if quiet and not thread.alert:
+        return thread, None
     reason, sheds = _reason(thread, settings)
     if thread.alert:
         recovered = not reason and (thread.alert.reason == "failing" or not thread.pending)
         return resolve(thread, time) if quiet or (recovered and thread.alert.reason != "refill") else (thread, None)
-    if not reason or quiet:
+    if not reason:
         return thread, None
     alert = _alert(thread, reason, sheds, time)
     return replace(thread, alert=alert), alert

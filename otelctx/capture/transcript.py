@@ -8,12 +8,11 @@ import re
 from pathlib import PureWindowsPath
 
 from msgspec import Struct
-from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
 from otelctx.capture import transcript_blocks as blocks
 from otelctx.capture.jsonl import Damaged, moment
-from otelctx.capture.transcript_format import UNSTATED, Boundary, Message, Record, counts, record
+from otelctx.capture.transcript_format import UNSTATED, Boundary, Counts, Message, Record, counts, record
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.prompt import Block
 
@@ -32,8 +31,8 @@ class Turn(Struct, gc=False):
     started: float | None
     blocks: list[Block]  # what joined the context since `previous_id`, starting with that call's reply
     ended: float | None = None
-    usage: bytes = b""  # JSON, as the API reported it
-    output_tokens: int = -1
+    counts: Counts | None = None
+    usage: bytes = b""  # the same as JSON, as the API reported it
     diagnostics: bytes = b"null"  # likewise
     tool_calls: tuple[Block, ...] = ()
     overflow: bool = False
@@ -138,7 +137,7 @@ class Transcript(Struct):
         assert turn is None or isinstance(turn, Turn)
         count = None if turn and turn.usage == usage else counts(message.usage)
         # A reply that a compaction kept is copied with its usage zeroed. It is history, not a call.
-        kept = count and not (count.output_tokens or any(astuple(count)))
+        kept = count and not count.any()
 
         if own is None:
             own = self.calls[id] = self.latest[before.thread] = len(self.stretches)
@@ -153,8 +152,8 @@ class Transcript(Struct):
         said = [] if again else blocks.reply(message.content, self.tools)
         self.stretches[own].blocks.extend(said)
         if turn and not kept:
-            if count and (output := count.output_tokens or 0) >= turn.output_tokens:
-                turn.usage, turn.output_tokens = usage, output
+            if count and not (turn.counts and (turn.counts.output_tokens or 0) > (count.output_tokens or 0)):
+                turn.counts, turn.usage = count, usage
             if len(message.diagnostics) > len(turn.diagnostics):
                 turn.diagnostics = bytes(message.diagnostics)
             turn.ended = time

@@ -4,7 +4,7 @@ The format is internal to Claude Code and changes often, so anything not named h
 `Raw`: it is measured, never decoded.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 from msgspec.json import Decoder
@@ -36,11 +36,27 @@ class Message(Struct, gc=False):
     diagnostics: Raw = ABSENT
 
 
+class Written(Struct, gc=False):
+    ephemeral_1h_input_tokens: Count | None = None
+
+
 class Counts(Struct, gc=False):
+    """A reply's usage."""
+
     input_tokens: Count | None = None
     cache_read_input_tokens: Count | None = None
     cache_creation_input_tokens: Count | None = None
     output_tokens: Count | None = None
+    cache_creation: Written | None = None
+    speed: str | None = None
+    service_tier: str | None = None
+    inference_geo: str | None = None
+    server_tool_use: dict[str, Any] | None = None
+    iterations: list[Raw] | None = None
+
+    def any(self) -> bool:
+        cached = self.cache_read_input_tokens or self.cache_creation_input_tokens
+        return bool(self.output_tokens or self.input_tokens or cached)
 
 
 class Boundary(Struct, rename="camel", gc=False):

@@ -25,6 +25,7 @@ from otelctx.settings import Settings
 log = logging.getLogger("otelctx")
 
 RESULTS_PER_WRITE = 2_000
+MOST_UNWRITTEN = 10_000  # up to here, read on rather than wait for the store
 LINES_NAMED = 20
 
 Progress = Callable[[int, int], None]  # takes the bytes read, and their total
@@ -75,7 +76,7 @@ class Importer:
                 show(done := done + batch.size, total)
                 if batch.last:
                     self._finish(job, batch, damaged, usable)
-                if len(self._entries) >= RESULTS_PER_WRITE or batch.exchanges:
+                if batch.exchanges or self._write_is_due():
                     self._write()
         self._write()
         if refused := self._tally.refused:
@@ -183,6 +184,10 @@ class Importer:
             named = [f"line {number} ({why})" for number, why in damaged[:LINES_NAMED]]
             more = f" and {len(damaged) - len(named):,} more" if len(damaged) > len(named) else ""
             self.warn(f"{source}: skipped {counted(len(damaged), 'damaged line')}: {', '.join(named)}{more}")
+
+    def _write_is_due(self) -> bool:
+        unwritten = len(self._entries)
+        return unwritten >= MOST_UNWRITTEN or (unwritten >= RESULTS_PER_WRITE and not self._store.busy())
 
     def _write(self) -> None:
         new = min(self._store.save(self._entries, self._progress), self._calls)

@@ -3,16 +3,15 @@
 import gc
 import os
 import signal
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from multiprocessing import Pipe, Process, parent_process
 from multiprocessing.connection import Connection, wait
-from operator import itemgetter
 
 from otelctx.files.importer import Importer, Progress
-from otelctx.files.reading import Job, is_transcript
-from otelctx.files.sources import BadInput, Source, session
+from otelctx.files.reading import Job
+from otelctx.files.sharing import shares
+from otelctx.files.sources import BadInput, Source
 from otelctx.files.tally import Tally
 from otelctx.outputs.store import Store, StoreError
 from otelctx.settings import Settings
@@ -33,26 +32,6 @@ def read(importer: Importer, settings: Settings, sources: Sequence[Source], show
     return tally
 
 
-def shares(jobs: list[Job], count: int) -> list[list[Job]]:
-    """Equal parts, each in the order given.
-
-    Transcripts repeat one another only within a project, so few projects are divided, and no session is parted from
-    its subagents. A conversation may go on from one recording to the next, so all of those stay together.
-    """
-    groups = [session(job.source) if is_transcript(job.source) else ("", "") for job in jobs]
-    sizes: Counter[tuple[str, str]] = Counter()
-    for job, group in zip(jobs, groups, strict=True):
-        sizes[group] += job.remaining
-    places, before, total = {}, 0, sizes.total()
-    for group in sorted(sizes, key=itemgetter(0)):
-        places[group] = count * (2 * before + sizes[group]) // (2 * total + 1)  # by its middle
-        before += sizes[group]
-    parts: dict[int, list[Job]] = {}
-    for job, group in zip(jobs, groups, strict=True):
-        parts.setdefault(places[group], []).append(job)
-    return list(parts.values())
-
-
 def _read_shares(importer: Importer, settings: Settings, parts: list[list[Job]], show: Progress) -> Tally:
     tally, total = Tally(), sum(job.remaining for part in parts for job in part)
     done: dict[Connection, int] = {}
@@ -64,6 +43,7 @@ def _read_shares(importer: Importer, settings: Settings, parts: list[list[Job]],
             stack.callback(process.join)
             stack.callback(process.kill)  # a transaction that is cut short is undone
             done[stack.enter_context(ours)] = 0
+        store = stack.enter_context(closing(Store(settings.db_path)))
         working = set(done)
         while working:
             for pipe in working.intersection(wait(working)):
@@ -78,6 +58,7 @@ def _read_shares(importer: Importer, settings: Settings, parts: list[list[Job]],
                         working.remove(pipe)
                     case Exception() as error:
                         raise error
+            store.checkpoint()  # here, so that no reader of files waits for the disk
     return tally
 
 
@@ -90,14 +71,14 @@ def _receive(pipe: Connection) -> object:
 
 def _work(settings: Settings, jobs: list[Job], pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    gc.freeze()
+    gc.disable()  # reading makes no cycles, and this process is short-lived
 
     def show(done: int, _total: int) -> None:
         if (parent := parent_process()) and not parent.is_alive():
             raise SystemExit
         pipe.send(done)
 
-    importer = Importer(settings, store := Store(settings.db_path), resume=True)
+    importer = Importer(settings, store := Store(settings.db_path, checkpoints=False), resume=True)
     importer.warn = pipe.send
     try:
         tally = importer.run(jobs, show)

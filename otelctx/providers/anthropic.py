@@ -26,6 +26,7 @@ from otelctx.providers.dialect import (
 )
 from otelctx.records.call import Usage
 
+TIERED_BY = ("speed", "service_tier", "inference_geo")  # the fields of usage that set the price
 _SAMPLING = ("message", "fallback_message")
 
 
@@ -134,7 +135,7 @@ def read_diagnostics(diagnostics: Any, answer: Answer) -> None:
 def read_usage(usage: Json, answer: Answer) -> None:
     """The top level sums the sampling passes, and leaves out compaction and advisor passes."""
     answer.usage = _usage(usage)
-    answer.tier = {key: usage[key] for key in ("speed", "service_tier", "inference_geo") if word(usage.get(key))}
+    answer.tier = {key: usage[key] for key in TIERED_BY if word(usage.get(key))}
     for step in usage.get("iterations") or ():
         if not (part := _usage(step)):
             continue

@@ -1,16 +1,17 @@
 """A turn of a Claude Code transcript to a `Call`, and what Claude Code needs to know behind a proxy."""
 
-from typing import Any
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
 
 from otelctx.capture.transcript import Turn
+from otelctx.capture.transcript_format import Counts
 from otelctx.providers import Unreadable
-from otelctx.providers.anthropic import DIALECT, read_diagnostics, read_usage
+from otelctx.providers.anthropic import DIALECT, TIERED_BY, read_diagnostics, read_usage
 from otelctx.providers.catalog import Catalog
 from otelctx.providers.dialect import Answer, count
-from otelctx.records.call import Call, Reply
+from otelctx.records.call import Call, Reply, Usage
 from otelctx.records.prompt import Block, Message, Prompt
 
 VENDOR = "api.anthropic.com"
@@ -60,16 +61,31 @@ def read(turn: Turn, catalog: Catalog) -> Call:
 
 
 def _answer(turn: Turn) -> Answer:
-    answer = Answer()
-    usage: dict[str, Any] = _parse(turn.usage) if turn.usage else {}
-    if len(usage.get("iterations") or ()) == 1:
-        del usage["iterations"]  # it only repeats the top level
-    elif (server_tools := usage.get("server_tool_use")) and any(server_tools.values()):
-        answer.summed += sum([count(requests) or 0 for requests in server_tools.values()])
-    read_usage(usage, answer)
+    counts = turn.counts
+    if not counts:
+        answer = Answer()
+    elif counts.iterations and len(counts.iterations) > 1:
+        read_usage(_parse(turn.usage), answer := Answer())
+    else:  # a lone iteration only repeats the top level
+        answer = Answer(usage=_usage(counts), tier=_tier(counts.speed, counts.service_tier, counts.inference_geo))
+    if counts and counts.server_tool_use and len(counts.iterations or ()) != 1 and not answer.passes:
+        answer.summed += sum([count(requests) or 0 for requests in counts.server_tool_use.values()])
     if turn.diagnostics.startswith(b"{"):
         read_diagnostics(_parse(turn.diagnostics), answer)
     return answer
+
+
+def _usage(counts: Counts) -> Usage | None:
+    fresh, read, write = counts.input_tokens, counts.cache_read_input_tokens, counts.cache_creation_input_tokens
+    if fresh is None or not (prompt := fresh + (read or 0) + (write or 0)):
+        return None
+    long = counts.cache_creation.ephemeral_1h_input_tokens if counts.cache_creation else 0
+    return Usage(prompt, read, write, counts.output_tokens, long or 0)
+
+
+@lru_cache(maxsize=64)
+def _tier(*values: str | None) -> dict[str, str]:
+    return {name: value for name, value in zip(TIERED_BY, values, strict=True) if value}
 
 
 def _messages(blocks: list[Block]) -> tuple[Message, ...]:

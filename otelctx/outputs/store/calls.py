@@ -1,6 +1,6 @@
 """Writing calls: each once, however often and by whichever way in it arrives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from sqlite3 import Connection
 from typing import Any
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from otelctx.outputs.store import prompts, rollups
 from otelctx.outputs.store.prompts import Packer
-from otelctx.outputs.store.sql import AMONG, listed
+from otelctx.outputs.store.sql import listed
 from otelctx.records.call import Call, Rates, Usage
 from otelctx.records.findings import Analysed, Break, Context
 from otelctx.records.memory import Memo
@@ -93,12 +93,16 @@ def row(analysed: Analysed, memo: Memo | None, packer: Packer, now: float) -> Ro
     return Row(analysed.id, values, memo.keys if memo else (), chunks)
 
 
+def stored(db: Connection, ids: Iterable[str]) -> set[str]:
+    found = db.execute("SELECT calls.id FROM json_each(?) CROSS JOIN calls ON calls.id = value", listed(ids))
+    return {id for (id,) in found}
+
+
 def add(db: Connection, rows: Sequence[Row]) -> int:
     """Says how many were new."""
     if not rows:
         return 0
-    ids = listed([row.id for row in rows])
-    known = {id for (id,) in db.execute(f"SELECT id FROM calls WHERE id {AMONG}", ids)}
+    known = stored(db, [row.id for row in rows])
     folded, last = rollups.marks(db)
     fresh: list[Row] = []
     repeats: list[Row] = []

@@ -26,8 +26,9 @@ class StoreError(Exception):
 
 
 class Database:
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, checkpoints: bool = True) -> None:
         self.path = path
+        self._checkpoints = checkpoints
         self._log = Path(f"{path and os.path.realpath(path)}-wal")
         self._connection: Connection | None = None
         self._current = False  # the open connection is known to be at the latest format
@@ -39,8 +40,20 @@ class Database:
         """Run `work` as one transaction, creating or upgrading the file if need be."""
         done = self._patiently(lambda: self._transact(work), PATIENCE if patience is None else patience)
         self._locked_out = False
-        self._shorten_log()
+        if self._checkpoints:
+            self.shorten_log()
         return done
+
+    def busy(self) -> bool:
+        """Whether a write would have to wait just now. Any other trouble is for the write to report."""
+        with suppress(StoreError), _IN_USE:
+            try:
+                if self.path:
+                    with closing(_connect(_address(self.path), timeout=0)) as db:
+                        db.execute("BEGIN IMMEDIATE")
+            except sqlite3.Error as error:
+                return _code(error) == sqlite3.SQLITE_BUSY
+        return False
 
     def look(self, work: Callable[[Connection], T], nothing: T) -> T:
         """A writer's quick read, on its own connection. Gives `nothing` until the file exists."""
@@ -89,7 +102,7 @@ class Database:
         while self.write(release):
             pass
         self._checkpoint_at = 0
-        self._shorten_log()
+        self.shorten_log()
 
     def close(self) -> None:
         """Let go of the file until it is next needed."""
@@ -173,20 +186,20 @@ class Database:
             raise StoreError(f"{self.path} was written by a newer otelctx (format {found}). Upgrade otelctx to use it.")
         return int(found)
 
-    def _shorten_log(self) -> None:
+    def shorten_log(self) -> None:
         """Copy the log into the file, so that the next write starts it afresh.
 
         Writers are held off meanwhile. SQLite's own checkpoints let them in, so under load the log never ends; and
         up to SQLite 3.51.2 a write that races a checkpoint can be lost.
         """
         with suppress(OSError, sqlite3.Error, StoreError), _IN_USE:
-            if not (self.path and self._connection):
+            if not self.path:
                 return
             size = self._log.stat().st_size
             if size <= self._checkpoint_at:
                 self._checkpoint_at = min(self._checkpoint_at, size + LOG_LIMIT)
                 return
-            with self._connection as db, closing(_connect(_address(self.path))) as other:
+            with self._open() as db, closing(_connect(_address(self.path))) as other:
                 db.execute("BEGIN IMMEDIATE")
                 self._checkpoint_at = size + LOG_LIMIT // 2  # if a long read is in the way, try again later
                 for _ in range(20):

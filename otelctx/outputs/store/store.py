@@ -9,7 +9,7 @@ from sqlite3 import Connection
 
 from msgspec import msgpack
 
-from otelctx.outputs.store import entries, events, prompts, pruning
+from otelctx.outputs.store import calls, entries, events, prompts, pruning
 from otelctx.outputs.store.database import Database, StoreError
 from otelctx.outputs.store.entries import Entry
 from otelctx.outputs.store.sql import AMONG, listed
@@ -24,11 +24,14 @@ _thread = msgpack.Decoder(Thread).decode
 
 
 class Store:
-    """`path` is the file, or None for memory. Nothing touches the disk until there is something to write."""
+    """`path` is the file, or None for memory. Nothing touches the disk until there is something to write.
 
-    def __init__(self, path: Path | None) -> None:
+    Without `checkpoints`, another process must call `checkpoint` now and then.
+    """
+
+    def __init__(self, path: Path | None, *, checkpoints: bool = True) -> None:
         self.path = path
-        self._database = Database(path)
+        self._database = Database(path, checkpoints)
         self._packer = prompts.Packer()
         self._counts: Counter[str] = Counter()
 
@@ -60,6 +63,14 @@ class Store:
                 except _UNFIT:
                     self.count("unstored")
             return new + self._save([], progress)
+
+    def busy(self) -> bool:
+        """Whether another process is writing just now."""
+        return self._database.busy()
+
+    def checkpoint(self) -> None:
+        """Move recent writes from SQLite's log into the file, if there are many. This waits for the disk."""
+        self._database.shorten_log()
 
     def count(self, what: str, n: int = 1) -> None:
         """Add to a health count. It is saved with the next write that succeeds."""
@@ -111,10 +122,8 @@ class Store:
             return []
 
     def known(self, call_ids: Iterable[str]) -> set[str]:
-        wanted = listed(call_ids)
-        return self._database.look(
-            lambda db: {id for (id,) in db.execute(f"SELECT id FROM calls WHERE id {AMONG}", wanted)}, set()
-        )
+        wanted = list(call_ids)
+        return self._database.look(lambda db: calls.stored(db, wanted), set())
 
     def progress(self, key: str) -> bytes | None:
         row = self._database.look(
