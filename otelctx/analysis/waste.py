@@ -1,6 +1,7 @@
 """The alert for a problem whose waste in the last hour passes a set number of dollars."""
 
 from collections import deque
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,7 +27,9 @@ class WasteWatch:
         self._open: dict[str, Alert] = {}
 
     def add(self, broken: Break, agent: str, time: float) -> list[Alert]:
-        ended = self._expire(broken.problem, time)
+        latest = self._minutes.get(broken.problem)
+        # An import reads one conversation after another, so time may jump back. What came later is then over.
+        ended = self._expire(broken.problem, inf if latest and time < latest[0].start - HOUR else time)
         minutes = self._minutes.setdefault(broken.problem, deque())
         if not minutes or time - minutes[-1].start >= 60:
             minutes.append(_Minute(time))

@@ -40,6 +40,10 @@ class Written(Struct, gc=False):
     ephemeral_1h_input_tokens: Count | None = None
 
 
+class Iteration(Struct, gc=False):
+    pass  # only their number is of interest here
+
+
 class Counts(Struct, gc=False):
     """A reply's usage."""
 
@@ -52,7 +56,7 @@ class Counts(Struct, gc=False):
     service_tier: str | None = None
     inference_geo: str | None = None
     server_tool_use: dict[str, Any] | None = None
-    iterations: list[Raw] | None = None
+    iterations: tuple[Iteration, ...] | None = None
 
     def any(self) -> bool:
         cached = self.cache_read_input_tokens or self.cache_creation_input_tokens

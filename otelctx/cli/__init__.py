@@ -1,5 +1,8 @@
 """The `otelctx` command. Each module here is one subcommand, and imports what it needs only when it runs."""
 
+import atexit
+import gc
+
 import click
 
 from otelctx.cli import dashboard, demo, import_, prune, report, run
@@ -23,4 +26,6 @@ app = _Commands(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # by default, a tenth of a short command's time goes on looking for cycles
+    atexit.register(gc.freeze)  # and so does its exit
     app(prog_name="otelctx")

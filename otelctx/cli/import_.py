@@ -39,7 +39,7 @@ def command(paths: tuple[Path, ...], watch: bool) -> None:
             watcher = Watch(importer, places, settings)
             sources = watcher.changed()
         with _progress_bar() as advance:
-            tally = importer.read(sources, advance) if watch else parallel.read(importer, settings, sources, advance)
+            tally = parallel.read(importer, settings, sources, advance, alone=watch)
         importer.tick()
         if not watch:
             tally.require_input(places)

@@ -2,10 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import msgpack
-from msgspec.structs import replace
 
 from otelctx.capture.transcript import Shed, Turn
 from otelctx.files.reading import Batch, Cursor, Job, batches
@@ -27,8 +26,6 @@ log = logging.getLogger("otelctx")
 RESULTS_PER_WRITE = 2_000
 MOST_UNWRITTEN = 10_000  # up to here, read on rather than wait for the store
 LINES_NAMED = 20
-
-Progress = Callable[[int, int], None]  # takes the bytes read, and their total
 
 _cursor = msgpack.Decoder(Cursor).decode
 
@@ -54,17 +51,16 @@ class Importer:
         self._ids: set[str] = set()
         self._progress: dict[str, bytes] = {}
 
-    def read(self, sources: Sequence[Source], show: Progress = lambda done, total: None) -> Tally:
-        jobs = self.jobs(sources)
-        return replace(self.run(jobs, show), unchanged=len(sources) - len(jobs))
+    def read(self, sources: Sequence[Source]) -> Tally:
+        return self.run(self.jobs(sources))
 
     def jobs(self, sources: Sequence[Source]) -> list[Job]:
         """One for each file that has something new."""
         return [job for source in sources if (job := self._job(source))]
 
-    def run(self, jobs: Sequence[Job], show: Progress) -> Tally:
-        self._tally = Tally()
-        done, total = 0, sum(job.remaining for job in jobs)
+    def run(self, jobs: Iterable[Job], show: Callable[[int], None] = lambda done: None) -> Tally:
+        """`show` is told how many bytes have been read."""
+        self._tally, done = Tally(), 0
         for job in jobs:
             damaged: list[tuple[int, str]] = []
             usable = False
@@ -73,7 +69,7 @@ class Importer:
                 damaged += sorted(batch.damaged)
                 if batch.cursor:
                     self._progress[job.source.key] = batch.cursor
-                show(done := done + batch.size, total)
+                show(done := done + batch.size)
                 if batch.last:
                     self._finish(job, batch, damaged, usable)
                 if batch.exchanges or self._write_is_due():

@@ -1,8 +1,10 @@
-"""Dollars per token, from genai-prices' bundled data. Importing it takes most of a second, so that waits."""
+"""Dollars per token, from genai-prices' bundled data. Importing it is slow, so that waits."""
 
+import sys
 from bisect import bisect_left
 from datetime import UTC, datetime
 from functools import lru_cache
+from importlib.util import find_spec, module_from_spec
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -51,6 +53,12 @@ def own_tariff(own: ModelSettings) -> Tariff | None:
     read = own.input if own.read is None else own.read
     prices = (own.input, read, write, own.write_long or write, own.output or 0)
     return Tariff((), (Rates(*(price / MILLION for price in prices)),))
+
+
+def without_updates() -> None:
+    """Load the price list sooner, without the HTTP client that updates it. Never in an application's process."""
+    if spec := find_spec("genai_prices"):
+        sys.modules.setdefault(spec.name, module_from_spec(spec))
 
 
 @lru_cache(maxsize=1_024)

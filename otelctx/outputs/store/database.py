@@ -41,7 +41,7 @@ class Database:
         done = self._patiently(lambda: self._transact(work), PATIENCE if patience is None else patience)
         self._locked_out = False
         if self._checkpoints:
-            self.shorten_log()
+            self._shorten_log()
         return done
 
     def busy(self) -> bool:
@@ -101,8 +101,11 @@ class Database:
 
         while self.write(release):
             pass
+        self.checkpoint()
+
+    def checkpoint(self) -> None:
         self._checkpoint_at = 0
-        self.shorten_log()
+        self._shorten_log()
 
     def close(self) -> None:
         """Let go of the file until it is next needed."""
@@ -186,7 +189,7 @@ class Database:
             raise StoreError(f"{self.path} was written by a newer otelctx (format {found}). Upgrade otelctx to use it.")
         return int(found)
 
-    def shorten_log(self) -> None:
+    def _shorten_log(self) -> None:
         """Copy the log into the file, so that the next write starts it afresh.
 
         Writers are held off meanwhile. SQLite's own checkpoints let them in, so under load the log never ends; and

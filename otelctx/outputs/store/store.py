@@ -64,13 +64,17 @@ class Store:
                     self.count("unstored")
             return new + self._save([], progress)
 
+    def create(self) -> None:
+        """Make the file now, rather than in the first write."""
+        self._database.write(lambda db: None)
+
     def busy(self) -> bool:
         """Whether another process is writing just now."""
         return self._database.busy()
 
     def checkpoint(self) -> None:
-        """Move recent writes from SQLite's log into the file, if there are many. This waits for the disk."""
-        self._database.shorten_log()
+        """Move recent writes from SQLite's log into the file. This waits for the disk."""
+        self._database.checkpoint()
 
     def count(self, what: str, n: int = 1) -> None:
         """Add to a health count. It is saved with the next write that succeeds."""
