@@ -10,7 +10,7 @@ from msgspec.json import Decoder
 
 T = TypeVar("T")
 
-_YEAR = 365 * 86400.0
+_EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1971, 3000))
 
 # Matches from the left, so that an escaped backslash and a whole pair are each passed over as one.
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
@@ -45,6 +45,6 @@ def moment(text: str | None) -> float | None:
     except ValueError:
         raise Damaged("its time is not ISO 8601, such as 2026-01-31T09:30:00Z") from None
     seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    if not _YEAR < seconds < 1030 * _YEAR:
+    if not _EARLIEST <= seconds < _LATEST:
         raise Damaged("its time is out of range")
     return seconds

@@ -88,16 +88,17 @@ class Transcript(Struct):
         key = xxh3_64_intdigest(record.uuid.encode()) if record.uuid else 0
         again = key in self.records
         index = self.records[key] if again else self._place(record)
-        stretch = self.stretches[index]
         if kind == "assistant" and record.message:
             index = self._reply(record, record.message, index, again, number, found)
         elif again:
             return
         elif kind == "user" or kind == "attachment":
-            if (time := moment(record.timestamp)) and time > (stretch.time or 0):
+            stretch = self.stretches[index]
+            if (time := moment(record.timestamp)) and time > (stretch.time or 0.0):
                 stretch.time = time
-            stretch.blocks += blocks.user(record, self.tools) if kind == "user" else blocks.attachment(record)
+            stretch.blocks.extend(blocks.user(record, self.tools) if kind == "user" else blocks.attachment(record))
         elif kind == "system" and record.subtype in _NOTES:
+            stretch = self.stretches[index]
             found[number] = Shed(record.uuid, self._note(record, stretch, number))
             if record.subtype == "compact_boundary":
                 stretch.blocks, stretch.time = [], moment(record.timestamp)

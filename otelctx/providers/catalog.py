@@ -25,13 +25,14 @@ class Profile(Struct, frozen=True):
     rules: Rules
     marker: str | None  # the kind that the server honours
     price_list: str | None
+    period: int  # seconds for which a listed price holds
     own_prices: prices.Tariff | None
 
     def rates(self, prompt_tokens: int, tier: dict[str, str], time: float | None) -> Rates | None:
         tariff = self.own_prices
         if not tariff and self.price_list:
-            period = None if time is None else int(time // prices.PERIOD)
-            tariff = prices.listed_tariff(self.price_list, self.model, tuple(tier.items()), period)
+            since = None if time is None else time // self.period * self.period
+            tariff = prices.listed_tariff(self.price_list, self.model, tuple(tier.items()), since)
         return tariff.at(prompt_tokens) if tariff else None
 
 
@@ -74,7 +75,8 @@ class Catalog:
         own = self._own(model, family)
         if given := {key: value for key, value in asdict(own).items() if value is not None and hasattr(rules, key)}:
             rules = replace(rules, known=rules.known or bool(given.keys() - {"window", "max_output"}), **given)
-        return Profile(provider or UNKNOWN, model, family, rules, marker, price_list, prices.own_tariff(own))
+        period = prices.listed_period(price_list, model) if price_list else 0
+        return Profile(provider or UNKNOWN, model, family, rules, marker, price_list, period, prices.own_tariff(own))
 
     def _own(self, model: str, family: str) -> ModelSettings:
         models = self._settings.models

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 MILLION = 1_000_000
-PERIOD = 1_800  # seconds; prices change with the date, and some on the half hour
 _US_ONLY = 1.1
 _FIELDS = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "output_mtok")
 
@@ -76,12 +75,20 @@ def listed_window(source: str, model: str) -> int | None:
     return listing.context_window if listing else None
 
 
+def listed_period(source: str, model: str) -> int:
+    """The seconds for which a price holds. Prices change at midnight UTC, and off-peak ones on the half hour."""
+    listing = _listing(source, model)
+    dated = listing.prices if listing and isinstance(listing.prices, list) else []
+    terms = [*dated, *((listing and listing.price_variants) or ())]
+    return 1_800 if any(hasattr(term.constraint, "start_time") for term in terms) else 86_400
+
+
 @lru_cache(maxsize=4_096)
-def listed_tariff(source: str, model: str, tier: tuple[tuple[str, str], ...], period: int | None) -> Tariff | None:
-    """`period` counts PERIODs since the epoch; without one, today's prices apply."""
+def listed_tariff(source: str, model: str, tier: tuple[tuple[str, str], ...], time: float | None) -> Tariff | None:
+    """Without a time, today's prices apply."""
     if not (listing := _listing(source, model)):
         return None
-    when = datetime.now(UTC) if period is None else datetime.fromtimestamp(period * PERIOD, UTC)
+    when = datetime.now(UTC) if time is None else datetime.fromtimestamp(time, UTC)
     context: Any = dict(tier)
     prices = [vars(listing.get_prices(when, context)).get(field) for field in _FIELDS]
     if prices[0] is None:

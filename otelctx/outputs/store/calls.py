@@ -165,7 +165,7 @@ def _values(analysed: Analysed, packed: prompts.Packed | None, now: float) -> tu
     call, context, broke = analysed.call, analysed.context, analysed.cache_break
     origin, rules, usage = call.origin, call.rules, call.usage
     size, tool = _largest_new_result(call) if usage else (0, "")
-    record = StoredCall(
+    record = StoredCall(  # by position, which takes a third of the time
         analysed.id,
         origin.agent,
         analysed.conversation,
@@ -199,7 +199,7 @@ def _values(analysed: Analysed, packed: prompts.Packed | None, now: float) -> tu
     )
     values = (
         analysed.id,
-        max(call.started or now, 0),
+        max(call.started or now, 0.0),
         origin.agent,
         call.model,
         analysed.conversation,

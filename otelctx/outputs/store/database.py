@@ -137,6 +137,7 @@ class Database:
         # These settings cannot be made within a transaction.
         if not self._current and self.path and not self._format(db):
             self.path.chmod(0o600)  # it may have been there, empty
+            db.execute("PRAGMA page_size = 8192")  # a call takes over 1 KB, and would leave much of a smaller one empty
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         if not self._current:
             db.execute("PRAGMA journal_mode = WAL")
