@@ -23,7 +23,7 @@ from otelctx.settings import Settings
 
 log = logging.getLogger("otelctx")
 
-RESULTS_PER_WRITE = 2_000
+RESULTS_PER_WRITE = 3_000
 MOST_UNWRITTEN = 10_000  # up to here, read on rather than wait for the store
 LINES_NAMED = 20
 
@@ -139,7 +139,7 @@ class Importer:
                 new.append(call)
                 repeating.discard(turn.origin.thread)
         # A stage at a time is much quicker than a call at a time: its code stays in the processor's caches.
-        return [self._pipeline.process(item) for item in new], repeats
+        return list(map(self._pipeline.process, new)), repeats
 
     def _known(self, ids: set[str]) -> set[str]:
         known = self._store.known(ids) | (ids & self._ids) if ids else ids

@@ -87,10 +87,7 @@ class Catalog:
         self, host: str, profile: Profile, answer: Answer, time: float | None, asked: Profile | None = None
     ) -> Bill:
         """Every pass at its own model's rates and tier. `asked` is the model requested, if another one answered."""
-        if (usage := answer.usage) and not (answer.passes or answer.side_passes):
-            # The same as below, in half the time, which counts in an import.
-            only = profile.rates(usage.prompt // answer.summed, answer.tier, time)
-            return Bill(usage, only, prices.cost(usage, only) if only else None)
+        usage = answer.usage
         sampled = answer.passes if answer.passes and answer.summed == 1 else [answer.usage] if answer.usage else []
         parts = [(profile, usage) for usage in sampled]
         parts += [(self.profile(host, name) if name else asked or profile, usage) for name, usage in answer.side_passes]

@@ -1,6 +1,7 @@
 """A turn of a Claude Code transcript to a `Call`, and what Claude Code needs to know behind a proxy."""
 
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from otelctx.providers import Unreadable
 from otelctx.providers.anthropic import DIALECT, TIERED_BY, read_diagnostics, read_usage
 from otelctx.providers.catalog import Catalog
 from otelctx.providers.dialect import Answer, count
+from otelctx.providers.prices import cost
 from otelctx.records.call import Call, Reply, Usage
 from otelctx.records.prompt import Block, Message, Prompt
 
@@ -26,14 +28,14 @@ _parse = msgspec.json.Decoder().decode
 
 
 def read(turn: Turn, catalog: Catalog) -> Call:
-    try:
-        answer = _answer(turn)
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        raise Unreadable("its usage is not readable") from None
     # Other vendors' models reach Claude Code through gateways, whose rules and prices are unknown.
     host = _CLOUDS.get(turn.response_id[:9], VENDOR) if "claude" in turn.model else ""
     profile = catalog.profile(host, turn.model or "unknown", DIALECT.marker)
-    bill = catalog.bill(host, profile, answer, turn.started)
+    counts, usage, rates = turn.counts, None, None
+    if counts and (usage := _usage(counts)):
+        rates = profile.rates(
+            usage.prompt, _tier(counts.speed, counts.service_tier, counts.inference_geo), turn.started
+        )
     call = Call(
         origin=turn.origin,
         provider=profile.provider,
@@ -46,32 +48,48 @@ def read(turn: Turn, catalog: Catalog) -> Call:
         seen=False,
         previous_id=turn.previous_id,
         reply=Reply(tool_calls=turn.tool_calls),
-        usage=bill.usage,
-        cost_usd=bill.cost_usd,
-        rates=bill.rates,
+        usage=usage,
+        cost_usd=cost(usage, rates) if usage and rates else None,
+        rates=rates,
         rules=profile.rules,
     )
     if turn.overflow:
-        call = replace(call, status=400, overflow=True)
-    if answer.passes or answer.summed > 1:
-        call = replace(call, passes=tuple(answer.passes), summed=answer.summed)
-    if answer.reason or answer.missed_tokens is not None:
-        call = replace(call, server_reason=answer.reason, server_missed_tokens=answer.missed_tokens)
-    return call
+        return replace(call, status=400, overflow=True)
+    if len(turn.diagnostics) <= len("null") and not (counts and _several_passes(counts)):
+        return call
+    answer = _answer(turn)
+    bill = catalog.bill(host, profile, answer, turn.started)
+    return replace(
+        call,
+        usage=bill.usage,
+        passes=tuple(answer.passes),
+        summed=answer.summed,
+        cost_usd=bill.cost_usd,
+        rates=bill.rates,
+        server_reason=answer.reason,
+        server_missed_tokens=answer.missed_tokens,
+    )
+
+
+def _several_passes(counts: Counts) -> bool:
+    if counts.iterations:
+        return len(counts.iterations) > 1
+    return any(counts.server_tool_use.values()) if counts.server_tool_use else False
 
 
 def _answer(turn: Turn) -> Answer:
-    counts = turn.counts
-    if not counts:
-        answer = Answer()
-    elif counts.iterations and len(counts.iterations) > 1:
-        read_usage(_parse(turn.usage), answer := Answer())
-    else:  # a lone iteration only repeats the top level
-        answer = Answer(usage=_usage(counts), tier=_tier(counts.speed, counts.service_tier, counts.inference_geo))
-    if counts and counts.server_tool_use and len(counts.iterations or ()) != 1 and not answer.passes:
-        answer.summed += sum([count(requests) or 0 for requests in counts.server_tool_use.values()])
-    if turn.diagnostics.startswith(b"{"):
+    """The whole of the usage and the server's verdict, which few calls need."""
+    answer = Answer()
+    try:
+        usage: dict[str, Any] = _parse(turn.usage) if turn.usage else {}
+        if len(usage.get("iterations") or ()) == 1:
+            del usage["iterations"]  # it only repeats the top level
+        elif server_tools := usage.get("server_tool_use"):
+            answer.summed += sum([count(requests) or 0 for requests in server_tools.values()])
+        read_usage(usage, answer)
         read_diagnostics(_parse(turn.diagnostics), answer)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise Unreadable("its usage is not readable") from None
     return answer
 
 

@@ -129,10 +129,7 @@ def _put(db: Connection, rows: list[Row], first: int) -> None:
         "INSERT OR REPLACE INTO memo_keys SELECT CAST(key AS INTEGER), value FROM json_each(?) ORDER BY 1",
         (json.encode(keys).decode(),),
     )
-    chunks: dict[int, bytes] = {}
-    for row in rows:
-        chunks |= row.chunks
-    prompts.save(db, chunks)
+    prompts.save(db, {name: data for row in rows if row.chunks for name, data in row.chunks.items()})
 
 
 def _reconcile(db: Connection, row: Row, folded: int) -> None:
