@@ -24,9 +24,7 @@ if TYPE_CHECKING:
 SHARE_BYTES = 16 * 2**20  # less is not worth a process
 MOST_PROCESSES = 4  # more would only queue for the store
 _CHECKPOINT_BYTES = 16 * 2**20
-_LAST_STRETCH = float(
-    os.environ.get("C", 0.85)
-)  # of the bytes; past it, a checkpoint would only hold up the last writes
+_LAST_STRETCH = 0.93  # of the bytes; past it, a checkpoint would only hold up the last writes
 
 Progress = Callable[[int, int], None]  # takes the bytes read, and their total
 
