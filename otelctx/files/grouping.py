@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from otelctx.analysis.waste import HOUR
 from otelctx.capture.jsonl import Damaged, moment
-from otelctx.files.reading import Job, is_transcript
+from otelctx.files.reading import BATCH_BYTES, Job, is_transcript
 from otelctx.files.sources import Source, session
 
 _END_BYTES = 16 * 2**10
@@ -22,12 +22,14 @@ def groups(jobs: list[Job]) -> list[list[Job]]:
     """
     found: list[list[int]] = [[]]
     projects: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    times = [_times(job.source) for job in jobs]
     for index, job in enumerate(jobs):
         project, name = session(job.source)
-        (projects[project][name] if is_transcript(job.source) else found[0]).append(index)
+        (found[0] if times[index] is None else projects[project][name]).append(index)
     for sessions in projects.values():
         ended = None
-        for first, last, files in sorted((*_span([jobs[n].source for n in it]), it) for it in sessions.values()):
+        spans = [(*_span([time for n in files for time in times[n] or ()]), files) for files in sessions.values()]
+        for first, last, files in sorted(spans):
             if ended is None or first > ended + HOUR:
                 found.append([])
             found[-1] += files
@@ -36,18 +38,18 @@ def groups(jobs: list[Job]) -> list[list[Job]]:
     return sorted(parts, key=lambda part: -sum(job.remaining for job in part))
 
 
-def _span(sources: list[Source]) -> tuple[float, float]:
-    """The earliest and latest time near the ends of these files."""
-    texts = [text for source in sources for text in _TIME.findall(_ends(source))]
+def _times(source: Source) -> list[bytes] | None:
+    """Those near the two ends of a transcript. None for any other file."""
+    with suppress(OSError), open(source.path, "rb") as file:  # noqa: PTH123
+        if is_transcript(first := file.readline(BATCH_BYTES)):
+            head = first + file.read(_END_BYTES)
+            file.seek(max(source.size - _END_BYTES, 0))
+            return _TIME.findall(head + file.read(_END_BYTES))
+    return None
+
+
+def _span(times: list[bytes]) -> tuple[float, float]:
     with suppress(Damaged):
-        if texts:  # Claude Code's are all in UTC, so they sort as text
-            return moment(min(texts).decode()) or 0, moment(max(texts).decode()) or 0
+        if times:  # Claude Code's are all in UTC, so they sort as text
+            return moment(min(times).decode()) or 0, moment(max(times).decode()) or 0
     return 0, 0
-
-
-def _ends(source: Source) -> bytes:
-    with suppress(OSError), open(source.path, "rb", buffering=0) as file:  # noqa: PTH123
-        head = file.read(_END_BYTES)
-        file.seek(max(source.size - _END_BYTES, 0))
-        return head + file.read(_END_BYTES)
-    return b""

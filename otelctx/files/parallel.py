@@ -89,7 +89,7 @@ def _receive(pipe: Connection) -> object:
 def _work(settings: Settings, parts: list[list[Job]], taken: "Synchronized[int]", pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     gc.disable()  # reading makes no cycles, and this process is short-lived
-    prices.without_updates()
+    prices.load_lightly()
 
     def show(done: int) -> None:
         if (parent := parent_process()) and not parent.is_alive():

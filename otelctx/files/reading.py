@@ -65,10 +65,10 @@ def batches(job: Job, limit: int) -> Iterator[Batch]:
         yield Batch(refusal=error.strerror)
 
 
-def is_transcript(source: Source) -> bool:
-    """By its first line. A file that fails this may still turn out to be one."""
-    with suppress(OSError, Damaged), open(source.path, "rb") as file:  # noqa: PTH123
-        return _format_of(file.readline(BATCH_BYTES)) == "transcript"
+def is_transcript(first_line: bytes) -> bool:
+    """A file that fails this may still turn out to be one."""
+    with suppress(Damaged):
+        return _format_of(first_line) == "transcript"
     return False
 
 

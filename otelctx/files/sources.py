@@ -1,7 +1,7 @@
 """Finding the files to read."""
 
 # A watch lists thousands of files every second, and pathlib is several times slower at that.
-# ruff: noqa: PTH116, PTH118, PTH119
+# ruff: noqa: PTH116, PTH118, PTH119, PTH122, PTH206
 
 import os
 import stat
@@ -61,11 +61,10 @@ def find(paths: Sequence[Path], *, must_exist: bool) -> list[Source]:
 
 def session(source: Source) -> tuple[str, str]:
     """The names of a conversation's project folder and of its transcript, given that or one of its subagents'."""
-    path = Path(source.real.decode(errors="replace"))
-    folders = path.parent.parts
+    *folders, name = source.real.decode(errors="replace").split(os.sep)
     # <project>/<session>/subagents/, which may have folders of its own
     nested = [index for index in range(2, len(folders)) if folders[index] == "subagents"]
-    return (folders[nested[-1] - 2], folders[nested[-1] - 1]) if nested else (folders[-1], path.stem)
+    return (folders[nested[-1] - 2], folders[nested[-1] - 1]) if nested else (folders[-1], os.path.splitext(name)[0])
 
 
 def _within(folder: Path) -> list[Source]:

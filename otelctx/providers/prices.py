@@ -1,5 +1,6 @@
 """Dollars per token, from genai-prices' bundled data. Importing it is slow, so that waits."""
 
+import os
 import sys
 from bisect import bisect_left
 from datetime import UTC, datetime
@@ -54,10 +55,11 @@ def own_tariff(own: ModelSettings) -> Tariff | None:
     return Tariff((), (Rates(*(price / MILLION for price in prices)),))
 
 
-def without_updates() -> None:
-    """Load the price list sooner, without the HTTP client that updates it. Never in an application's process."""
+def load_lightly() -> None:
+    """Leave out the HTTP client that updates the list, and pydantic's plugins. Never in an application's process."""
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     if spec := find_spec("genai_prices"):
-        sys.modules.setdefault(spec.name, module_from_spec(spec))
+        sys.modules.setdefault(spec.name, module_from_spec(spec))  # the package, without running its `__init__`
 
 
 @lru_cache(maxsize=1_024)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import groupby
 from sqlite3 import Connection
 from typing import Any
 
@@ -69,7 +70,6 @@ _COLUMNS = (
     *("record", "memo", "prompt", "read", "write", "output", "cost", "saved"),
     *("problem", "cause", "expected", "lost", "lost_usd"),
 )
-_HEALTHY = _COLUMNS.index("problem")
 _RECORD = _COLUMNS[1:].index("record")
 
 
@@ -118,11 +118,9 @@ def add(db: Connection, rows: Sequence[Row]) -> int:
 
 
 def _put(db: Connection, rows: list[Row], first: int) -> None:
-    numbered = [(seq, *row.values) for seq, row in enumerate(rows, first)]
     # Binding a null is slow, so a healthy call leaves out the columns of a break.
-    for width in (_HEALTHY, len(_COLUMNS)):
-        if alike := [values for values in numbered if len(values) == width]:
-            db.executemany(_insert(width), alike)
+    for width, alike in groupby([(seq, *row.values) for seq, row in enumerate(rows, first)], len):
+        db.executemany(_insert(width), alike)
     keys = {key: seq for seq, row in enumerate(rows, first) for key in row.keys}
     # One statement: sqlite3 lets go of the GIL several times a row, and each time wakes the application's threads.
     db.execute(
