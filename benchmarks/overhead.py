@@ -4,7 +4,8 @@
 
 Three processes make the same calls through the real Anthropic SDK: one plain, one for each tool. They take turns, so
 that all meet the same machine. No two processes run quite as fast, so this is repeated with several sets of them. A
-figure is the median, over all rounds, of the difference from the plain process.
+figure is the median, over all rounds, of the difference from the plain process. A round lasts long enough for
+otelctx's worker to run beside the caller, which costs the caller time too.
 
 Replies come from memory after `--wait`. By default they come at once, as on a busy server, and several calls share a
 write to the store; with 0.06 each has its own.
@@ -40,7 +41,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 import otelctx
 from tests.support.receivers import Inbox
 
-CALLS = 60  # in one round
+TURNS = 60  # of the growing conversation, in one round
 ROUNDS = 5  # for one set of processes, after one to warm up
 TOOLS = ("plain", "OpenLLMetry", "otelctx")
 MODEL = "claude-sonnet-4-5"
@@ -59,7 +60,7 @@ def growing():
     tools = [{"name": f"tool_{n}", "description": text(500), "input_schema": schema} for n in range(40)]
     system = [{"type": "text", "text": text(8000), "cache_control": MARKED}]
     history = [{"role": "user", "content": text(400)}]
-    for turn in range(50 + CALLS):
+    for turn in range(50 + TURNS):
         if turn >= 50:
             yield {"tools": tools, "system": system, "messages": list(history), "cache_control": MARKED}
         use = {"type": "tool_use", "id": f"toolu_{turn}", "name": f"tool_{turn % 40}", "input": {"a": text(60)}}
@@ -68,16 +69,16 @@ def growing():
         history.append({"role": "user", "content": [result]})
 
 
-def small(**options):
+def small(count, **options):
     system = text(1000)
-    return [{"system": system, "messages": [{"role": "user", "content": text(900)}], **options} for _ in range(CALLS)]
+    return [{"system": system, "messages": [{"role": "user", "content": text(900)}], **options} for _ in range(count)]
 
 
 # The requests of one round, which clock the target is for, and the target as a share of OpenLLMetry's figure.
 CASES = {
     "growing 400 KB conversation": (growing, "all threads", 0.5),
-    "2 KB request": (small, "caller", 0.25),
-    "stream of 200 events": (lambda: small(stream=True), "caller", 0.25),
+    "2 KB request": (lambda: small(400), "caller", 0.25),
+    "stream of 200 events": (lambda: small(100, stream=True), "caller", 0.25),
 }
 
 
@@ -146,7 +147,8 @@ def one_round(case, seed, wait):
     assert otelctx.flush()
     for provider in providers.values():
         provider.force_flush()
-    return {"caller": thread * 1000 / CALLS, "all threads": (time.process_time() - process) * 1000 / CALLS}
+    process = time.process_time() - process
+    return {"caller": thread * 1000 / len(requests), "all threads": process * 1000 / len(requests)}
 
 
 def one_set(options):

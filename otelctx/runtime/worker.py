@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Item = Exchange | Call | CompactionNote
 
 ITEM_BYTES = 2048  # what an item weighs apart from its bodies
-BATCH_SECONDS = 0.05  # a lone call is written at once; calls closer together than this share a write
+BATCH_SECONDS = 0.05  # a call waits this long, and shares a write with those that follow
 TICK_SECONDS = 60.0
 CLOSE_SECONDS = 30.0
 STALL_SECONDS = 5.0
@@ -151,10 +151,6 @@ class Worker:
                 order.done.set()
                 if order.what == "close":
                     return
-            else:
-                self._ordered.clear()
-                if self._queue.empty():
-                    self._ordered.wait(BATCH_SECONDS)
 
     def _prepare(self) -> "Delivery | None":
         with self._surviving:
@@ -166,7 +162,12 @@ class Worker:
     def _analyse_batch(self, delivery: "Delivery | None", until: float) -> _Order | None:
         """Wait for an entry, then take those that are there already, as far as the first order."""
         with suppress(Empty):
+            idle = self._queue.empty()
             entry = self._queue.get(timeout=max(0, until - time.monotonic()))
+            if idle and not isinstance(entry, _Order):
+                # The caller is still busy with that response, and would have to share the interpreter.
+                self._ordered.wait(BATCH_SECONDS)
+            self._ordered.clear()
             due = time.monotonic() + BATCH_SECONDS
             while not isinstance(entry, _Order):
                 with self._lock:

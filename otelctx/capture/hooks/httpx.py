@@ -50,13 +50,7 @@ class _Tee:
 
 class _SyncTee(_Tee):
     def __iter__(self) -> Iterator[bytes]:
-        add = self._attempt.add
-        try:
-            for chunk in self._teed:
-                add(chunk)
-                yield chunk
-        finally:
-            self._attempt.finish()
+        return self._attempt.copying(self._teed)
 
     def close(self) -> None:
         self._attempt.finish()
