@@ -1,7 +1,6 @@
 """The alert for a problem whose waste in the last hour passes a set number of dollars."""
 
 from collections import deque
-from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,9 +26,9 @@ class WasteWatch:
         self._open: dict[str, Alert] = {}
 
     def add(self, broken: Break, agent: str, time: float) -> list[Alert]:
-        latest = self._minutes.get(broken.problem)
-        # An import reads one conversation after another, so time may jump back. What came later is then over.
-        ended = self._expire(broken.problem, inf if latest and time < latest[0].start - HOUR else time)
+        if (later := self._minutes.get(broken.problem)) and time < later[0].start - HOUR:
+            self._set_aside(broken.problem)
+        ended = self._expire(broken.problem, time)
         minutes = self._minutes.setdefault(broken.problem, deque())
         if not minutes or time - minutes[-1].start >= 60:
             minutes.append(_Minute(time))
@@ -57,14 +56,22 @@ class WasteWatch:
 
     def adopt(self, alerts: list[Alert]) -> None:
         """Take over alerts from before a restart, so that they neither fire again nor stay open."""
+        ours = {alert.id for alert in self._open.values()}
         for alert in alerts:
-            if alert.problem and alert.problem not in self._open:
+            if alert.problem and alert.problem not in self._open and alert.id not in ours:
                 self._open[alert.problem] = alert
                 minute = _Minute(alert.started or 0, alert.calls, alert.usd or 0)
                 self._minutes.setdefault(alert.problem, deque()).appendleft(minute)
 
     def tick(self, now: float) -> list[Alert]:
         return [alert for problem in list(self._minutes) for alert in self._expire(problem, now)]
+
+    def _set_aside(self, problem: str) -> None:
+        """An import may go back in time. The later hour then runs out under another name."""
+        minutes = self._minutes.pop(problem)
+        self._minutes[name := f"{problem} from {minutes[0].start}"] = minutes
+        if alert := self._open.pop(problem, None):
+            self._open[name] = alert
 
     def _expire(self, problem: str, now: float) -> list[Alert]:
         minutes = self._minutes.get(problem, deque())

@@ -20,6 +20,16 @@ def test_slow_waste_never_fires():
     assert waste(WasteWatch(usd_per_hour=3), range(0, 20 * HOUR, 2000)) == []
 
 
+def test_going_back_in_time_neither_adds_up_different_days_nor_ends_a_later_alert():
+    watch, today = WasteWatch(usd_per_hour=3), 1000 * HOUR
+    assert waste(watch, [today, *range(0, 200 * HOUR, 24 * HOUR)]) == []
+    *_, [alert] = (watch.add(DOLLAR, "agent", today + minute * 60) for minute in range(3))
+    assert waste(watch, [0, 1, 2]) == [("firing", 2, None)]
+    assert [(it.started, it.ended) for it in watch.tick(today + 600)] == [(2, HOUR)]
+    watch.adopt([alert])
+    assert [(it.id, it.state) for it in watch.tick(today + 2 * HOUR)] == [(alert.id, "resolved")]
+
+
 def test_an_alert_from_before_a_restart_does_not_fire_again():
     before, after = WasteWatch(usd_per_hour=1), WasteWatch(usd_per_hour=1)
     [alert] = before.add(DOLLAR, "agent", 10)

@@ -32,9 +32,9 @@ def project(scratch_home):
     return scratch_home / ".claude" / "projects" / "-home-dev-shop"
 
 
-def eventful(id="session-1"):
+def eventful(id="session-1", **options):
     """Ten calls and one compaction. The cache expires once, and once misses for no reason that a transcript shows."""
-    session = Session(id)
+    session = Session(id, **options)
     session.user()
     session.tool(outputs=[1, 200])
     session.reply()

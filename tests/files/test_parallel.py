@@ -1,15 +1,23 @@
 """An import that is shared among processes gives what one process gives."""
 
 import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from otelctx.files import BadInput, parallel
+from otelctx.files import BadInput, analyse, importer, parallel
+from otelctx.files.grouping import groups
 from otelctx.files.importer import Importer
 from otelctx.files.sources import find
+from otelctx.outputs import queries
 from otelctx.outputs.store import Store, StoreError
 from otelctx.settings import load
-from tests.files.test_import import contents, eventful, recording, whole
+from tests.files.test_import import eventful, recording
+from tests.support.transcripts import Session
+
+START, DAY = 1_780_000_000, 86_400
 
 
 @pytest.fixture(autouse=True)
@@ -22,11 +30,15 @@ def four_processes(monkeypatch):
 def folder(tmp_path):
     """Two projects, whose sessions each have a fork and a subagent's file, and a recording in two files."""
     for number in range(6):
-        session, project = eventful(f"session-{number}"), tmp_path / "projects" / f"project-{number % 2}"
+        session, project = (
+            eventful(f"session-{number}", start=START + number * DAY),
+            tmp_path / "projects" / f"project-{number % 2}",
+        )
         agent, fork = session.subagent(f"agent {number}", agentId=f"b{number}"), session.fork(f"fork-{number}")
+        fork.clock += DAY / 2
         for one in session, agent, fork:
             one.turn()
-        session.save(project / f"{session.name}.jsonl")
+        os.utime(session.save(project / f"{session.name}.jsonl"), (START, START))
         agent.save(project / session.name / "subagents" / f"agent-b{number}.jsonl")
         fork.save(project / f"{fork.name}.jsonl")
     for number, line in enumerate(recording("a", "b")):
@@ -42,25 +54,58 @@ def imported(*paths):
     return tally, store, shown
 
 
+def everything(store):
+    with store.reading() as db:
+        return [
+            {it.id: it for it in found} for found in (queries.calls(db), queries.compactions(db), queries.alerts(db))
+        ]
+
+
 def test_the_store_and_the_tally_are_the_same(folder, caplog):
     with (folder / "project-1" / "session-5.jsonl").open("ab") as file:
         file.write(b"{]\n")
     tally, store, shown = imported(folder)
     assert caplog.text.count("session-5.jsonl: skipped 1 damaged line") == 1
-    calls, compactions = contents(store)
-    alone, compacted = whole(folder)
-    # A fork's copy of a call may be the first to be read, and stands on another line.
-    assert {id: call[1:] for id, call in calls.items()} == {id: call[1:] for id, call in alone.items()}
-    assert (compactions, tally.calls, tally.files, tally.damaged) == (compacted, len(alone), 20, 1)
+    analyse([folder], load(), alone := Store(None))
+    assert everything(store) == everything(alone)
+    assert (tally.calls, tally.files, tally.damaged) == (len(everything(alone)[0]), 20, 1)
     assert shown[-1][0] == shown[-1][1]
     assert imported(folder)[0].unchanged == 20
 
 
+def grouped(folder):
+    jobs = Importer(load(), Store(None), resume=True).jobs(find([folder], must_exist=True))
+    return sorted([Path(os.fsdecode(job.source.path)).stem for job in group] for group in groups(jobs))
+
+
 def test_what_belongs_together_stays_together(folder):
-    parts = parallel.shares(Importer(load(), Store(None), resume=True).jobs(find([folder], must_exist=True)), 4)
-    assert len(parts) == 4
-    for word in [b"calls.jsonl", *(b"session-%d" % number for number in range(6))]:
-        assert sorted(sum(word in job.source.path for job in part) for part in parts) == [0, 0, 0, 2]
+    assert grouped(folder) == [["calls", "calls"], *([f"session-{n}", f"fork-{n}", f"agent-b{n}"] for n in range(6))]
+
+
+def test_sessions_of_a_project_are_parted_only_by_an_hour_of_quiet(tmp_path):
+    for name, start, pause in [("a/long", 0, 9000), ("a/within", 60, 0), ("a/soon", 12_000, 0), ("a/late", 16_000, 0)]:
+        session = Session(name, START + start)
+        session.turn("x" * 100_000)
+        session.clock += pause
+        session.turn()
+        session.save(tmp_path / f"{name}.jsonl")
+        session.save(tmp_path / f"other {name[2:]}" / "elsewhere.jsonl")
+    assert sorted(map(sorted, grouped(tmp_path))) == [*[["elsewhere"]] * 4, ["late"], ["long", "soon", "within"]]
+
+
+def test_an_import_reads_on_while_another_process_writes(folder, monkeypatch):
+    monkeypatch.setattr(importer, "RESULTS_PER_WRITE", 1)
+    settings, stored = load(), []
+    with closing(Store(settings.db_path)) as store, closing(sqlite3.connect(settings.db_path)) as other:
+        store.create()
+        reader = Importer(settings, store, resume=True)
+        jobs = reader.jobs(find([folder / "project-0" / f"session-{n}.jsonl" for n in (0, 2, 4)], must_exist=True))
+
+        def show(_):
+            stored.append(other.execute("SELECT count(*) FROM calls").fetchone()[0])
+            other.execute("BEGIN IMMEDIATE") if len(stored) == 1 else other.rollback()
+
+        assert (reader.run(jobs, show).calls, stored) == (33, [0, 0, 22])
 
 
 def test_a_refusal_reaches_the_user(folder, tmp_path):
