@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from otelctx.capture.transcript import Shed, Transcript, Turn, agent_name
 from otelctx.providers import Unreadable, claude_code
 from otelctx.providers.catalog import Catalog
 from otelctx.settings import Settings
+from tests.support.exchanges import claude
 from tests.support.mutations import mutated
 from tests.support.transcripts import Session
 
@@ -232,3 +234,23 @@ def test_any_line_is_read_or_called_damaged_and_the_rest_survive(data):
             assert RECORDS[at]["type"] in ("assistant", "progress")
     assert damaged <= {at}
     assert ids[-1] == RECORDS[-1]["message"]["id"]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"cache_creation": {"ephemeral_1h_input_tokens": 4_000}, "service_tier": "standard"},
+        {"speed": "fast", "inference_geo": "us", "server_tool_use": {"web_search_requests": 0}, "iterations": None},
+        {"iterations": [{"type": "message", "input_tokens": n, "output_tokens": 5} for n in (300, 600)]},
+    ],
+    ids=["an hour", "a tier", "two passes"],
+)
+def test_a_reply_costs_what_it_would_on_the_wire(extra):
+    session = Session(start=time.time())
+    session.user()
+    session.reply(model="claude-opus-4-8")
+    usage = session.records[-1]["message"]["usage"]
+    usage |= extra
+    (call,), wire = read(session), claude(usage, "claude-opus-4-8")
+    assert (call.usage, call.passes, call.rates, call.cost_usd) == (wire.usage, wire.passes, wire.rates, wire.cost_usd)
+    assert call.cost_usd

@@ -1,8 +1,12 @@
+from datetime import datetime
+
 import pytest
 from genai_prices import Usage, calc_price
 from pytest import approx
 
+from otelctx.providers.catalog import Catalog
 from otelctx.providers.rules import family_of, rules_of
+from otelctx.settings import Settings
 from tests.support.exchanges import CHAT, HELLO, RESPONSES, claude, read, tokens
 
 AN_HOUR = {"cache_creation": {"ephemeral_1h_input_tokens": 100_000}}
@@ -116,3 +120,23 @@ def test_a_local_server_that_ignores_the_model_name_is_not_priced_as_the_vendor(
 )
 def test_every_spelling_of_a_model_gets_its_rules(model, family, minimum):
     assert (family_of(model), rules_of(family).minimum) == (family, minimum)
+
+
+@pytest.mark.parametrize(
+    ("model", "moments"),
+    [
+        ("deepseek-chat-v3-0324", ["2026-03-01T00:29:59Z", "2026-03-01T00:30:00Z", "2026-03-01T16:30:00Z"]),
+        ("deepseek-chat", ["2026-04-23T23:59:59Z", "2026-04-24T00:00:00Z"]),
+    ],
+    ids=["off-peak hours", "a new price"],
+)
+def test_a_call_pays_the_price_of_its_moment(model, moments):
+    profile = Catalog(Settings()).profile("api.deepseek.com", model)
+    times = [datetime.fromisoformat(text) for text in moments]
+    ours = [profile.rates(1_000, {}, time.timestamp()).input * 1_000 for time in times]
+    listed = [
+        calc_price(Usage(input_tokens=1_000), model, provider_id="deepseek", genai_request_timestamp=time)
+        for time in times
+    ]
+    assert ours == approx([float(it.total_price) for it in listed])
+    assert ours[0] != ours[1]
