@@ -20,10 +20,10 @@ def command(paths: tuple[Path, ...], watch: bool) -> None:
     Given transcripts, recordings or folders, it reads those instead. Only what is new is read.
     """
     from otelctx.cli.refusal import printing, refusing
-    from otelctx.files import parallel
-    from otelctx.files.importer import Importer
+    from otelctx.files import price_server
+    from otelctx.files.grouping import helpers
+    from otelctx.files.reading import pending
     from otelctx.files.sources import BadInput, claude_folders, find
-    from otelctx.outputs.report import show
     from otelctx.outputs.store import Store, StoreError
     from otelctx.outputs.text import printable
     from otelctx.settings import SettingsError, load
@@ -31,16 +31,24 @@ def command(paths: tuple[Path, ...], watch: bool) -> None:
     with refusing(BadInput, StoreError, SettingsError):
         settings, places = load(), paths or claude_folders()
         store = Store(settings.db_path)
-        importer = Importer(settings, store, resume=True)
         sources = find(places, must_exist=bool(paths))
-        if watch:
-            from otelctx.files.watch import Watch
+        jobs = [] if watch else pending(sources, store.progress)
+        with price_server.serving(helpers(jobs)) as prices:
+            # Only now, so that these load while the prices do.
+            from otelctx.files import parallel
+            from otelctx.files.importer import Importer
+            from otelctx.outputs.report import show
 
-            watcher = Watch(importer, places, settings)
-            sources = watcher.changed()
-        with _progress_bar() as advance:
-            tally = parallel.read(importer, settings, sources, advance, alone=watch)
+            importer = Importer(settings, store, resume=True)
+            if watch:
+                from otelctx.files.watch import Watch
+
+                watcher = Watch(importer, places, settings)
+                jobs = pending(sources := watcher.changed(), store.progress)
+            with _progress_bar(sum(job.remaining for job in jobs)) as advance:
+                tally = parallel.read(settings, jobs, prices, advance) if prices else importer.run(jobs, advance)
         importer.tick()
+        tally.unchanged = len(sources) - len(jobs)
         if not watch:
             tally.require_input(places)
         with printing():
@@ -55,9 +63,9 @@ def command(paths: tuple[Path, ...], watch: bool) -> None:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+def _progress_bar(total: int) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
-        yield lambda done, total: None
+        yield lambda done: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
@@ -65,12 +73,12 @@ def _progress_bar() -> Iterator[Callable[[int, int], None]]:
     columns = ("Importing", BarColumn(), DownloadColumn(), TimeRemainingColumn())
     # No refreshing thread, since the import may fork.
     with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
-        task, due = bar.add_task("", total=None), 0.0
+        task, due = bar.add_task("", total=total), 0.0
 
-        def advance(done: int, total: int) -> None:
+        def advance(done: int) -> None:
             nonlocal due
             if (now := time.monotonic()) >= due:
-                bar.update(task, completed=done, total=total, refresh=True)
+                bar.update(task, completed=done, refresh=True)
                 due = now + 0.1
 
         yield advance

@@ -1,16 +1,25 @@
 """Divide an import into groups of files that can be read in any order, or at the same time."""
 
+import os
 import re
 from collections import defaultdict
 from contextlib import suppress
 
-from otelctx.analysis.waste import HOUR
 from otelctx.capture.jsonl import Damaged, moment
 from otelctx.files.reading import BATCH_BYTES, Job, is_transcript
 from otelctx.files.sources import Source, session
 
+SHARE_BYTES = 16 * 2**20  # less is not worth a process
+MOST_PROCESSES = 4  # more would only queue for the store
+_QUIET = 3_600  # seconds
 _END_BYTES = 16 * 2**10
 _TIME = re.compile(rb'"timestamp": ?"(\d{4}-[-\w:.+ ]+)')
+
+
+def helpers(jobs: list[Job]) -> int:
+    """How many processes to start for these jobs. With none, this one reads them."""
+    count = min(sum(job.remaining for job in jobs) // SHARE_BYTES, os.cpu_count() or 1, MOST_PROCESSES)
+    return count if count > 1 and all(job.source.regular for job in jobs) else 0  # a pipe cannot be looked at first
 
 
 def groups(jobs: list[Job]) -> list[list[Job]]:
@@ -30,7 +39,7 @@ def groups(jobs: list[Job]) -> list[list[Job]]:
         ended = None
         spans = [(*_span([time for n in files for time in times[n] or ()]), files) for files in sessions.values()]
         for first, last, files in sorted(spans):
-            if ended is None or first > ended + HOUR:
+            if ended is None or first > ended + _QUIET:
                 found.append([])
             found[-1] += files
             ended = max(ended or last, last)

@@ -4,10 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from msgspec import msgpack
-
 from otelctx.capture.transcript import Shed, Turn
-from otelctx.files.reading import Batch, Cursor, Job, batches
+from otelctx.files.reading import Batch, Job, batches, pending
 from otelctx.files.sources import BadInput, Source
 from otelctx.files.tally import Tally
 from otelctx.outputs.store import Entry, Store
@@ -27,17 +25,15 @@ RESULTS_PER_WRITE = 3_000
 MOST_UNWRITTEN = 10_000  # up to here, read on rather than wait for the store
 LINES_NAMED = 20
 
-_cursor = msgpack.Decoder(Cursor).decode
-
 
 class Importer:
     """With `resume`, a file is read from where the store says the last import stopped."""
 
-    def __init__(self, settings: Settings, store: Store, *, resume: bool) -> None:
+    def __init__(self, settings: Settings, store: Store, *, resume: bool, catalog: Catalog | None = None) -> None:
         self.announce: Callable[[Sequence[Result]], None] | None = None  # hears of what is new, once stored
         self.warn: Callable[[str], None] = log.warning
         self._settings, self._store, self._resume = settings, store, resume
-        self._catalog = Catalog(settings)
+        self._catalog = catalog or Catalog(settings)
         self._tally = Tally()
         self.forget()
 
@@ -52,11 +48,7 @@ class Importer:
         self._progress: dict[str, bytes] = {}
 
     def read(self, sources: Sequence[Source]) -> Tally:
-        return self.run(self.jobs(sources))
-
-    def jobs(self, sources: Sequence[Source]) -> list[Job]:
-        """One for each file that has something new."""
-        return [job for source in sources if (job := self._job(source))]
+        return self.run(pending(sources, self._store.progress if self._resume else None))
 
     def run(self, jobs: Iterable[Job], show: Callable[[int], None] = lambda done: None) -> Tally:
         """`show` is told how many bytes have been read."""
@@ -83,12 +75,6 @@ class Importer:
         """Resolve the alerts of conversations that have gone quiet."""
         self._add(self._pipeline.tick(time.time()))
         self._write()
-
-    def _job(self, source: Source) -> Job | None:
-        if not (self._resume and source.regular):
-            return Job(source, None)
-        cursor = _cursor(saved) if (saved := self._store.progress(source.key)) else Cursor()
-        return None if cursor.finished == (source.size, source.modified) else Job(source, cursor)
 
     def _take(self, batch: Batch) -> bool:
         """Whether it held a model call."""

@@ -1,58 +1,41 @@
 """Share a large import among several processes. Each reads its own files and writes the store, as any import does."""
 
 import gc
-import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from multiprocessing import Pipe, Process, Value, parent_process
 from multiprocessing.connection import Connection, wait
 from typing import TYPE_CHECKING
 
 from otelctx.files.grouping import groups
-from otelctx.files.importer import Importer
+from otelctx.files.importer import Importer, log
+from otelctx.files.price_server import ask
 from otelctx.files.reading import Job
-from otelctx.files.sources import BadInput, Source
+from otelctx.files.sources import BadInput
 from otelctx.files.tally import Tally
 from otelctx.outputs.store import Store, StoreError
-from otelctx.providers import prices
+from otelctx.providers.catalog import Catalog
 from otelctx.settings import Settings
 
 if TYPE_CHECKING:
     from multiprocessing.sharedctypes import Synchronized
 
-SHARE_BYTES = 16 * 2**20  # less is not worth a process
-MOST_PROCESSES = 4  # more would only queue for the store
 _CHECKPOINT_BYTES = 16 * 2**20
 _LAST_STRETCH = 0.93  # of the bytes; past it, a checkpoint would only hold up the last writes
 
-Progress = Callable[[int, int], None]  # takes the bytes read, and their total
 
-
-def read(
-    importer: Importer, settings: Settings, sources: Sequence[Source], show: Progress, alone: bool = False
-) -> Tally:
-    """Read what is new in these files. Unless `alone`, `importer.announce` may not hear of the calls."""
-    jobs = importer.jobs(sources)
-    total = sum(job.remaining for job in jobs)
-    count = min(total // SHARE_BYTES, os.cpu_count() or 1, 1 if alone else MOST_PROCESSES)
-    # A pipe cannot be looked at first.
-    if count > 1 and all(job.source.regular for job in jobs) and len(parts := groups(jobs)) > 1:
-        tally = _share(importer, settings, parts, min(count, len(parts)), show)
-    else:
-        tally = importer.run(jobs, lambda done: show(done, total))
-    tally.unchanged = len(sources) - len(jobs)
-    return tally
-
-
-def _share(importer: Importer, settings: Settings, parts: list[list[Job]], count: int, show: Progress) -> Tally:
+def read(settings: Settings, jobs: list[Job], lines: list[Connection], show: Callable[[int], None]) -> Tally:
+    """With a process for each of the price server's `lines`. `show` is told how many bytes have been read."""
+    parts = groups(jobs)
     tally, total, taken = Tally(), sum(job.remaining for part in parts for job in part), Value("i", 0)
     done: dict[Connection, int] = {}
     with ExitStack() as stack:
-        for _ in range(count):
+        for line in lines[: len(parts)]:
             ours, theirs = Pipe(duplex=False)
             with theirs:
-                (process := Process(target=_work, args=(settings, parts, taken, theirs))).start()
+                (process := Process(target=_work, args=(settings, parts, taken, line, theirs))).start()
             stack.callback(process.join)
             stack.callback(process.kill)  # a transaction that is cut short is undone
             done[stack.enter_context(ours)] = 0
@@ -64,9 +47,9 @@ def _share(importer: Importer, settings: Settings, parts: list[list[Job]], count
                 match _receive(pipe):
                     case int(size):
                         done[pipe] = size
-                        show(sum(done.values()), total)
+                        show(sum(done.values()))
                     case str(warning):
-                        importer.warn(warning)
+                        log.warning(warning)
                     case Tally() as found:
                         tally += found
                         working.remove(pipe)
@@ -86,17 +69,19 @@ def _receive(pipe: Connection) -> object:
         raise StoreError("A process that was importing has died. Import again to go on from there.") from None
 
 
-def _work(settings: Settings, parts: list[list[Job]], taken: "Synchronized[int]", pipe: Connection) -> None:
+def _work(
+    settings: Settings, parts: list[list[Job]], taken: "Synchronized[int]", prices: Connection, pipe: Connection
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     gc.disable()  # reading makes no cycles, and this process is short-lived
-    prices.load_lightly()
 
     def show(done: int) -> None:
         if (parent := parent_process()) and not parent.is_alive():
             raise SystemExit
         pipe.send(done)
 
-    importer = Importer(settings, store := Store(settings.db_path, checkpoints=False), resume=True)
+    store = Store(settings.db_path, checkpoints=False)
+    importer = Importer(settings, store, resume=True, catalog=Catalog(settings, partial(ask, prices)))
     importer.warn = pipe.send
     try:
         tally = importer.run(_untaken(parts, taken), show)

@@ -1,6 +1,6 @@
 """Read a file of either format in batches, each with a cursor from which a later run can go on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import BinaryIO, Literal
 
@@ -52,8 +52,21 @@ class Batch(Struct):
     last: bool = True
 
 
+_cursor = msgpack.Decoder(Cursor)
 _keys = Decoder(dict[str, Raw])
 _transcript = msgpack.Decoder(Transcript)
+
+
+def pending(sources: Sequence[Source], saved: Callable[[str], bytes | None] | None) -> list[Job]:
+    """One job for each file that has something new. `saved` gives a file's cursor, and without it none is kept."""
+    jobs = []
+    for source in sources:
+        cursor = None
+        if saved and source.regular:
+            cursor = _cursor.decode(state) if (state := saved(source.key)) else Cursor()
+        if not cursor or cursor.finished != (source.size, source.modified):
+            jobs.append(Job(source, cursor))
+    return jobs
 
 
 def batches(job: Job, limit: int) -> Iterator[Batch]:

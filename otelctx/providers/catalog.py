@@ -1,8 +1,11 @@
 """The rules and prices for one model on one host: the built-in tables, then the user's own figures."""
 
 import re
+from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
+from operator import call
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -24,15 +27,15 @@ class Profile(Struct, frozen=True):
     family: str
     rules: Rules
     marker: str | None  # the kind that the server honours
-    price_list: str | None
+    listed: Callable[[tuple[tuple[str, str], ...], float | None], prices.Tariff | None] | None  # by tier and time
     period: int  # seconds for which a listed price holds
     own_prices: prices.Tariff | None
 
     def rates(self, prompt_tokens: int, tier: dict[str, str], time: float | None) -> Rates | None:
         tariff = self.own_prices
-        if not tariff and self.price_list:
+        if not tariff and self.listed:
             since = None if time is None else time // self.period * self.period
-            tariff = prices.listed_tariff(self.price_list, self.model, tuple(tier.items()), since)
+            tariff = self.listed(tuple(tier.items()), since)
         return tariff.at(prompt_tokens) if tariff else None
 
 
@@ -43,10 +46,12 @@ class Bill(Struct, frozen=True):
 
 
 class Catalog:
-    def __init__(self, settings: Settings) -> None:
+    """`ask` calls a function of `prices` with its arguments, and may do that in another process."""
+
+    def __init__(self, settings: Settings, ask: Callable[..., Any] = call) -> None:
         if unknown := set(settings.hosts.values()) - set(_PRICE_LISTS):
             raise SettingsError(f"Bad otelctx setting: `hosts` names {min(unknown)}, not one of {list(_PRICE_LISTS)}")
-        self._settings = settings
+        self._settings, self._ask = settings, lru_cache(maxsize=4_096)(ask)
         self.profile = lru_cache(maxsize=1_024)(self._profile)
 
     def _profile(self, host: str, model: str, marker: str | None = None, genuine: bool = True) -> Profile:
@@ -67,7 +72,8 @@ class Catalog:
         if not provider:
             # The model is known, but not what stands in front of it.
             rules = replace(rules, best_effort=True, known=rules.needs_marker)
-        window = prices.listed_window(price_list, model) if price_list else None
+        window, period = self._ask(prices.listed_terms, price_list, model) if price_list else (None, 0)
+        listed = partial(self._ask, prices.listed_tariff, price_list, model) if price_list else None
         marker = marker or ("cache_control" if vendor == "anthropic" else "prompt_cache_breakpoint")
         hints = {cause: hint.replace("{marker}", marker) for cause, hint in rules.hints.items()}
         rules = replace(rules, window=window or rules.window, hints=hints)
@@ -75,8 +81,7 @@ class Catalog:
         own = self._own(model, family)
         if given := {key: value for key, value in asdict(own).items() if value is not None and hasattr(rules, key)}:
             rules = replace(rules, known=rules.known or bool(given.keys() - {"window", "max_output"}), **given)
-        period = prices.listed_period(price_list, model) if price_list else 0
-        return Profile(provider or UNKNOWN, model, family, rules, marker, price_list, period, prices.own_tariff(own))
+        return Profile(provider or UNKNOWN, model, family, rules, marker, listed, period, prices.own_tariff(own))
 
     def _own(self, model: str, family: str) -> ModelSettings:
         models = self._settings.models

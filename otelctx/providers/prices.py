@@ -1,11 +1,8 @@
 """Dollars per token, from genai-prices' bundled data. Importing it is slow, so that waits."""
 
-import os
-import sys
 from bisect import bisect_left
 from datetime import UTC, datetime
 from functools import lru_cache
-from importlib.util import find_spec, module_from_spec
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -55,13 +52,6 @@ def own_tariff(own: ModelSettings) -> Tariff | None:
     return Tariff((), (Rates(*(price / MILLION for price in prices)),))
 
 
-def load_lightly() -> None:
-    """Leave out the HTTP client that updates the list, and pydantic's plugins. Never in an application's process."""
-    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
-    if spec := find_spec("genai_prices"):
-        sys.modules.setdefault(spec.name, module_from_spec(spec))  # the package, without running its `__init__`
-
-
 @lru_cache(maxsize=1_024)
 def _listing(source: str, model: str) -> "ModelInfo | None":
     from genai_prices.data_snapshot import get_snapshot
@@ -72,20 +62,14 @@ def _listing(source: str, model: str) -> "ModelInfo | None":
         return None
 
 
-def listed_window(source: str, model: str) -> int | None:
-    listing = _listing(source, model)
-    return listing.context_window if listing else None
+def listed_terms(source: str, model: str) -> tuple[int | None, int]:
+    """The window, and the seconds for which a price holds: a day, or half an hour where some hours are off-peak."""
+    if not (listing := _listing(source, model)):
+        return None, 86_400
+    terms = [*(listing.prices if isinstance(listing.prices, list) else ()), *(listing.price_variants or ())]
+    return listing.context_window, 1_800 if any(hasattr(term.constraint, "start_time") for term in terms) else 86_400
 
 
-def listed_period(source: str, model: str) -> int:
-    """The seconds for which a price holds. Prices change at midnight UTC, and off-peak ones on the half hour."""
-    listing = _listing(source, model)
-    dated = listing.prices if listing and isinstance(listing.prices, list) else []
-    terms = [*dated, *((listing and listing.price_variants) or ())]
-    return 1_800 if any(hasattr(term.constraint, "start_time") for term in terms) else 86_400
-
-
-@lru_cache(maxsize=4_096)
 def listed_tariff(source: str, model: str, tier: tuple[tuple[str, str], ...], time: float | None) -> Tariff | None:
     """Without a time, today's prices apply."""
     if not (listing := _listing(source, model)):
