@@ -90,6 +90,8 @@ def _work(
         pipe.send(tally)
     except (BadInput, StoreError) as error:
         pipe.send(error)
+    except (EOFError, ConnectionError):
+        pass  # the parent or the price server has gone; a parent that is left notices this exit
 
 
 def _untaken(parts: list[list[Job]], taken: "Synchronized[int]") -> Iterator[Job]:

@@ -28,14 +28,13 @@ class Profile(Struct, frozen=True):
     rules: Rules
     marker: str | None  # the kind that the server honours
     listed: Callable[[tuple[tuple[str, str], ...], float | None], prices.Tariff | None] | None  # by tier and time
-    period: int  # seconds for which a listed price holds
+    calendar: prices.Calendar
     own_prices: prices.Tariff | None
 
     def rates(self, prompt_tokens: int, tier: dict[str, str], time: float | None) -> Rates | None:
         tariff = self.own_prices
         if not tariff and self.listed:
-            since = None if time is None else time // self.period * self.period
-            tariff = self.listed(tuple(tier.items()), since)
+            tariff = self.listed(tuple(tier.items()), None if time is None else self.calendar.since(time))
         return tariff.at(prompt_tokens) if tariff else None
 
 
@@ -72,7 +71,9 @@ class Catalog:
         if not provider:
             # The model is known, but not what stands in front of it.
             rules = replace(rules, best_effort=True, known=rules.needs_marker)
-        window, period = self._ask(prices.listed_terms, price_list, model) if price_list else (None, 0)
+        window, calendar = (
+            self._ask(prices.listed_terms, price_list, model) if price_list else (None, prices.Calendar())
+        )
         listed = partial(self._ask, prices.listed_tariff, price_list, model) if price_list else None
         marker = marker or ("cache_control" if vendor == "anthropic" else "prompt_cache_breakpoint")
         hints = {cause: hint.replace("{marker}", marker) for cause, hint in rules.hints.items()}
@@ -81,7 +82,7 @@ class Catalog:
         own = self._own(model, family)
         if given := {key: value for key, value in asdict(own).items() if value is not None and hasattr(rules, key)}:
             rules = replace(rules, known=rules.known or bool(given.keys() - {"window", "max_output"}), **given)
-        return Profile(provider or UNKNOWN, model, family, rules, marker, listed, period, prices.own_tariff(own))
+        return Profile(provider or UNKNOWN, model, family, rules, marker, listed, calendar, prices.own_tariff(own))
 
     def _own(self, model: str, family: str) -> ModelSettings:
         models = self._settings.models

@@ -1,6 +1,6 @@
 """Dollars per token, from genai-prices' bundled data. Importing it is slow, so that waits."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,16 @@ class Tariff(Struct, frozen=True):
 
     def at(self, prompt_tokens: int) -> Rates:
         return self.rates[bisect_left(self.thresholds, prompt_tokens)]
+
+
+class Calendar(Struct, frozen=True):
+    """When a model's listed prices change, so that they need looking up only once in between."""
+
+    starts: tuple[float, ...] = (0.0,)
+    off_peak: bool = False  # then they may change on any half hour
+
+    def since(self, time: float) -> float:
+        return time // 1_800 * 1_800 if self.off_peak else self.starts[bisect_right(self.starts, time, 1) - 1]
 
 
 def cost(usage: Usage, rates: Rates) -> float:
@@ -62,12 +72,14 @@ def _listing(source: str, model: str) -> "ModelInfo | None":
         return None
 
 
-def listed_terms(source: str, model: str) -> tuple[int | None, int]:
-    """The window, and the seconds for which a price holds: a day, or half an hour where some hours are off-peak."""
+def listed_terms(source: str, model: str) -> tuple[int | None, Calendar]:
+    """The model's window, and when its prices change."""
     if not (listing := _listing(source, model)):
-        return None, 86_400
+        return None, Calendar()
     terms = [*(listing.prices if isinstance(listing.prices, list) else ()), *(listing.price_variants or ())]
-    return listing.context_window, 1_800 if any(hasattr(term.constraint, "start_time") for term in terms) else 86_400
+    days = [day for term in terms if (day := getattr(term.constraint, "start_date", None))]
+    starts = sorted({0.0, *(datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp() for day in days)})
+    return listing.context_window, Calendar(tuple(starts), any(hasattr(it.constraint, "start_time") for it in terms))
 
 
 def listed_tariff(source: str, model: str, tier: tuple[tuple[str, str], ...], time: float | None) -> Tariff | None:

@@ -2,14 +2,16 @@
 
 import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from otelctx.files import BadInput, analyse, importer, parallel
-from otelctx.files.grouping import groups
+from otelctx.files import BadInput, analyse, grouping, importer, parallel, price_server
 from otelctx.files.importer import Importer
+from otelctx.files.reading import pending
 from otelctx.files.sources import find
 from otelctx.outputs import queries
 from otelctx.outputs.store import Store, StoreError
@@ -22,7 +24,7 @@ START, DAY = 1_780_000_000, 86_400
 
 @pytest.fixture(autouse=True)
 def four_processes(monkeypatch):
-    monkeypatch.setattr(parallel, "SHARE_BYTES", 1)
+    monkeypatch.setattr(grouping, "SHARE_BYTES", 1)
     monkeypatch.setattr(os, "cpu_count", lambda: 4)
 
 
@@ -49,9 +51,12 @@ def folder(tmp_path):
 def imported(*paths):
     settings = load()
     store, shown = Store(settings.db_path), []
-    sources = find(paths, must_exist=True)
-    tally = parallel.read(Importer(settings, store, resume=True), settings, sources, lambda *it: shown.append(it))
-    return tally, store, shown
+    jobs = pending(find(paths, must_exist=True), store.progress)
+    with price_server.serving(grouping.helpers(jobs)) as prices:
+        assert len(prices) == 4
+        tally = parallel.read(settings, jobs, prices, shown.append)
+    assert shown[-1] == sum(job.remaining for job in jobs)
+    return tally, store
 
 
 def everything(store):
@@ -64,18 +69,17 @@ def everything(store):
 def test_the_store_and_the_tally_are_the_same(folder, caplog):
     with (folder / "project-1" / "session-5.jsonl").open("ab") as file:
         file.write(b"{]\n")
-    tally, store, shown = imported(folder)
+    tally, store = imported(folder)
     assert caplog.text.count("session-5.jsonl: skipped 1 damaged line") == 1
     analyse([folder], load(), alone := Store(None))
     assert everything(store) == everything(alone)
     assert (tally.calls, tally.files, tally.damaged) == (len(everything(alone)[0]), 20, 1)
-    assert shown[-1][0] == shown[-1][1]
-    assert imported(folder)[0].unchanged == 20
+    assert pending(find([folder], must_exist=True), store.progress) == []
 
 
 def grouped(folder):
-    jobs = Importer(load(), Store(None), resume=True).jobs(find([folder], must_exist=True))
-    return sorted([Path(os.fsdecode(job.source.path)).stem for job in group] for group in groups(jobs))
+    jobs = pending(find([folder], must_exist=True), None)
+    return sorted([Path(os.fsdecode(job.source.path)).stem for job in group] for group in grouping.groups(jobs))
 
 
 def test_what_belongs_together_stays_together(folder):
@@ -99,7 +103,7 @@ def test_an_import_reads_on_while_another_process_writes(folder, monkeypatch):
     with closing(Store(settings.db_path)) as store, closing(sqlite3.connect(settings.db_path)) as other:
         store.create()
         reader = Importer(settings, store, resume=True)
-        jobs = reader.jobs(find([folder / "project-0" / f"session-{n}.jsonl" for n in (0, 2, 4)], must_exist=True))
+        jobs = pending(find(sorted(folder.glob("project-0/session-*.jsonl")), must_exist=True), store.progress)
 
         def show(_):
             stored.append(other.execute("SELECT count(*) FROM calls").fetchone()[0])
@@ -118,7 +122,24 @@ def die(*_):
     os._exit(1)
 
 
-def test_a_process_that_dies_is_noticed(folder, monkeypatch):
-    monkeypatch.setattr(parallel, "_work", die)
+@pytest.mark.parametrize(("module", "job"), [(parallel, "_work"), (price_server, "_load")], ids=["reader", "prices"])
+def test_a_process_that_dies_is_noticed(folder, monkeypatch, capfd, module, job):
+    monkeypatch.setattr(module, job, die)
     with pytest.raises(StoreError, match="Import again"):
         imported(folder)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_the_command_shares_a_large_import_however_processes_start(folder, start):
+    code = f"""if __name__ == "__main__":
+        import multiprocessing, os
+        from otelctx.cli import main
+        from otelctx.files import grouping
+        grouping.SHARE_BYTES, os.cpu_count = 1, lambda: 2
+        multiprocessing.set_start_method({start!r})
+        main()"""
+    done = subprocess.run([sys.executable, "-c", code, "import", folder], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    analyse([folder], load(), alone := Store(None))
+    assert everything(Store(load().db_path)) == everything(alone)
