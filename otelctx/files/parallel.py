@@ -73,7 +73,7 @@ def _work(
     settings: Settings, parts: list[list[Job]], taken: "Synchronized[int]", prices: Connection, pipe: Connection
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    gc.disable()  # reading makes no cycles, and this process is short-lived
+    gc.freeze()  # or looking for cycles would copy every page that is shared with the parent
 
     def show(done: int) -> None:
         if (parent := parent_process()) and not parent.is_alive():
