@@ -5,6 +5,7 @@ response is written as several records, which repeat its id and usage.
 """
 
 import re
+from functools import lru_cache
 from pathlib import PureWindowsPath
 
 from msgspec import Struct
@@ -188,6 +189,7 @@ def _says_too_long(message: Message) -> bool:
     return isinstance(message.content, list) and any(_OVERFLOW.search(part.text) for part in message.content)
 
 
+@lru_cache(maxsize=256)
 def agent_name(project: str, cwd: str) -> str:
     """Claude Code names a project's folder after its whole path, with dashes. The last part reads better."""
     path = PureWindowsPath(cwd)  # takes either slash

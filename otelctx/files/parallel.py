@@ -22,6 +22,7 @@ from otelctx.settings import Settings
 if TYPE_CHECKING:
     from multiprocessing.sharedctypes import Synchronized
 
+_PROGRESS_BYTES = 4 * 2**20  # each message wakes the parent
 _CHECKPOINT_BYTES = 16 * 2**20
 _LAST_STRETCH = 0.93  # of the bytes; past it, a checkpoint would only hold up the last writes
 
@@ -75,10 +76,14 @@ def _work(
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     gc.freeze()  # or looking for cycles would copy every page that is shared with the parent
 
+    told = 0
+
     def show(done: int) -> None:
-        if (parent := parent_process()) and not parent.is_alive():
-            raise SystemExit
-        pipe.send(done)
+        nonlocal told
+        if done - told >= _PROGRESS_BYTES:
+            if (parent := parent_process()) and not parent.is_alive():
+                raise SystemExit
+            pipe.send(told := done)
 
     store = Store(settings.db_path, checkpoints=False)
     importer = Importer(settings, store, resume=True, catalog=Catalog(settings, partial(ask, prices)))

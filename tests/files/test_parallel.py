@@ -25,6 +25,8 @@ START, DAY = 1_780_000_000, 86_400
 @pytest.fixture(autouse=True)
 def four_processes(monkeypatch):
     monkeypatch.setattr(grouping, "SHARE_BYTES", 1)
+    monkeypatch.setattr(parallel, "_PROGRESS_BYTES", 1)
+    monkeypatch.setattr(parallel, "_CHECKPOINT_BYTES", 1)
     monkeypatch.setattr(os, "cpu_count", lambda: 4)
 
 

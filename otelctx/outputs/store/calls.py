@@ -66,23 +66,24 @@ _encode = msgpack.Encoder().encode
 decode = msgpack.Decoder(StoredCall).decode
 
 _COLUMNS = (
-    *("seq", "id", "at", "agent", "model", "conversation", "thread", "seen", "refused", "overdue", "tool_result"),
+    *("id", "at", "agent", "model", "conversation", "thread", "seen", "refused", "overdue", "tool_result"),
     *("record", "memo", "prompt", "read", "write", "output", "cost", "saved"),
     *("problem", "cause", "expected", "lost", "lost_usd"),
 )
-_RECORD = _COLUMNS[1:].index("record")
+_RECORD = _COLUMNS.index("record")
 
 
 @cache
-def _insert(width: int) -> str:
-    return f"INSERT INTO calls ({', '.join(_COLUMNS[:width])}) VALUES ({', '.join('?' * width)})"
+def _insert(width: int, *more: str) -> str:
+    columns = (*_COLUMNS[:width], *more)
+    return f"INSERT INTO calls ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
 class Row(Struct, gc=False):
     """A call, ready to be written."""
 
     id: str
-    values: tuple[Any, ...]  # for the columns after `seq`
+    values: tuple[Any, ...]  # for the first so many of `_COLUMNS`
     keys: tuple[int, ...]
     chunks: dict[int, bytes]
 
@@ -118,8 +119,10 @@ def add(db: Connection, rows: Sequence[Row]) -> int:
 
 
 def _put(db: Connection, rows: list[Row], first: int) -> None:
-    # Binding a null is slow, so a healthy call leaves out the columns of a break.
-    for width, alike in groupby([(seq, *row.values) for seq, row in enumerate(rows, first)], len):
+    # SQLite numbers the rest on from the first. Binding a null is slow, so a healthy call leaves out a break's columns.
+    for row in rows[:1]:
+        db.execute(_insert(len(row.values), "seq"), (*row.values, first))
+    for width, alike in groupby([row.values for row in rows[1:]], len):
         db.executemany(_insert(width), alike)
     keys = {key: seq for seq, row in enumerate(rows, first) for key in row.keys}
     # One statement: sqlite3 lets go of the GIL several times a row, and each time wakes the application's threads.
