@@ -4,7 +4,8 @@
     python -m benchmarks.import_speed [--megabytes 250] [--ccusage PATH] [--keep FOLDER]
 
 The transcripts are shaped after public ones: about 90 calls and 400 lines a megabyte, two lines a reply, and half of
-the bytes in tool results, most of them small and a few very large. Times are of whole commands, the best of several.
+the bytes in tool results, most of them small and a few very large. The commands take turns, each
+first import into an empty store, and a figure is the median time of the whole command.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import json
 import os
 import random
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,7 +24,7 @@ from tests.support.transcripts import Session
 
 ROOT = Path(__file__).resolve().parents[1]
 OTELCTX = [sys.executable, "-m", "otelctx"]
-ROUNDS = 5
+ROUNDS = 15
 PROSE = Path(argparse.__file__).read_text() + "naïve → ✓\n"  # source code, so with quotes and line breaks to escape
 EXTRA_USAGE = {"server_tool_use": {"web_search_requests": 0, "web_fetch_requests": 0}, "service_tier": "standard"}
 
@@ -112,11 +114,13 @@ def main() -> None:
         size, lines = sum(it.stat().st_size for it in files), sum(it.read_bytes().count(b"\n") for it in files)
 
     print(f"{size / 1e6:.0f} MB, {len(files)} files, {lines:,} lines, {len(ours):,} calls, {os.cpu_count()} cores")
-    print(f"{'':22}{'clock':>8}{'CPU':>9}{'x ccusage, by the clock':>26}")
-    peer = min(runs["ccusage daily"])[0]
+    print(f"{'':22}{'clock':>8}{'CPU':>9}{'x ccusage':>11}{'x, of the best runs':>21}")
+    peer = [clock for clock, _, _ in runs["ccusage daily"]]
     for name, times in runs.items():
-        clock, cpu = min(it[0] for it in times), min(it[1] for it in times)
-        print(f"{name:22}{clock:7.2f}s{cpu:8.2f}s{clock / peer:26.2f}")
+        clock, cpu = (statistics.median(it[column] for it in times) for column in (0, 1))
+        print(
+            f"{name:22}{clock:7.2f}s{cpu:8.2f}s{clock / statistics.median(peer):11.2f}{min(times)[0] / min(peer):21.2f}"
+        )
 
 
 if __name__ == "__main__":
