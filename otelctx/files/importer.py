@@ -21,7 +21,7 @@ from otelctx.settings import Settings
 
 log = logging.getLogger("otelctx")
 
-RESULTS_PER_WRITE = 3_000
+RESULTS_PER_WRITE = 2_000
 MOST_UNWRITTEN = 10_000  # up to here, read on rather than wait for the store
 LINES_NAMED = 20
 

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from multiprocessing.sharedctypes import Synchronized
 
 _PROGRESS_BYTES = 4 * 2**20  # each message wakes the parent
-_CHECKPOINT_BYTES = 16 * 2**20
-_LAST_STRETCH = 0.93  # of the bytes; past it, a checkpoint would only hold up the last writes
+_CHECKPOINT_BYTES = 24 * 2**20
+_LAST_STRETCH = 0.96  # of the bytes; past it, a checkpoint would only hold up the last writes
 
 
 def read(settings: Settings, jobs: list[Job], lines: list[Connection], show: Callable[[int], None]) -> Tally:

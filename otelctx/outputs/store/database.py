@@ -137,7 +137,6 @@ class Database:
         # These settings cannot be made within a transaction.
         if not self._current and self.path and not self._format(db):
             self.path.chmod(0o600)  # it may have been there, empty
-            db.execute("PRAGMA page_size = 8192")  # a call takes over 1 KB, and would leave much of a smaller one empty
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         if not self._current:
             db.execute("PRAGMA journal_mode = WAL")
@@ -236,7 +235,8 @@ def _address(path: Path) -> str:
     return path.absolute().as_uri()
 
 
-def _connect(name: str, timeout: float = 0.1) -> Connection:
+def _connect(name: str, timeout: float = 0.005) -> Connection:
+    # Short, since SQLite sleeps longer with each try and would miss the moment when a lock comes free.
     return sqlite3.connect(name, timeout, isolation_level=None, check_same_thread=False, uri=True)
 
 
