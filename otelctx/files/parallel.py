@@ -40,7 +40,7 @@ def read(settings: Settings, jobs: list[Job], lines: list[Connection], show: Cal
             stack.callback(process.join)
             stack.callback(process.kill)  # a transaction that is cut short is undone
             done[stack.enter_context(ours)] = 0
-        store = stack.enter_context(closing(Store(settings.db_path)))
+        store = stack.enter_context(closing(Store(settings.db_path, bulk=True)))
         store.create()  # while they load
         working, due = set(done), _CHECKPOINT_BYTES
         while working:
@@ -85,7 +85,7 @@ def _work(
                 raise SystemExit
             pipe.send(told := done)
 
-    store = Store(settings.db_path, checkpoints=False)
+    store = Store(settings.db_path, bulk=True)
     importer = Importer(settings, store, resume=True, catalog=Catalog(settings, partial(ask, prices)))
     importer.warn = pipe.send
     try:

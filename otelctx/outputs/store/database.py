@@ -26,9 +26,9 @@ class StoreError(Exception):
 
 
 class Database:
-    def __init__(self, path: Path | None, checkpoints: bool = True) -> None:
+    def __init__(self, path: Path | None, bulk: bool = False) -> None:
         self.path = path
-        self._checkpoints = checkpoints
+        self._bulk = bulk
         self._log = Path(f"{path and os.path.realpath(path)}-wal")
         self._connection: Connection | None = None
         self._current = False  # the open connection is known to be at the latest format
@@ -40,7 +40,7 @@ class Database:
         """Run `work` as one transaction, creating or upgrading the file if need be."""
         done = self._patiently(lambda: self._transact(work), PATIENCE if patience is None else patience)
         self._locked_out = False
-        if self._checkpoints:
+        if not self._bulk:
             self._shorten_log()
         return done
 
@@ -137,6 +137,8 @@ class Database:
         # These settings cannot be made within a transaction.
         if not self._current and self.path and not self._format(db):
             self.path.chmod(0o600)  # it may have been there, empty
+            if self._bulk:
+                db.execute("PRAGMA page_size = 16384")  # quicker for large writes, and slower for single calls
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         if not self._current:
             db.execute("PRAGMA journal_mode = WAL")

@@ -26,12 +26,12 @@ _thread = msgpack.Decoder(Thread).decode
 class Store:
     """`path` is the file, or None for memory. Nothing touches the disk until there is something to write.
 
-    Without `checkpoints`, another process must call `checkpoint` now and then.
+    `bulk` is for a large import, whose writes never wait for the disk: someone must call `checkpoint` now and then.
     """
 
-    def __init__(self, path: Path | None, *, checkpoints: bool = True) -> None:
+    def __init__(self, path: Path | None, *, bulk: bool = False) -> None:
         self.path = path
-        self._database = Database(path, checkpoints)
+        self._database = Database(path, bulk)
         self._packer = prompts.Packer()
         self._counts: Counter[str] = Counter()
 
