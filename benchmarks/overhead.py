@@ -135,7 +135,7 @@ def set_up(tool, folder, receiver):
 def one_round(case, seed, wait):
     """Milliseconds of CPU time for each call, by clock."""
     random.seed(f"{case} {seed}")
-    requests = list(CASES[case][0]())
+    requests = list(CASES[case][0]())[: TURNS if wait else None]
     transport = Transport(wait, "stream" in requests[0])
     client = anthropic.Anthropic(api_key="key", http_client=httpx2.Client(transport=transport))
     process, thread = time.process_time(), time.thread_time()

@@ -12,7 +12,6 @@ from otelctx.records.findings import Context
 from otelctx.records.memory import Memo, Thread
 
 _RECENT = 0.3  # the weight of the latest call in the rate of growth
-_NOTHING: dict[str, int] = {}
 
 
 class Filling(Struct, frozen=True, gc=False):
@@ -28,7 +27,7 @@ def memo(
     request: Request, call_id: str, link: Link | None, loss: Loss, filled: Filling, thread: Thread, digests: str | None
 ) -> Memo:
     call, usage, parent = request.call, request.usage, link.parent if link else None
-    measured = Memo(
+    measured = Memo(  # in steps, since Python is slow to pass more than fifteen keywords
         id=call_id,
         thread=thread.id,
         keys=request.own_keys(thread.id),
@@ -100,7 +99,8 @@ def _lifetime(request: Request, parent: Memo | None) -> int | None:
 
 def filling(request: Request, link: Link | None, summary: tuple[int, ...]) -> Filling:
     prompt, tokens = request.prompt, request.tokens
-    added, sizes, unseen = prompt.messages, _NOTHING, None
+    sizes: dict[str, int] = {}
+    added, unseen = prompt.messages, None
     changing = link.parent.changing if link else ()
     if link:
         parent = link.parent

@@ -26,6 +26,7 @@ app = _Commands(
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # by default, a tenth of a short command's time goes on looking for cycles
-    atexit.register(gc.freeze)  # and so does its exit
+    # Or a tenth of a short command's time goes on looking for cycles, as it loads and as it exits.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     app(prog_name="otelctx")

@@ -41,7 +41,7 @@ def read(settings: Settings, jobs: list[Job], lines: list[Connection], show: Cal
             stack.callback(process.kill)  # a transaction that is cut short is undone
             done[stack.enter_context(ours)] = 0
         store = stack.enter_context(closing(Store(settings.db_path, bulk=True)))
-        store.create()  # while they load
+        store.create()  # while they start
         working, due = set(done), _CHECKPOINT_BYTES
         while working:
             for pipe in working.intersection(wait(working)):

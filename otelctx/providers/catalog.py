@@ -94,7 +94,7 @@ class Catalog:
     ) -> Bill:
         """Every pass at its own model's rates and tier. `asked` is the model requested, if another one answered."""
         usage = answer.usage
-        sampled = answer.passes if answer.passes and answer.summed == 1 else [answer.usage] if answer.usage else []
+        sampled = answer.passes if answer.passes and answer.summed == 1 else [usage] if usage else []
         parts = [(profile, usage) for usage in sampled]
         parts += [(self.profile(host, name) if name else asked or profile, usage) for name, usage in answer.side_passes]
         if not parts:

@@ -28,14 +28,14 @@ _parse = msgspec.json.Decoder().decode
 
 
 def read(turn: Turn, catalog: Catalog) -> Call:
+    """The usual call is priced from its counts. Only one with several passes, or a verdict, is parsed in full."""
     # Other vendors' models reach Claude Code through gateways, whose rules and prices are unknown.
     host = _CLOUDS.get(turn.response_id[:9], VENDOR) if "claude" in turn.model else ""
     profile = catalog.profile(host, turn.model or "unknown", DIALECT.marker)
     counts, usage, rates = turn.counts, None, None
     if counts and (usage := _usage(counts)):
-        rates = profile.rates(
-            usage.prompt, _tier(counts.speed, counts.service_tier, counts.inference_geo), turn.started
-        )
+        tier = _tier(counts.speed, counts.service_tier, counts.inference_geo)
+        rates = profile.rates(usage.prompt, tier, turn.started)
     call = Call(
         origin=turn.origin,
         provider=profile.provider,
@@ -78,7 +78,6 @@ def _several_passes(counts: Counts) -> bool:
 
 
 def _answer(turn: Turn) -> Answer:
-    """The whole of the usage and the server's verdict, which few calls need."""
     answer = Answer()
     try:
         usage: dict[str, Any] = _parse(turn.usage) if turn.usage else {}

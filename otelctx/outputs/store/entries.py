@@ -24,11 +24,8 @@ class Entry(Struct, gc=False):
 def entry(result: Result, packer: Packer, now: float) -> Entry:
     row, model, at = None, None, now
     if analysed := result.analysed:
-        row, model, at = (
-            calls.row(analysed, result.memo, packer, now),
-            analysed.call.model,
-            analysed.call.started or now,
-        )
+        row = calls.row(analysed, result.memo, packer, now)
+        model, at = analysed.call.model, analysed.call.started or now
     return Entry(row, model, at, result.compactions, result.alerts, result.thread)
 
 
