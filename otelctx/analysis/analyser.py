@@ -10,7 +10,7 @@ from otelctx.analysis.attribution import Attributor, Loss
 from otelctx.analysis.evidence import Evidence
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.memory import Memory, key
-from otelctx.analysis.request import Request, named_keys
+from otelctx.analysis.request import Request, id_key, named_keys
 from otelctx.analysis.spans import TextOf
 from otelctx.analysis.summaries import Summary
 from otelctx.analysis.waste import WasteWatch
@@ -114,7 +114,7 @@ class Analyser:
             if not call.seen:
                 return found
             look_up = self._latest if len(found) < _UNIQUE_ID else self._memory.latest
-            other = look_up(key("id", found))
+            other = look_up(id_key(found))
             same = other and (other.id, other.started, other.line) == (found, call.started, call.origin.line)
             if same or not other or not other.head:
                 return found
@@ -226,12 +226,12 @@ class Analyser:
             lifetime=memo.lifetime,
             reusable_tokens=loss.reusable,
             context=context,
-            cache_break=(broken := loss.cache_break),
+            cache_break=loss.cache_break,
         )
+        broken, alerts = loss.cache_break, []
         if broken and not broken.expected and call.started is not None:
-            alerts = tuple(self._waste.add(broken, call.origin.agent, call.started))
-            return self._finish(thread, call.started, analysed, memo, shed, alerts)
-        return self._finish(thread, call.started, analysed, memo, shed)
+            alerts = self._waste.add(broken, call.origin.agent, call.started)
+        return self._finish(thread, call.started, analysed, memo, shed, tuple(alerts))
 
     def _attribute(self, request: Request, link: Link | None, thread: Thread) -> tuple[Loss, Thread]:
         usage = request.usage

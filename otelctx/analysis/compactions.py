@@ -45,11 +45,11 @@ def shown_by(
     """The compaction that came just before an answered call, and the one that its response reports."""
     earlier = None
     if summary and (thread.pending or summary.evidence != "provider"):
-        earlier = _from_summary(summary, request, call_id, request.usage, thread)
+        earlier = _from_summary(summary, request, call_id, thread)
     elif thread.pending and request.held:
         earlier = _settled(thread.pending, request.call, call_id, request.usage)
     elif link and not summary and (request.call.seen or broken):
-        earlier = _from_edit(request, link, call_id, request.usage, broken, thread)
+        earlier = _from_edit(request, link, call_id, broken, thread)
     reported = from_response(request, call_id, thread) if request.call.seen else None
     return tuple(filter(None, (earlier, reported))) if earlier or reported else ()
 
@@ -97,8 +97,8 @@ def from_response(request: Request, call_id: str, thread: Thread) -> Compaction 
     return None
 
 
-def _from_summary(summary: Summary, request: Request, call_id: str, usage: Usage | None, thread: Thread) -> Compaction:
-    before, summariser, call = summary.link.parent, summary.summariser, request.call
+def _from_summary(summary: Summary, request: Request, call_id: str, thread: Thread) -> Compaction:
+    before, summariser, call, usage = summary.link.parent, summary.summariser, request.call, request.usage
     last = before.parent if summariser is before and before.parent else before.id
     record = thread.pending or _record(thread, "summary", last, call_id, call.started, summary.evidence)
     old = {message.digest for message in before.prompt.messages}
@@ -151,11 +151,9 @@ def _settled(record: Compaction, call: Call, call_id: str, usage: Usage | None) 
     return replace(record, settled=True, call=call_id, post_tokens=usage.prompt, cost_usd=cost)
 
 
-def _from_edit(
-    request: Request, link: Link, call_id: str, usage: Usage | None, broken: Break | None, thread: Thread
-) -> Compaction | None:
+def _from_edit(request: Request, link: Link, call_id: str, broken: Break | None, thread: Thread) -> Compaction | None:
     """Old content was cleared, by the client or the server."""
-    call, parent = request.call, link.parent
+    call, usage, parent = request.call, request.usage, link.parent
     by_server = call.edit.cleared_tokens - parent.cleared_tokens
     edited = link.kind == "continues" and link.diverges is not None
     blamed = broken and broken.cause == "context_edit"

@@ -1,10 +1,9 @@
 """One HTTP attempt in flight. This runs on the caller's thread, so it only keeps references to bytes."""
 
 import time
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from itertools import islice
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -74,9 +73,9 @@ class Attempt:
         self._skip: str | None = None
         if isinstance(body, str):
             body = body.encode(errors="replace")
-        if not isinstance(body, (bytes, bytearray)):
+        if not isinstance(body, bytes | bytearray):
             self._skip = "unreadable"  # a file or a generator, which reading would use up
-        elif len(body) > self._room:
+        elif len(body) > sink.limit:
             self._skip = "oversized"
         else:
             self._request = bytes(body)
@@ -112,22 +111,6 @@ class Attempt:
         self._room -= len(chunk)
         if self._room >= 0:
             self._chunks.append(chunk)
-
-    def copying(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Pass a response on, and finish with it. In a long stream this costs half as much as `add`."""
-        keep, now, rest = self._chunks.append, time.perf_counter, iter(chunks)
-        try:
-            for chunk in islice(rest, 1):
-                self.add(chunk)
-                yield chunk
-            for chunk in rest:
-                self._last = now()
-                self._room = room = self._room - len(chunk)
-                if room >= 0:
-                    keep(chunk)
-                yield chunk
-        finally:
-            self.finish()
 
     def finish(self) -> None:
         """Only the first call counts."""

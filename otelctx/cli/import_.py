@@ -22,7 +22,7 @@ def command(paths: tuple[Path, ...], watch: bool) -> None:
     from otelctx.cli.refusal import printing, refusing
     from otelctx.files import price_server
     from otelctx.files.grouping import helpers
-    from otelctx.files.reading import pending
+    from otelctx.files.reading import pending, remaining
     from otelctx.files.sources import BadInput, claude_folders, find
     from otelctx.outputs.store import Store, StoreError
     from otelctx.outputs.text import printable
@@ -45,7 +45,7 @@ def command(paths: tuple[Path, ...], watch: bool) -> None:
 
                 watcher = Watch(importer, places, settings)
                 jobs = pending(sources := watcher.changed(), store.progress)
-            with _progress_bar(sum(job.remaining for job in jobs)) as advance:
+            with _progress_bar(remaining(jobs)) as advance:
                 tally = parallel.read(settings, jobs, prices, advance) if prices else importer.run(jobs, advance)
         importer.tick()
         tally.unchanged = len(sources) - len(jobs)

@@ -6,19 +6,19 @@ from collections import defaultdict
 from contextlib import suppress
 
 from otelctx.capture.jsonl import Damaged, moment
-from otelctx.files.reading import BATCH_BYTES, Job, is_transcript
+from otelctx.files.reading import BATCH_BYTES, Job, is_transcript, remaining
 from otelctx.files.sources import Source, session
 
 SHARE_BYTES = 16 * 2**20  # less is not worth a process
 MOST_PROCESSES = 4  # more would only queue for the store
-_QUIET = 3_600  # seconds
+_QUIET = 3_600  # the same as `waste.HOUR`, whose import would delay the price server
 _END_BYTES = 16 * 2**10
 _TIME = re.compile(rb'"timestamp": ?"(\d{4}-[-\w:.+ ]+)')
 
 
 def helpers(jobs: list[Job]) -> int:
     """How many processes to start for these jobs. With none, this one reads them."""
-    count = min(sum(job.remaining for job in jobs) // SHARE_BYTES, os.cpu_count() or 1, MOST_PROCESSES)
+    count = min(remaining(jobs) // SHARE_BYTES, os.cpu_count() or 1, MOST_PROCESSES)
     return count if count > 1 and all(job.source.regular for job in jobs) else 0  # a pipe cannot be looked at first
 
 
@@ -44,7 +44,7 @@ def groups(jobs: list[Job]) -> list[list[Job]]:
             found[-1] += files
             ended = max(ended or last, last)
     parts = [[jobs[index] for index in sorted(group)] for group in found if group]
-    return sorted(parts, key=lambda part: -sum(job.remaining for job in part))
+    return sorted(parts, key=remaining, reverse=True)
 
 
 def _times(source: Source) -> list[bytes] | None:

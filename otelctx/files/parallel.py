@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from otelctx.files.grouping import groups
 from otelctx.files.importer import Importer, log
 from otelctx.files.price_server import ask
-from otelctx.files.reading import Job
+from otelctx.files.reading import Job, remaining
 from otelctx.files.sources import BadInput
 from otelctx.files.tally import Tally
 from otelctx.outputs.store import Store, StoreError
@@ -30,7 +30,7 @@ _LAST_STRETCH = 0.96  # of the bytes; past it, a checkpoint would only hold up t
 def read(settings: Settings, jobs: list[Job], lines: list[Connection], show: Callable[[int], None]) -> Tally:
     """With a process for each of the price server's `lines`. `show` is told how many bytes have been read."""
     parts = groups(jobs)
-    tally, total, taken = Tally(), sum(job.remaining for part in parts for job in part), Value("i", 0)
+    tally, total, taken = Tally(), remaining(jobs), Value("i", 0)
     done: dict[Connection, int] = {}
     with ExitStack() as stack:
         for line in lines[: len(parts)]:

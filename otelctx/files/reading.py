@@ -69,6 +69,10 @@ def pending(sources: Sequence[Source], saved: Callable[[str], bytes | None] | No
     return jobs
 
 
+def remaining(jobs: Sequence[Job]) -> int:
+    return sum(job.remaining for job in jobs)
+
+
 def batches(job: Job, limit: int) -> Iterator[Batch]:
     """Lines over `limit` bytes are skipped."""
     try:
@@ -132,18 +136,19 @@ class _Reading:
                     while cursor.format and not whole and (rest := readline(2**20)):
                         size, whole = size + len(rest), rest[-1] == 10
                     raise Damaged(f"longer than {limit:,} bytes, the limit that OTELCTX_MAX_BODY_BYTES sets")
-                if (cursor.format or self._sniff(line)) == "transcript":
+                if line.isspace():
+                    pass
+                elif (cursor.format or self._sniff(line)) == "transcript":
                     read(line, number, found)
                 elif exchange := recording.exchange(line, number):
                     batch.exchanges.append(exchange)
                 else:
                     batch.passed_over += 1
             except Damaged as error:
-                if not (whole or line.isspace()) and self._resumable and (cursor.format or line.startswith(b"{")):
+                if not whole and self._resumable and (cursor.format or line.startswith(b"{")):
                     batch.waiting = True
                     break
-                if not line.isspace():
-                    batch.damaged.append((number, str(error)))
+                batch.damaged.append((number, str(error)))
                 if not cursor.format and len(batch.damaged) >= SNIFFED_LINES:
                     break
             number += whole

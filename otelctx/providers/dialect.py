@@ -99,10 +99,9 @@ def as_json(value: Any) -> str:
 
 def count(value: Any) -> int | None:
     """A token count, or None for anything else."""
-    if type(value) is int:
-        return value if 0 <= value < 2**40 else None
-    whole = (type(value) is float and value.is_integer()) or (type(value) is str and value.isdecimal())
-    return count(int(value)) if whole else None  # as log pipelines and protobuf write it
+    if (type(value) is float and value.is_integer()) or (type(value) is str and value.isdecimal()):
+        value = int(value)  # as log pipelines and protobuf write it
+    return value if type(value) is int and 0 <= value < 2**40 else None
 
 
 def dig(value: Any, *path: str) -> Any:

@@ -50,7 +50,13 @@ class _Tee:
 
 class _SyncTee(_Tee):
     def __iter__(self) -> Iterator[bytes]:
-        return self._attempt.copying(self._teed)
+        add = self._attempt.add
+        try:
+            for chunk in self._teed:
+                add(chunk)
+                yield chunk
+        finally:
+            self._attempt.finish()
 
     def close(self) -> None:
         self._attempt.finish()

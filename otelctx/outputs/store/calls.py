@@ -163,7 +163,7 @@ def _values(analysed: Analysed, packed: prompts.Packed | None, now: float) -> tu
     call, context, broke = analysed.call, analysed.context, analysed.cache_break
     origin, rules, usage = call.origin, call.rules, call.usage
     size, tool = _largest_new_result(call) if usage else (0, "")
-    record = StoredCall(  # by position, which takes a third of the time
+    record = StoredCall(  # by position, since Python is slow to pass so many keywords
         analysed.id,
         origin.agent,
         analysed.conversation,
