@@ -21,8 +21,7 @@ from pathlib import Path
 from streamlit.testing.v1 import AppTest
 
 from benchmarks.scale import END, analysed_calls, cpu, row
-from otelctx.outputs import queries
-from otelctx.outputs.store import Store
+from otelctx.storage import Store, queries
 
 SMALL = 10_000
 ROUNDS = 4

@@ -19,14 +19,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from otelctx.outputs.store import Store
 from otelctx.records.call import Call, Rates, Rules, Usage
 from otelctx.records.events import Compaction
 from otelctx.records.exchange import Exchange, Origin
 from otelctx.records.findings import Analysed, Break, Context, Lines, Result
-from otelctx.records.memory import Memo, Thread
 from otelctx.records.prompt import Block, Message, Prompt
+from otelctx.records.state import Branch, CallState
 from otelctx.settings import Settings
+from otelctx.storage import Store
 
 END, DAYS = 1_798_000_000, 90
 RATES = Rates(3e-6, 0.3e-6, 3.75e-6, 6e-6, 15e-6)
@@ -62,7 +62,7 @@ def analysed_calls(count, seen=True):
                 model=model,
                 started=at,
                 prompt=prompt,
-                seen=seen,
+                visible="request" if seen else "usage",
                 usage=Usage(size, read, size - read, 200),
                 cost_usd=read * RATES.read + (size - read) * RATES.write,
                 rates=RATES,
@@ -81,9 +81,9 @@ def analysed_calls(count, seen=True):
                 context=Context(size, parts, LINES),
                 cache_break=broke,
             )
-            memo = Memo(id=id, thread=conversation, keys=(rng.getrandbits(63), rng.getrandbits(63)), prompt=prompt)
+            memo = CallState(id=id, branch=conversation, keys=(rng.getrandbits(63), rng.getrandbits(63)), prompt=prompt)
             compactions = (Compaction(id=id, **strand, **shed),) if turn == 39 else ()
-            yield Result(found, compactions, memo=memo, thread=Thread(id=conversation))
+            yield Result(found, compactions, memo=memo, thread=Branch(id=conversation))
 
 
 def cpu(work, repeat=3):
@@ -130,7 +130,7 @@ def converse(path, conversations, turns):
     for turn in range(turns):
         results = [pipeline.process(exchange(conversation, turn)) for conversation in range(conversations)]
         store.write(results)
-        keys = [result.memo.keys for result in results[-20:]]
+        keys = [result.state.keys for result in results[-20:]]
     store.close()
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # as a conversation that moves to another worker
         return path.stat().st_size / 1e3, fresh.submit(recall, path, keys).result()

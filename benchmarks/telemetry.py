@@ -18,7 +18,7 @@ CASES = {
 
 
 def measure(case: str) -> float:
-    from otelctx.outputs.telemetry import Telemetry, private
+    from otelctx.export.telemetry import Telemetry, private
     from tests.support.emitted import broke, called
 
     if case == "bare span":

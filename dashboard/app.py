@@ -10,10 +10,9 @@ from sqlite3 import Connection
 import streamlit as st
 
 from otelctx.cli.times import moment
-from otelctx.outputs import queries
-from otelctx.outputs.queries import Filter
-from otelctx.outputs.report.readable import NEXT_STEPS
-from otelctx.outputs.store import Store, StoreError
+from otelctx.report.readable import NEXT_STEPS
+from otelctx.storage import Store, StoreError, queries
+from otelctx.storage.queries import Filter
 
 from .markup import facts, show, tag
 from .pages import compactions, context, conversations, overview, problems

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import streamlit as st
 from markupsafe import Markup
 
-from otelctx.outputs.text import printable
+from otelctx.text import printable
 
 Content: TypeAlias = "str | Iterable[Content] | None"
 

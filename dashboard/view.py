@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
-from otelctx.outputs.queries import Filter, StoredCall
-from otelctx.outputs.text import printable
+from otelctx.storage.queries import Filter, StoredCall
+from otelctx.text import printable
 
 SHARED = ("since", "until", "agent", "model", "live")  # these follow the user from page to page
 

@@ -1,8 +1,8 @@
 """Figures as people say them."""
 
 from otelctx.analysis.wording import duration
-from otelctx.outputs.queries import Loss
-from otelctx.outputs.text import counted, dollars
+from otelctx.storage.queries import Loss
+from otelctx.text import counted, dollars
 
 
 def lasting(seconds: float) -> str:

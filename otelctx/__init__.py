@@ -24,7 +24,7 @@ def observe(target: Any = None, /, *, agent: str | None = None) -> Any:
 
     `target` is a function, a class or a client. A class or a client comes back as the same object.
     """
-    from otelctx.runtime import observing, switch
+    from otelctx.instrumentation import observing, switch
 
     switch.ensure_on()
     name = None if agent is None else str(agent)
@@ -38,7 +38,7 @@ def instrument(
 
     Raises `ValueError` for an unknown setting or a bad value.
     """
-    from otelctx.runtime import switch
+    from otelctx.instrumentation import switch
 
     switch.turn_on(
         settings, tracer_provider=tracer_provider, meter_provider=meter_provider, logger_provider=logger_provider
@@ -47,28 +47,28 @@ def instrument(
 
 def uninstrument() -> None:
     """Record the calls seen so far, and stop observing."""
-    from otelctx.runtime import switch
+    from otelctx.instrumentation import switch
 
     switch.turn_off()
 
 
 def conversation(id: object) -> AbstractContextManager[None]:
     """Give the calls in this block a real conversation id. Without one, otelctx infers which calls belong together."""
-    from otelctx.runtime import blocks
+    from otelctx.instrumentation import blocks
 
     return blocks.Conversation(id)
 
 
 def compaction(trigger: str | None = None) -> AbstractContextManager[None]:
     """Mark this block as the agent's own compactor. If the block raises, the compaction counts as failed."""
-    from otelctx.runtime import blocks
+    from otelctx.instrumentation import blocks
 
     return blocks.Compaction(trigger)
 
 
 def flush(timeout: float = 30.0) -> bool:
     """Wait until every finished call is stored and exported. Returns False if `timeout` seconds were not enough."""
-    from otelctx.runtime import switch
+    from otelctx.instrumentation import switch
 
     session = switch.session
     return session.flush(timeout) if session else True

@@ -9,11 +9,11 @@ from unittest.mock import patch
 
 import otelctx
 from otelctx.analysis.causes import CAUSES
-from otelctx.outputs.text import printable
+from otelctx.instrumentation import diverted
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.findings import Analysed, Break, Result
-from otelctx.runtime import diverted
 from otelctx.simulator import Answer, Failure, Reply, Request, Simulator, ToolCall
+from otelctx.text import printable
 
 __all__ = ["Failure", "Reply", "Request", "Simulation", "ToolCall", "simulate"]
 

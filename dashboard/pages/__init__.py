@@ -1,1 +1,1 @@
-"""One module a page. Pages hold layout only: figures come from `otelctx.outputs.queries`."""
+"""One module a page. Pages hold layout only: figures come from `otelctx.storage.queries`."""

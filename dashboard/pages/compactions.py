@@ -3,8 +3,8 @@
 from functools import partial
 from statistics import median
 
-from otelctx.outputs import queries
 from otelctx.records.events import Compaction
+from otelctx.storage import queries
 
 from ..markup import heading, show, tag, tile
 from ..parts import charts

@@ -5,9 +5,9 @@ from functools import partial
 import streamlit as st
 
 from otelctx.analysis.composition import PARTS
-from otelctx.outputs import queries
-from otelctx.outputs.queries import Composition, Part, StoredCall, ToolResult
-from otelctx.outputs.text import counted
+from otelctx.storage import queries
+from otelctx.storage.queries import Composition, Part, StoredCall, ToolResult
+from otelctx.text import counted
 
 from ..markup import heading, show, tag
 from ..palette import GREY, PART_COLOURS

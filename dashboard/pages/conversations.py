@@ -5,10 +5,10 @@ from functools import partial
 import streamlit as st
 from markupsafe import Markup
 
-from otelctx.outputs import queries
-from otelctx.outputs.queries import Conversation, PrefixMap, StoredCall, Timeline
-from otelctx.outputs.queries.conversations import Order
-from otelctx.outputs.text import counted, dollars, period, when
+from otelctx.storage import queries
+from otelctx.storage.queries import Conversation, PrefixMap, StoredCall, Timeline
+from otelctx.storage.queries.conversations import Order
+from otelctx.text import counted, dollars, period, when
 
 from ..markup import dotted, facts, heading, show, tag
 from ..parts.call import findings, particulars

@@ -3,10 +3,10 @@
 import streamlit as st
 from markupsafe import Markup
 
-from otelctx.outputs import queries
-from otelctx.outputs.advice import Advice, advise, highlights
-from otelctx.outputs.queries import Problem, Totals
-from otelctx.outputs.text import counted, dollars
+from otelctx.analysis.advice import Advice, advise, highlights
+from otelctx.storage import queries
+from otelctx.storage.queries import Problem, Totals
+from otelctx.text import counted, dollars
 
 from ..markup import Content, dotted, heading, show, tag, tile
 from ..palette import title

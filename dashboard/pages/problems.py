@@ -4,10 +4,10 @@ from functools import partial
 
 import streamlit as st
 
-from otelctx.outputs import queries
-from otelctx.outputs.queries import Affected, Problem, StoredCall
-from otelctx.outputs.queries.problems import RECENT_BREAKS
-from otelctx.outputs.text import counted, period
+from otelctx.storage import queries
+from otelctx.storage.queries import Affected, Problem, StoredCall
+from otelctx.storage.queries.problems import RECENT_BREAKS
+from otelctx.text import counted, period
 
 from ..markup import dotted, facts, heading, prose, show, tag, tile
 from ..parts import charts

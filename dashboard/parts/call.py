@@ -3,9 +3,9 @@
 from markupsafe import Markup
 
 from otelctx.analysis.spans import common_start
-from otelctx.outputs.queries import PrefixMap, StoredCall
-from otelctx.outputs.text import counted, dollars
 from otelctx.records.findings import Context
+from otelctx.storage.queries import PrefixMap, StoredCall
+from otelctx.text import counted, dollars
 
 from ..markup import Content, dotted, facts, joined, tag
 from ..view import View

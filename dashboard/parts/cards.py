@@ -2,11 +2,11 @@
 
 from markupsafe import Markup
 
-from otelctx.outputs.advice import Advice
-from otelctx.outputs.queries import Overview, Problem
-from otelctx.outputs.report.readable import HEALTH
-from otelctx.outputs.text import counted, dollars, period
+from otelctx.analysis.advice import Advice
 from otelctx.records.events import Alert
+from otelctx.report.readable import HEALTH
+from otelctx.storage.queries import Overview, Problem
+from otelctx.text import counted, dollars, period
 
 from ..markup import Content, dotted, heading, joined, prose, tag
 from ..palette import look, title

@@ -9,10 +9,10 @@ import streamlit as st
 
 from otelctx.analysis.budget import LINES
 from otelctx.analysis.composition import PARTS
-from otelctx.outputs.queries import Point, StoredCall, Trend, by_part
-from otelctx.outputs.text import counted, when
 from otelctx.records.events import Compaction
 from otelctx.records.findings import Lines
+from otelctx.storage.queries import Point, StoredCall, Trend, by_part
+from otelctx.text import counted, when
 
 from ..markup import heading, show, tag
 from ..palette import ALARM, GREY, PART_COLOURS, READ, UNCACHED, WRITTEN, look, title

@@ -5,8 +5,8 @@ from itertools import groupby
 
 from markupsafe import Markup
 
-from otelctx.outputs.queries import MapBlock, MapColumn, PrefixMap
-from otelctx.outputs.text import counted
+from otelctx.storage.queries import MapBlock, MapColumn, PrefixMap
+from otelctx.text import counted
 
 from ..markup import Content, joined, tag
 from ..palette import GREY, READ, WRITTEN, look

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import streamlit as st
 
-from otelctx.outputs.text import counted, printable
+from otelctx.text import counted, printable
 
 from ..markup import Content, dotted, heading, show, tag
 from ..words import percent

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
-from otelctx.outputs.queries import StoredCall, Timeline
-from otelctx.outputs.text import counted, dollars, when
 from otelctx.records.findings import Break
+from otelctx.storage.queries import StoredCall, Timeline
+from otelctx.text import counted, dollars, when
 
 from ..markup import dotted, show, tag
 from ..palette import ALARM, CHOSEN, GREY, READ, UNCACHED, WRITTEN, look, title

@@ -1,6 +1,6 @@
 """otelctx's metrics as Prometheus names them, and the one way in which dashboards and rules read a counter."""
 
-from otelctx.outputs.telemetry import metrics
+from otelctx.export.telemetry import metrics
 
 
 def _flat(name: str) -> str:

@@ -1,6 +1,6 @@
 """One call at a time through lineage, attribution, composition, compaction and alerts."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from otelctx.analysis import compactions, lineage, measure, summaries, thrash
 from otelctx.analysis.attribution import Attributor, Loss
 from otelctx.analysis.evidence import Evidence
 from otelctx.analysis.lineage import Link
-from otelctx.analysis.memory import Memory, key
+from otelctx.analysis.memory import Memory, StateStore, key
 from otelctx.analysis.request import Request, id_key, named_keys
 from otelctx.analysis.spans import TextOf
 from otelctx.analysis.summaries import Summary
@@ -18,27 +18,26 @@ from otelctx.records.call import Call
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.findings import Analysed, Result
-from otelctx.records.memory import Memo, Thread
+from otelctx.records.state import Branch, CallState
 from otelctx.settings import Settings
-
-# Given keys, thread ids and the ids of the memos at hand, what else other processes remember under them.
-Recall = Callable[[Sequence[int], Sequence[str], Container[str]], tuple[list[Memo], list[Thread]]]
 
 _UNIQUE_ID = 20  # characters; mocks and some local servers hand out shorter ids again and again
 _MARKS_RECALLED = 400
 
 
 class Analyser:
-    def __init__(self, settings: Settings, text_of: TextOf, recall: Recall | None = None) -> None:
-        self._settings, self._text_of, self._recall = settings, text_of, recall
+    def __init__(self, settings: Settings, text_of: TextOf, store: StateStore | None = None) -> None:
+        self._settings, self._text_of, self._store = settings, text_of, store
+        self._adopted = False
         self._memory = Memory()
         self._attributor = Attributor(settings.excerpts)
         self._alerting: set[str] = set()
         self._waste = WasteWatch(settings.waste_usd_per_hour)
 
-    def add(self, call: Call) -> Result:
+    def add(self, call: Call, call_id: str) -> Result:
+        if not self._adopted:
+            self._adopt()
         request = Request(call, self._latest(*named_keys(call)))
-        call_id = self._identify(call)
         link, summary, digests = self._place(request)
         thread = self._thread_for(request, link, call_id)
         link = self._reconsider(request, link, thread)
@@ -47,6 +46,8 @@ class Analyser:
         return self._answered(request, call_id, link, summary, digests, thread)
 
     def note(self, note: CompactionNote) -> Result:
+        if not self._adopted:
+            self._adopt()
         origin = note.origin
         scopes = [("id", note.previous_id)]
         if not origin.line:
@@ -60,7 +61,7 @@ class Analyser:
         ):
             before = self._latest(key("conversation", origin.conversation))
         inferred = (
-            before.thread if before and not origin.thread else _name(origin.conversation, origin.thread or origin.run)
+            before.branch if before and not origin.thread else _name(origin.conversation, origin.thread or origin.run)
         )
         thread = self._thread(inferred, origin)
         summariser = self._memory.latest(key("compactor", origin.run))
@@ -74,13 +75,15 @@ class Analyser:
         """Calls were dropped, so those that follow must not be blamed for what happened unseen."""
         self._memory.mark_gap()
 
-    def adopt(self, alerts: list[Alert]) -> None:
+    def _adopt(self) -> None:
         """Take over alerts that other processes left open."""
+        self._adopted, alerts = True, self._store.open_alerts() if self._store else []
         self._waste.adopt(alerts)
         self._alerting |= {alert.thread for alert in alerts if alert.thread}
         self._fetch([], list(self._alerting))
 
     def tick(self, now: float) -> list[Result]:
+        self._adopt()
         results = [Result(alerts=(alert,)) for alert in self._waste.tick(now)]
         for thread_id in list(self._alerting):
             thread = self._memory.thread(thread_id)
@@ -92,9 +95,9 @@ class Analyser:
         return results
 
     def _fetch(self, keys: Sequence[int], thread_ids: Sequence[str] = ()) -> None:
-        if not self._recall or not (keys or thread_ids):
+        if not self._store or not (keys or thread_ids):
             return
-        memos, threads = self._recall(keys, thread_ids, self._memory)
+        memos, threads = self._store.recall(keys, thread_ids, self._memory)
         for memo in memos:
             self._memory.add(memo, recalled=True)
         for thread in threads:
@@ -102,13 +105,13 @@ class Analyser:
             if not ours or ours.version < thread.version:
                 self._memory.keep(thread)
 
-    def _latest(self, *keys: int) -> Memo | None:
+    def _latest(self, *keys: int) -> CallState | None:
         if found := self._memory.latest(*keys):
             return found
         self._fetch(keys)
         return self._memory.latest(*keys)
 
-    def _identify(self, call: Call) -> str:
+    def identify(self, call: Call) -> str:
         """The response id, unless the server has used it for another call."""
         if found := call.response_id:
             if not call.seen:
@@ -134,44 +137,44 @@ class Analyser:
         if not (quotes := summaries.quoted(keys, memory)):
             self._fetch(list(keys)[:_MARKS_RECALLED])
             quotes = summaries.quoted(keys, memory)
-        self._fetch([key("thread", memo.digests or memo.thread) for memo, _ in quotes[:1]])
+        self._fetch([key("thread", memo.digests or memo.branch) for memo, _ in quotes[:1]])
         if summary := summaries.find(request, link, quotes, memory, text_of):
             return summary.link, summary, None
         alone = not link or link.kind == "shares_head"
-        return link, None, quotes[0][0].thread if quotes and alone else None
+        return link, None, quotes[0][0].branch if quotes and alone else None
 
-    def _thread_for(self, request: Request, link: Link | None, call_id: str) -> Thread:
+    def _thread_for(self, request: Request, link: Link | None, call_id: str) -> Branch:
         call, origin = request.call, request.call.origin
         if origin.thread:
             return self._thread(_strand(origin.conversation, origin.thread), origin)
         if link and link.kind != "shares_head":
-            return self._thread(link.parent.thread, origin)
+            return self._thread(link.parent.branch, origin)
         # A first call that is refused and sent again is one conversation.
         attempts = self._memory.thread(attempt := _name(origin.conversation, request.head, request.history[:1]))
         refused = call.status is None or call.status >= 300
         if (attempts and not attempts.calls) or (refused and not attempts):
             return self._thread(attempt, origin)
-        return Thread(id=(name := _name(call_id)), conversation=origin.conversation or name, agent=origin.agent)
+        return Branch(id=(name := _name(call_id)), conversation=origin.conversation or name, agent=origin.agent)
 
-    def _thread(self, thread_id: str, origin: Origin) -> Thread:
+    def _thread(self, thread_id: str, origin: Origin) -> Branch:
         if not (thread := self._memory.thread(thread_id)):
             self._fetch([], [thread_id])
-            thread = self._memory.thread(thread_id) or Thread(id=thread_id, conversation=thread_id, agent=origin.agent)
+            thread = self._memory.thread(thread_id) or Branch(id=thread_id, conversation=thread_id, agent=origin.agent)
         named = origin.conversation or thread.conversation
         return thread if named == thread.conversation else replace(thread, conversation=named)
 
-    def _reconsider(self, request: Request, link: Link | None, thread: Thread) -> Link | None:
+    def _reconsider(self, request: Request, link: Link | None, thread: Branch) -> Link | None:
         """Only the thread shows that history which the request does not carry was compacted or rewound."""
         if not link or link.kind != "continues":
             return link
         if request.held and thread.pending and thread.pending.kind == "summary":
             return replace(link, kind="compacts")
         # One call in between is a side call or a retry.
-        moved_on = link.parent.thread == thread.id and thread.calls - link.parent.turn > (2 if request.head else 1)
+        moved_on = link.parent.branch == thread.id and thread.calls - link.parent.turn > (2 if request.head else 1)
         rewound = moved_on and link.diverges is None and not self._memory.is_tip(link.parent)
         return replace(link, kind="rewinds") if rewound else link
 
-    def _refused(self, request: Request, call_id: str, link: Link | None, thread: Thread) -> Result:
+    def _refused(self, request: Request, call_id: str, link: Link | None, thread: Branch) -> Result:
         call = request.call
         failure = compactions.from_response(request, call_id, thread)
         if failure:
@@ -190,7 +193,7 @@ class Analyser:
         link: Link | None,
         summary: Summary | None,
         digests: str | None,
-        thread: Thread,
+        thread: Branch,
     ) -> Result:
         call = request.call
         loss, thread = self._attribute(request, link, thread)
@@ -233,7 +236,7 @@ class Analyser:
             alerts = self._waste.add(broken, call.origin.agent, call.started)
         return self._finish(thread, call.started, analysed, memo, shed, tuple(alerts))
 
-    def _attribute(self, request: Request, link: Link | None, thread: Thread) -> tuple[Loss, Thread]:
+    def _attribute(self, request: Request, link: Link | None, thread: Branch) -> tuple[Loss, Branch]:
         usage = request.usage
         if not link or not usage or usage.read is None or (not link.direct and self._memory.before_gap(link.parent)):
             return Loss(drip=link.parent.drip if link else None), thread
@@ -246,10 +249,10 @@ class Analyser:
 
     def _finish(
         self,
-        thread: Thread,
+        thread: Branch,
         time: float | None,
         analysed: Analysed | None = None,
-        memo: Memo | None = None,
+        memo: CallState | None = None,
         shed: tuple[Compaction, ...] = (),
         alerts: tuple[Alert, ...] = (),
     ) -> Result:
@@ -268,6 +271,6 @@ def _name(*parts: object) -> str:
 _strand = lru_cache(maxsize=1_024)(_name)
 
 
-def _spent(thread: Thread, found: Compaction, settled_by: Call | None = None) -> float:
+def _spent(thread: Branch, found: Compaction, settled_by: Call | None = None) -> float:
     """The thread's dollars before this compaction began."""
     return max(0.0, (thread.usd or 0) - (0 if settled_by else found.cost_usd or 0))

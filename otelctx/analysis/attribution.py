@@ -13,7 +13,7 @@ from otelctx.analysis.memory import key
 from otelctx.analysis.spans import span_of
 from otelctx.records.call import Rates, Usage
 from otelctx.records.findings import Break, Candidate
-from otelctx.records.memory import Drip
+from otelctx.records.state import SmallLosses
 
 BREAK_TOKENS = 2_000
 BREAK_SHARE = 0.05
@@ -38,7 +38,7 @@ class Loss(Struct, frozen=True, gc=False):
     idle: float | None = None
     reusable: int | None = None
     cache_break: Break | None = None
-    drip: Drip | None = None
+    drip: SmallLosses | None = None
 
 
 def reusable(found: Evidence) -> Reusable | None:
@@ -91,7 +91,7 @@ def rebuild_usd(tokens: int, usage: Usage, rates: Rates | None) -> float | None:
 class Attributor:
     def __init__(self, excerpts: bool) -> None:
         self._excerpts = excerpts
-        self._drips: OrderedDict[str, Drip] = OrderedDict()
+        self._drips: OrderedDict[str, SmallLosses] = OrderedDict()
 
     def attribute(self, found: Evidence) -> Loss:
         if not (could := reusable(found)):
@@ -99,7 +99,7 @@ class Attributor:
         broken, drip = self._blame(found, could) if found.read < could.tokens else (None, None)
         return Loss(found.idle, could.tokens, broken, drip or found.parent.drip)
 
-    def _blame(self, found: Evidence, could: Reusable) -> tuple[Break | None, Drip | None]:
+    def _blame(self, found: Evidence, could: Reusable) -> tuple[Break | None, SmallLosses | None]:
         lost = could.lost(found.read)
         large = lost >= BREAK_TOKENS and lost > BREAK_SHARE * could.tokens
         if not large and (lost <= max(found.rules.step, _NOISE) or (found.read and not could.exact)):
@@ -151,11 +151,11 @@ class Attributor:
             excerpt=blamed.span.excerpt() if blamed.span and self._excerpts else None,
         )
 
-    def _add_up(self, small: Break, inherited: Drip | None) -> tuple[Break | None, Drip]:
+    def _add_up(self, small: Break, inherited: SmallLosses | None) -> tuple[Break | None, SmallLosses]:
         """`inherited` comes with the parent, which may have been seen by another process."""
-        known = (self._drips.pop(small.problem, None), inherited, Drip(small.problem))
+        known = (self._drips.pop(small.problem, None), inherited, SmallLosses(small.problem))
         before = max((drip for drip in known if drip and drip.problem == small.problem), key=lambda drip: drip.calls)
-        drip = Drip(
+        drip = SmallLosses(
             small.problem, before.calls + 1, before.tokens + small.lost_tokens, before.usd + (small.lost_usd or 0)
         )
         self._drips[small.problem] = drip

@@ -15,8 +15,8 @@ from otelctx.records.call import Call, Usage
 from otelctx.records.events import Compaction
 from otelctx.records.exchange import CompactionNote
 from otelctx.records.findings import Break
-from otelctx.records.memory import Clearing, Memo, Thread
 from otelctx.records.prompt import Block
+from otelctx.records.state import Branch, CallState, Clearing
 
 _RETRIED = (408, 409, 429)
 _UNPAID_IN_A_ROW = 2
@@ -24,7 +24,7 @@ _TURN = ("assistant", "thinking", "tool_call")
 
 
 def _record(
-    thread: Thread, kind: str, after: object, call: str | None, time: float | None, evidence: str
+    thread: Branch, kind: str, after: object, call: str | None, time: float | None, evidence: str
 ) -> Compaction:
     """Named after the last call before it, so that the proxy and a transcript give one compaction the same id."""
     return Compaction(
@@ -40,7 +40,7 @@ def _record(
 
 
 def shown_by(
-    request: Request, call_id: str, link: Link | None, summary: Summary | None, broken: Break | None, thread: Thread
+    request: Request, call_id: str, link: Link | None, summary: Summary | None, broken: Break | None, thread: Branch
 ) -> tuple[Compaction, ...]:
     """The compaction that came just before an answered call, and the one that its response reports."""
     earlier = None
@@ -54,7 +54,9 @@ def shown_by(
     return tuple(filter(None, (earlier, reported))) if earlier or reported else ()
 
 
-def from_note(note: CompactionNote, thread: Thread, before: Memo | None, summariser: Memo | None) -> Compaction:
+def from_note(
+    note: CompactionNote, thread: Branch, before: CallState | None, summariser: CallState | None
+) -> Compaction:
     after = before.id if before else note.previous_id
     if note.failed or not after or (thread.pending and thread.pending.id == f"{note.kind}:{after}"):
         after = f"{thread.id}:{note.time}:{thread.version}"
@@ -74,7 +76,7 @@ def from_note(note: CompactionNote, thread: Thread, before: Memo | None, summari
     )
 
 
-def from_response(request: Request, call_id: str, thread: Thread) -> Compaction | None:
+def from_response(request: Request, call_id: str, thread: Branch) -> Compaction | None:
     """The provider compacted, or a summariser call came to nothing."""
     call, edit = request.call, request.call.edit
     if edit.compaction:
@@ -97,7 +99,7 @@ def from_response(request: Request, call_id: str, thread: Thread) -> Compaction 
     return None
 
 
-def _from_summary(summary: Summary, request: Request, call_id: str, thread: Thread) -> Compaction:
+def _from_summary(summary: Summary, request: Request, call_id: str, thread: Branch) -> Compaction:
     before, summariser, call, usage = summary.link.parent, summary.summariser, request.call, request.usage
     last = before.parent if summariser is before and before.parent else before.id
     record = thread.pending or _record(thread, "summary", last, call_id, call.started, summary.evidence)
@@ -151,7 +153,7 @@ def _settled(record: Compaction, call: Call, call_id: str, usage: Usage | None) 
     return replace(record, settled=True, call=call_id, post_tokens=usage.prompt, cost_usd=cost)
 
 
-def _from_edit(request: Request, link: Link, call_id: str, broken: Break | None, thread: Thread) -> Compaction | None:
+def _from_edit(request: Request, link: Link, call_id: str, broken: Break | None, thread: Branch) -> Compaction | None:
     """Old content was cleared, by the client or the server."""
     call, usage, parent = request.call, request.usage, link.parent
     by_server = call.edit.cleared_tokens - parent.cleared_tokens
@@ -175,7 +177,7 @@ def freed_tokens(request: Request, link: Link, usage: Usage) -> int:
     return max(by_server, by_client, (link.parent.tokens or 0) - usage.prompt, 1)
 
 
-def weigh_clearing(broken: Break, freed: int, call: Call, thread: Thread) -> tuple[Break, Thread]:
+def weigh_clearing(broken: Break, freed: int, call: Call, thread: Branch) -> tuple[Break, Branch]:
     """Clearing saves a read of the freed tokens on each later call. Done again too soon, it never pays."""
     if not (call.rates and call.rates.read and broken.lost_usd):
         return broken, thread

@@ -10,8 +10,8 @@ from otelctx.analysis.lineage import Link
 from otelctx.analysis.request import Request, history_of, shared_prefix
 from otelctx.analysis.spans import Span, TextOf
 from otelctx.records.call import Usage
-from otelctx.records.memory import Thread
 from otelctx.records.prompt import Block, Prompt
+from otelctx.records.state import Branch
 
 
 class Rank(IntEnum):
@@ -37,7 +37,7 @@ class Suspect(Struct, frozen=True):
 class Evidence:
     """A request beside its parent. Everything costly is worked out only if a test asks for it."""
 
-    def __init__(self, request: Request, link: Link, usage: Usage, thread: Thread, text_of: TextOf) -> None:
+    def __init__(self, request: Request, link: Link, usage: Usage, thread: Branch, text_of: TextOf) -> None:
         self.request, self.link, self.thread = request, link, thread
         self.usage, self.read, self.text_of = usage, usage.read or 0, text_of
         self.call, self.rules, self.parent = request.call, request.call.rules, link.parent

@@ -7,8 +7,8 @@ from msgspec import Struct
 from otelctx.analysis.memory import Memory, key
 from otelctx.analysis.request import Request, history_of, shared_prefix, size_of
 from otelctx.analysis.spans import TextOf, alike, span_of
-from otelctx.records.memory import Memo
 from otelctx.records.prompt import Block
+from otelctx.records.state import CallState
 
 TELLING = 200  # characters; less than this may recur by chance, as "ok" and "continue" do
 _NEAR_HEAD = 0.9
@@ -17,7 +17,7 @@ _TELLING_REPLY = 40
 
 
 class Link(Struct, frozen=True, gc=False):
-    parent: Memo
+    parent: CallState
     kind: Literal["continues", "rewinds", "compacts", "shares_head"]
     whole: bool  # all that the parent cached should have been read, not just a shared part
     diverges: int | None = None  # the first history block that differs; None if the parent's history is all there
@@ -65,7 +65,7 @@ def search(request: Request, memory: Memory, text_of: TextOf) -> Link | None:
     return _by_head(request, memory, text_of, best)
 
 
-def _by_history(request: Request, memo: Memo, text_of: TextOf) -> tuple[Link, int] | None:
+def _by_history(request: Request, memo: CallState, text_of: TextOf) -> tuple[Link, int] | None:
     old, new = history_of(memo.prompt), request.history
     if not old:
         return None
@@ -96,7 +96,9 @@ def _by_history(request: Request, memo: Memo, text_of: TextOf) -> tuple[Link, in
     return None
 
 
-def _goes_on(request: Request, memo: Memo, old: list[Block], prefix: int, back: list[Block], text_of: TextOf) -> bool:
+def _goes_on(
+    request: Request, memo: CallState, old: list[Block], prefix: int, back: list[Block], text_of: TextOf
+) -> bool:
     """Tells an edited history from a rewind or a new task, where nothing after the divergence comes back."""
     if answered_by(request, memo):
         return True
@@ -115,7 +117,7 @@ def _goes_on(request: Request, memo: Memo, old: list[Block], prefix: int, back: 
     return span is not None and span.start == len(span.old)
 
 
-def answered_by(request: Request, memo: Memo) -> bool:
+def answered_by(request: Request, memo: CallState) -> bool:
     """The request replays that call's reply, and the reply is not one that any call might give."""
     reply = memo.reply
     return reply.digest in request.replies and (reply.size >= _TELLING_REPLY or bool(reply.tool_calls))
@@ -137,7 +139,7 @@ def _by_head(request: Request, memory: Memory, text_of: TextOf, best: Link | Non
     return best
 
 
-def heads_alike(request: Request, memo: Memo, text_of: TextOf) -> bool:
+def heads_alike(request: Request, memo: CallState, text_of: TextOf) -> bool:
     """The same head, or one that is probably meant to be the same."""
     if memo.head == request.head:
         return True

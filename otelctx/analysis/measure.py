@@ -9,13 +9,13 @@ from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.request import Request, size_of
 from otelctx.records.findings import Context
-from otelctx.records.memory import Memo, Thread
+from otelctx.records.state import Branch, CallState
 
 _RECENT = 0.3  # the weight of the latest call in the rate of growth
 
 
 class Filling(Struct, frozen=True, gc=False):
-    """The `Memo` fields that composition carries from call to call."""
+    """The `CallState` fields that composition carries from call to call."""
 
     sizes: dict[str, int]
     unseen: int
@@ -24,12 +24,12 @@ class Filling(Struct, frozen=True, gc=False):
 
 
 def memo(
-    request: Request, call_id: str, link: Link | None, loss: Loss, filled: Filling, thread: Thread, digests: str | None
-) -> Memo:
+    request: Request, call_id: str, link: Link | None, loss: Loss, filled: Filling, thread: Branch, digests: str | None
+) -> CallState:
     call, usage, parent = request.call, request.usage, link.parent if link else None
-    measured = Memo(  # in steps, since Python is slow to pass more than fifteen keywords
+    measured = CallState(  # in steps, since Python is slow to pass more than fifteen keywords
         id=call_id,
-        thread=thread.id,
+        branch=thread.id,
         keys=request.own_keys(thread.id),
         conversation=call.origin.conversation,
         turn=thread.calls - 1,
@@ -86,7 +86,7 @@ def _left_in_cache(request: Request, reusable: int | None) -> int | None:
     return usage.read if usage.read == usage.write else min(usage.prompt, usage.read + usage.write)
 
 
-def _lifetime(request: Request, parent: Memo | None) -> int | None:
+def _lifetime(request: Request, parent: CallState | None) -> int | None:
     call, rules = request.call, request.call.rules
     if request.prompt.markers and rules.needs_marker:
         return request.prompt.markers[-1].lifetime or None
@@ -122,7 +122,7 @@ def filling(request: Request, link: Link | None, summary: tuple[int, ...]) -> Fi
 
 
 def context(
-    request: Request, filled: Filling, thread: Thread, limit: int | None, shed: bool
+    request: Request, filled: Filling, thread: Branch, limit: int | None, shed: bool
 ) -> tuple[Context | None, float, tuple[str, ...]]:
     """With the thread's new rate of growth, and the lines that it has crossed by now.
 

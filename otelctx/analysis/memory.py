@@ -1,17 +1,30 @@
 """Recent calls and threads, indexed, within a fixed size."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Protocol
 
 from xxhash import xxh3_64_intdigest
 
-from otelctx.records.memory import Memo, Thread
+from otelctx.records.events import Alert
+from otelctx.records.state import Branch, CallState
 
 TIP_BYTES = 128 * 2**20  # for the latest call of each thread
 PAST_BYTES = 16 * 2**20  # for calls that have a successor
 THREADS = 20_000
 _MEMO_BYTES, _MESSAGE_BYTES = 6_000, 600
 _PER_KEY = 4
+
+
+class StateStore(Protocol):
+    """What other processes, and earlier runs, have seen."""
+
+    def recall(
+        self, keys: Sequence[int], branch_ids: Sequence[str], held: Container[str], /
+    ) -> tuple[list[CallState], list[Branch]]:
+        """The latest call for each key, unless its id is `held` already, with its branch and the branches named."""
+
+    def open_alerts(self) -> list[Alert]: ...
 
 
 def key(*parts: object) -> int:
@@ -21,11 +34,11 @@ def key(*parts: object) -> int:
 class _Shelf:
     """Memos from oldest to newest, each with its estimated size."""
 
-    def __init__(self, limit: int, evicted: Callable[[Memo], None]) -> None:
-        self.memos: OrderedDict[str, tuple[Memo, int]] = OrderedDict()
+    def __init__(self, limit: int, evicted: Callable[[CallState], None]) -> None:
+        self.memos: OrderedDict[str, tuple[CallState, int]] = OrderedDict()
         self._room, self._evicted = limit, evicted
 
-    def put(self, memo: Memo, size: int) -> None:
+    def put(self, memo: CallState, size: int) -> None:
         self._room -= size
         while self._room < 0 and self.memos:
             oldest, freed = self.memos.popitem(False)[1]
@@ -42,14 +55,14 @@ class _Shelf:
 class Memory:
     def __init__(self) -> None:
         self._tips, self._past = _Shelf(TIP_BYTES, self._forget), _Shelf(PAST_BYTES, self._forget)
-        self._index: dict[int, list[Memo]] = {}
-        self._threads: OrderedDict[str, Thread] = OrderedDict()
+        self._index: dict[int, list[CallState]] = {}
+        self._threads: OrderedDict[str, Branch] = OrderedDict()
         self._since_gap: set[str] | None = None
 
     def __contains__(self, memo_id: object) -> bool:
         return memo_id in self._tips.memos or memo_id in self._past.memos
 
-    def add(self, memo: Memo, supersedes: Memo | None = None, recalled: bool = False) -> None:
+    def add(self, memo: CallState, supersedes: CallState | None = None, recalled: bool = False) -> None:
         if supersedes:
             self._tips.pass_on(supersedes.id, self._past)
         if memo.id in self:
@@ -66,14 +79,14 @@ class Memory:
             self._since_gap.add(memo.id)
         self._tips.put(memo, _MEMO_BYTES + _MESSAGE_BYTES * len(memo.prompt.messages))
 
-    def is_tip(self, memo: Memo) -> bool:
+    def is_tip(self, memo: CallState) -> bool:
         return memo.id in self._tips.memos
 
-    def find(self, keys: Iterable[int]) -> list[Memo]:
+    def find(self, keys: Iterable[int]) -> list[CallState]:
         """For each key in turn, newest first."""
         return list({memo.id: memo for found in keys for memo in reversed(self._index.get(found, ()))}.values())
 
-    def latest(self, *keys: int) -> Memo | None:
+    def latest(self, *keys: int) -> CallState | None:
         """By the first key that has one."""
         for found in keys:
             if slot := self._index.get(found):
@@ -83,19 +96,19 @@ class Memory:
     def mark_gap(self) -> None:
         self._since_gap = set()
 
-    def before_gap(self, memo: Memo) -> bool:
+    def before_gap(self, memo: CallState) -> bool:
         return self._since_gap is not None and memo.id not in self._since_gap
 
-    def thread(self, thread_id: str) -> Thread | None:
+    def thread(self, thread_id: str) -> Branch | None:
         return self._threads.get(thread_id)
 
-    def keep(self, thread: Thread) -> None:
+    def keep(self, thread: Branch) -> None:
         self._threads[thread.id] = thread
         self._threads.move_to_end(thread.id)
         if len(self._threads) > THREADS:
             self._threads.popitem(last=False)
 
-    def _forget(self, memo: Memo) -> None:
+    def _forget(self, memo: CallState) -> None:
         if self._since_gap:
             self._since_gap.discard(memo.id)
         for found in memo.keys:

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from otelctx.analysis.memory import key
 from otelctx.providers.hashing import digest
 from otelctx.records.call import Call
-from otelctx.records.memory import Memo
 from otelctx.records.prompt import Block, Message, Prompt
+from otelctx.records.state import CallState
 
 _TURNS_SEARCHED = 4
 
@@ -42,7 +42,7 @@ def named_keys(call: Call) -> list[int]:
 
 
 class Request:
-    def __init__(self, call: Call, named: Memo | None) -> None:
+    def __init__(self, call: Call, named: CallState | None) -> None:
         self.call, self.named = call, named
         self.held = bool(call.previous_id or call.server_conversation) or not call.seen
         self.prompt = prompt = _filled_in(call, named) if named and named.head and call.seen else call.prompt
@@ -169,7 +169,7 @@ def _chain(digests: list[int]) -> int:
     return digest(array("Q", digests).tobytes())
 
 
-def _filled_in(call: Call, parent: Memo) -> Prompt:
+def _filled_in(call: Call, parent: CallState) -> Prompt:
     """The prompt that the server builds: what it holds, the parent's reply, then what was sent."""
     sent, before, reply = call.prompt, parent.prompt, parent.reply
     said = Message((Block("assistant", reply.size, reply.digest), *reply.tool_calls), reply.digest, True, reply.digest)

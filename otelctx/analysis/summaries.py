@@ -9,8 +9,8 @@ from otelctx.analysis.memory import Memory, key
 from otelctx.analysis.request import Request, history_of, shared_prefix, size_of
 from otelctx.analysis.spans import TextOf, alike
 from otelctx.providers.hashing import marks
-from otelctx.records.memory import Memo
 from otelctx.records.prompt import Block
+from otelctx.records.state import CallState
 
 _MESSAGES_SCANNED = 4
 _CHARACTERS_SCANNED = 24_000
@@ -22,7 +22,7 @@ class Summary(Struct, frozen=True):
     link: Link  # to the last call before it
     evidence: str
     blocks: tuple[Block, ...]  # that hold the summary
-    summariser: Memo | None = None
+    summariser: CallState | None = None
 
 
 def quotation_keys(request: Request, memory: Memory, text_of: TextOf) -> dict[int, Block]:
@@ -42,7 +42,7 @@ def quotation_keys(request: Request, memory: Memory, text_of: TextOf) -> dict[in
     return keys
 
 
-def quoted(keys: dict[int, Block], memory: Memory) -> list[tuple[Memo, Block]]:
+def quoted(keys: dict[int, Block], memory: Memory) -> list[tuple[CallState, Block]]:
     """Calls most of whose reply turns up, newest first."""
     hits = [(memo, block) for found, block in keys.items() for memo in memory.find([found])]
     counts = Counter(memo.id for memo, _ in hits)
@@ -53,7 +53,7 @@ def quoted(keys: dict[int, Block], memory: Memory) -> list[tuple[Memo, Block]]:
 
 
 def find(
-    request: Request, link: Link | None, quotes: list[tuple[Memo, Block]], memory: Memory, text_of: TextOf
+    request: Request, link: Link | None, quotes: list[tuple[CallState, Block]], memory: Memory, text_of: TextOf
 ) -> Summary | None:
     if link and link.diverges is None:
         return None
@@ -66,15 +66,17 @@ def find(
     return _by_new_head(request, memory)
 
 
-def _summary(request: Request, before: Memo, evidence: str, blocks: list[Block], by: Memo | None = None) -> Summary:
+def _summary(
+    request: Request, before: CallState, evidence: str, blocks: list[Block], by: CallState | None = None
+) -> Summary:
     diverges = shared_prefix(history_of(before.prompt), request.history)
     return Summary(Link(before, "compacts", True, diverges), evidence, tuple(blocks), by)
 
 
 def _by_reply(
-    request: Request, tail: Link | None, summariser: Memo, block: Block, memory: Memory, text_of: TextOf
+    request: Request, tail: Link | None, summariser: CallState, block: Block, memory: Memory, text_of: TextOf
 ) -> Summary | None:
-    before = tail.parent if tail else memory.latest(key("thread", summariser.digests or summariser.thread))
+    before = tail.parent if tail else memory.latest(key("thread", summariser.digests or summariser.branch))
     if not before or any(other.digest == block.digest for other in before.prompt.blocks()):
         return None
     if block.ref:
@@ -91,7 +93,7 @@ def _by_reply(
     carried = summariser.turn or summariser.digests or len(summariser.prompt.messages) > 2
     worded = asked or block.kind == "summary"
     shrank = 2 * summariser.reply.size > block.size and len(request.prompt.messages) < len(before.prompt.messages)
-    same_agent = any(heads_alike(request, memo, text_of) for memo in memory.find([key("thread", before.thread)]))
+    same_agent = any(heads_alike(request, memo, text_of) for memo in memory.find([key("thread", before.branch)]))
     if carried and dropped and (worded or (shrank and same_agent)) and (same_agent or asked):
         return _summary(request, before, "reply", [block], summariser)
     return None
@@ -122,15 +124,15 @@ def _by_kept_tail(request: Request, tail: Link, memory: Memory, text_of: TextOf)
     ]
     # A window slides a little at a time. Most of it going at once, under a note or at the limit, is a collapse.
     collapsed = size_of(removed) > _COLLAPSE * size_of(old) and len(removed) > _COLLAPSED_BLOCKS
-    thread = memory.thread(parent.thread)
+    thread = memory.thread(parent.branch)
     full = thread and (thread.refusals or "compact" in thread.crossed)
     if worded or fresh or (added and _declared(parent, memory)) or (collapsed and (added or full)):
         return _summary(request, parent, "kept_tail", worded or fresh[:1] or added[:1])
     return None
 
 
-def _declared(memo: Memo, memory: Memory) -> bool:
-    thread = memory.thread(memo.thread)
+def _declared(memo: CallState, memory: Memory) -> bool:
+    thread = memory.thread(memo.branch)
     return bool(thread and thread.pending and thread.pending.kind == "summary")
 
 
@@ -140,7 +142,7 @@ def _by_new_head(request: Request, memory: Memory) -> Summary | None:
     nearby = memory.latest(*request.context_keys(), key("run", origin.run))
     before = nearby if nearby and (nearby.head == request.head or _declared(nearby, memory)) else None
     before = before or memory.latest(request.head_keys[0])
-    thread = memory.thread(before.thread) if before else None
+    thread = memory.thread(before.branch) if before else None
     if not before or not thread or origin.compacting or before.conversation != origin.conversation:
         return None
     known = {block.digest for block in history_of(before.prompt)}

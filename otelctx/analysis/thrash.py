@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from otelctx.analysis.composition import PARTS
 from otelctx.records.events import Alert, Compaction
-from otelctx.records.memory import Shed, Thread
+from otelctx.records.state import Branch, CompactionSample
 from otelctx.settings import Settings
 
 QUIET = 1_800  # seconds after which a silent thread's episode is over
@@ -48,7 +48,7 @@ _HAPPENED = {
 }
 
 
-def record(thread: Thread, compaction: Compaction, parts: dict[str, int] | None, spent: float) -> Thread:
+def record(thread: Branch, compaction: Compaction, parts: dict[str, int] | None, spent: float) -> Branch:
     """`parts` is the context just after it, once a call has shown that."""
     if compaction.kind != "summary":
         return thread
@@ -61,7 +61,7 @@ def record(thread: Thread, compaction: Compaction, parts: dict[str, int] | None,
         grown = {part: tokens - thread.parts_after.get(part, 0) for part, tokens in thread.parts.items()}
         grown = {part: tokens for part, tokens in grown.items() if part.partition(":")[0] not in (*_HEAD, "unseen")}
         grown["reinjected"] = grown.pop("reminders", 0)
-        shed = Shed(id=compaction.id, turn=thread.calls, spent=spent, fillers=grown)
+        shed = CompactionSample(id=compaction.id, turn=thread.calls, spent=spent, fillers=grown)
     fillers = dict(shed.fillers)
     if parts:
         fillers["head"] = sum(tokens for part, tokens in parts.items() if part.partition(":")[0] in _HEAD)
@@ -74,7 +74,7 @@ def record(thread: Thread, compaction: Compaction, parts: dict[str, int] | None,
     )
 
 
-def check(thread: Thread, settings: Settings, time: float | None) -> tuple[Thread, Alert | None]:
+def check(thread: Branch, settings: Settings, time: float | None) -> tuple[Branch, Alert | None]:
     if not (thread.alert or thread.sheds or thread.failures or thread.refusals):
         return thread, None
     quiet = thread.calls - thread.troubled > settings.refill_calls
@@ -90,12 +90,12 @@ def check(thread: Thread, settings: Settings, time: float | None) -> tuple[Threa
     return replace(thread, alert=alert), alert
 
 
-def resolve(thread: Thread, time: float | None) -> tuple[Thread, Alert | None]:
+def resolve(thread: Branch, time: float | None) -> tuple[Branch, Alert | None]:
     alert = thread.alert and replace(thread.alert, state="resolved", ended=time)
     return replace(thread, alert=None, sheds=(), failures=0, refusals=0), alert
 
 
-def _reason(thread: Thread, settings: Settings) -> tuple[str | None, tuple[Shed, ...]]:
+def _reason(thread: Branch, settings: Settings) -> tuple[str | None, tuple[CompactionSample, ...]]:
     if thread.failures + thread.refusals >= settings.failing_compactions:
         return "failing", ()
     sheds = thread.sheds[-settings.ineffective_compactions :]
@@ -109,7 +109,7 @@ def _reason(thread: Thread, settings: Settings) -> tuple[str | None, tuple[Shed,
     return ("refill", sheds) if close and len(sheds) == settings.refill_compactions else (None, ())
 
 
-def _culprit(thread: Thread, sheds: tuple[Shed, ...]) -> str:
+def _culprit(thread: Branch, sheds: tuple[CompactionSample, ...]) -> str:
     if not sheds:
         return "failures" if thread.failures else "refusals"
     last = sheds[-1]
@@ -124,7 +124,7 @@ def _culprit(thread: Thread, sheds: tuple[Shed, ...]) -> str:
     return max(fillers, key=fillers.__getitem__)
 
 
-def _alert(thread: Thread, reason: str, sheds: tuple[Shed, ...], time: float | None) -> Alert:
+def _alert(thread: Branch, reason: str, sheds: tuple[CompactionSample, ...], time: float | None) -> Alert:
     part, _, name = _culprit(thread, sheds).partition(":")
     label, fix = CULPRITS.get(part) or (PARTS[part].lower(), _OTHER_FIX)
     culprit = label.replace("{}", name)

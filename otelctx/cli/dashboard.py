@@ -43,7 +43,7 @@ def installed() -> bool:
 
 def serve(db: Path, port: int | None = None, browser: bool = True) -> None:
     """Show the store at `db` until Ctrl-C or SIGTERM, then return."""
-    from otelctx.outputs.store import Store, StoreError
+    from otelctx.storage import Store, StoreError
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

@@ -22,8 +22,8 @@ def command(dashboard: bool, port: int | None, browser: bool) -> None:
         "no key, no network, no cost, and nothing is added to your own store.\n"
     )
     from otelctx import demo
-    from otelctx.outputs.report import show
-    from otelctx.outputs.store import Store
+    from otelctx.report import show
+    from otelctx.storage import Store
 
     with TemporaryDirectory(prefix="otelctx-demo-") as folder:
         db = Path(folder, "demo.db")

@@ -20,13 +20,13 @@ def command(paths: tuple[Path, ...], watch: bool) -> None:
     Given transcripts, recordings or folders, it reads those instead. Only what is new is read.
     """
     from otelctx.cli.refusal import printing, refusing
-    from otelctx.files import price_server
-    from otelctx.files.grouping import helpers
-    from otelctx.files.reading import pending, remaining
-    from otelctx.files.sources import BadInput, claude_folders, find
-    from otelctx.outputs.store import Store, StoreError
-    from otelctx.outputs.text import printable
     from otelctx.settings import SettingsError, load
+    from otelctx.sources import price_server
+    from otelctx.sources.files import BadInput, claude_folders, find
+    from otelctx.sources.grouping import helpers
+    from otelctx.sources.reading import pending, remaining
+    from otelctx.storage import Store, StoreError
+    from otelctx.text import printable
 
     with refusing(BadInput, StoreError, SettingsError):
         settings, places = load(), paths or claude_folders()
@@ -35,13 +35,13 @@ def command(paths: tuple[Path, ...], watch: bool) -> None:
         jobs = [] if watch else pending(sources, store.progress)
         with price_server.serving(helpers(jobs)) as prices:
             # Only now, so that these load while the prices do.
-            from otelctx.files import parallel
-            from otelctx.files.importer import Importer
-            from otelctx.outputs.report import show
+            from otelctx.report import show
+            from otelctx.sources import parallel
+            from otelctx.sources.importer import Importer
 
             importer = Importer(settings, store, resume=True)
             if watch:
-                from otelctx.files.watch import Watch
+                from otelctx.sources.watch import Watch
 
                 watcher = Watch(importer, places, settings)
                 jobs = pending(sources := watcher.changed(), store.progress)

@@ -18,10 +18,9 @@ def command(before: str, dry_run: bool) -> None:
     """Delete old calls from the store, and free their space."""
     from otelctx.cli.refusal import refusing
     from otelctx.cli.times import moment
-    from otelctx.outputs import queries
-    from otelctx.outputs.store import Store, StoreError
-    from otelctx.outputs.text import counted, printable, when
     from otelctx.settings import load
+    from otelctx.storage import Store, StoreError, queries
+    from otelctx.text import counted, printable, when
 
     with refusing(ValueError):
         path, cutoff = load().db_path, max(moment("--older-than", before), 0)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import click
 
-from otelctx.outputs.text import printable
+from otelctx.text import printable
 
 
 @contextmanager

@@ -37,14 +37,14 @@ def command(
     """
     from msgspec.structs import replace
 
-    from otelctx import files
+    from otelctx import sources as files
     from otelctx.cli.refusal import printing, refusing
     from otelctx.cli.times import moment
-    from otelctx.outputs.queries import Filter
-    from otelctx.outputs.report import Gate, json_pieces, show
-    from otelctx.outputs.store import Store, StoreError
-    from otelctx.outputs.text import counted
+    from otelctx.report import Gate, json_pieces, show
     from otelctx.settings import SettingsError, load
+    from otelctx.storage import Store, StoreError
+    from otelctx.storage.queries import Filter
+    from otelctx.text import counted
 
     with refusing(ValueError):
         settings = load()

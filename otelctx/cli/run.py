@@ -22,9 +22,10 @@ def command(words: tuple[str, ...], agent: str | None) -> None:
     When it ends, a report on its calls follows.
     """
     from otelctx.cli.refusal import refusing
-    from otelctx.files import BadInput, proxied
-    from otelctx.outputs.text import printable
+    from otelctx.proxy import run as proxied
     from otelctx.settings import SettingsError, load
+    from otelctx.sources import BadInput
+    from otelctx.text import printable
 
     with refusing(BadInput, SettingsError):
         try:
@@ -33,8 +34,8 @@ def command(words: tuple[str, ...], agent: str | None) -> None:
             click.echo(f"otelctx: cannot run {printable(words[0])}: {error.strerror}", err=True)
             raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
 
-    from otelctx.outputs import queries
-    from otelctx.outputs.report import show
+    from otelctx.report import show
+    from otelctx.storage import queries
 
     # All of it goes to stderr: stdout is the command's, and may be on its way to another program.
     with suppress(OSError):  # the terminal may be gone

@@ -4,7 +4,7 @@ import re
 import time
 from datetime import datetime
 
-from otelctx.outputs.text import printable
+from otelctx.text import printable
 
 _AGO = re.compile(r"(\d{1,9}(?:\.\d+)?) *([a-z]+?)s?(?: ago)?")
 _SECONDS = {

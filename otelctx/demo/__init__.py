@@ -8,9 +8,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 from otelctx.demo import props
-from otelctx.outputs.store import Store
-from otelctx.runtime import diverted
+from otelctx.instrumentation import diverted
 from otelctx.simulator import Answer, Reply, Request, Simulator, ToolCall
+from otelctx.storage import Store
 
 SHIFTS = 3
 SHIFT_SECONDS = 45 * 60

@@ -77,6 +77,13 @@ class ServerEdit(Struct, frozen=True, gc=False):
     dropped_thinking: str | None = None  # the path of the first such block
 
 
+# How much of a call its source shows.
+#   request:  the bytes that were sent
+#   messages: the content, but not its markers or key order, as in a span
+#   usage:    no request, as in an agent's log; `prompt` holds only the sizes of the messages since `previous_id`
+Visibility = Literal["request", "messages", "usage"]
+
+
 class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     origin: Origin = Origin()
     provider: str  # a `gen_ai.provider.name`
@@ -91,7 +98,7 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     first_byte: float | None = None
 
     prompt: Prompt = Prompt()
-    seen: bool = True  # False for a transcript: `prompt` holds only the messages since `previous_id`
+    visible: Visibility = "request"
     previous_id: str | None = None  # `prompt` goes on from this response, whose history the server holds
     server_conversation: str | None = None  # likewise, from the latest call with this id
     inherits_head: bool = False  # the server holds the tools and system prompt too
@@ -106,3 +113,8 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     server_reason: str | None = None
     server_missed_tokens: int | None = None
     edit: ServerEdit = ServerEdit()
+
+    @property
+    def seen(self) -> bool:
+        """Whether the request's content is known."""
+        return self.visible != "usage"

@@ -42,6 +42,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     problem: str | None = None
     started: float | None
     ended: float | None = None
+    expires: float | None = None  # when a firing alert ends if no further call comes
     culprit: str  # what refilled the window, or the place that wastes
     calls: int
     usd: float | None

@@ -1,5 +1,8 @@
 """What capture hands over."""
 
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
 from msgspec import Struct
 
 # The only headers that leave capture, in either direction. None of them holds a credential.
@@ -16,6 +19,25 @@ KEPT_HEADERS = frozenset(
     }
 )
 
+Headers = Iterable[tuple[str | bytes, str | bytes]]
+
+_KEPT: dict[str | bytes, str] = {spelling: name for name in KEPT_HEADERS for spelling in (name, name.encode())}
+
+
+def bare(url: str) -> str:
+    """Without the parts that can hold a credential."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def kept(headers: Headers) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for spelling, value in headers:
+        if name := _KEPT.get(spelling.lower()):
+            text = value.decode("latin-1") if isinstance(value, bytes) else str(value)
+            found[name] = f"{found[name]}, {text}" if name in found else text
+    return found
+
 
 class Origin(Struct, frozen=True, omit_defaults=True):
     """Who made a call."""
@@ -28,6 +50,9 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     call_site: str | None = None  # "file.py:12"
     line: int | None = None  # in a file, from 1
     span: tuple[int, int, int] | None = None  # the caller's trace id, span id and trace flags
+    service: str | None = None  # OpenTelemetry's `service.name`
+    host: str | None = None  # the machine that made the call
+    release: str | None = None
 
 
 class Exchange(Struct, frozen=True):

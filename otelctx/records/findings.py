@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from otelctx.records.call import Call
 from otelctx.records.events import Alert, Compaction
-from otelctx.records.memory import Memo, Thread
+from otelctx.records.state import Branch, CallState
 
 
 class Candidate(Struct, frozen=True):
@@ -31,7 +31,7 @@ class Break(Struct, frozen=True, kw_only=True):
     earlier_tokens: int = 0
     earlier_usd: float = 0.0
     also: tuple[Candidate, ...] = ()
-    position: int | None = None  # of the first changed block, in `Memo.prompt.blocks()`
+    position: int | None = None  # of the first changed block, in `CallState.prompt.blocks()`
     excerpt: tuple[str, str] | None = None  # before and after; only with the `excerpts` setting
 
 
@@ -81,5 +81,6 @@ class Result(Struct, frozen=True, gc=False):
     compactions: tuple[Compaction, ...] = ()
     alerts: tuple[Alert, ...] = ()
     # For the store to keep, so that another process can go on from here.
-    memo: Memo | None = None
-    thread: Thread | None = None
+    state: CallState | None = None
+    branch: Branch | None = None
+    ongoing: tuple[Alert, ...] = ()  # alerts that fired earlier, brought up to date; nobody is notified again

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from otelctx.outputs.store import Store
+from otelctx.storage import Store
 from tests.support.traffic import Agent, World, assert_break, assert_no_waste, on
 
 CHANGING = {

@@ -1,8 +1,7 @@
 import pytest
 
-from otelctx.outputs import queries
-from otelctx.outputs.advice import advise
-from otelctx.outputs.store import Store
+from otelctx.analysis.advice import advise
+from otelctx.storage import Store, queries
 from tests.support.traffic import Agent, World
 from tests.support.wires import WIRES
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from otelctx.outputs.advice import Advice, highlights
+from otelctx.analysis.advice import Advice, highlights
 from tests.support.traffic import TOOL_NAMES
 from tests.support.wires import WIRES
 

@@ -6,9 +6,9 @@ import pytest
 from otelctx_dashboard.parts.tables import as_csv, number, text
 from playwright.sync_api import expect
 
-from otelctx.outputs.store import Store
 from otelctx.records.findings import Candidate, Context
 from otelctx.records.prompt import Prompt
+from otelctx.storage import Store
 from tests.support import results
 from tests.support.browser import serving
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from otelctx.outputs.text import dollars
+from otelctx.text import dollars
 from tests.support.browser import serving
 from tests.support.commands import otelctx, report
 from tests.support.transcripts import Session

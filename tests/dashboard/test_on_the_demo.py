@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from otelctx.outputs.text import dollars
+from otelctx.text import dollars
 from tests.support.browser import Tab, serving
 from tests.support.commands import otelctx
 

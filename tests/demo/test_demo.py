@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from otelctx import demo
-from otelctx.outputs.store import Store
 from otelctx.simulator import Simulator
+from otelctx.storage import Store
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from grafana.generator import FOLDER, promql
-from otelctx.outputs.telemetry.metrics import METRICS
+from otelctx.export.telemetry.metrics import METRICS
 from otelctx.simulator import Simulator
 from tests.support.needs import ROOT, program
 from tests.support.receivers import Inbox, free_port, until

@@ -1,7 +1,7 @@
 import sys
 import threading
 
-from otelctx.outputs.notify import Notifier, courier, output
+from otelctx.export.notify import Notifier, courier, output
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
 from tests.support.emitted import alerted, broke, called
@@ -12,7 +12,7 @@ EPISODE = [Result(alerts=(alerted(),)), Result(alerts=(alerted(state="resolved")
 
 def test_a_break_is_readable_with_no_logging_configured():
     script = """
-        from otelctx.outputs.notify import Notifier
+        from otelctx.export.notify import Notifier
         from otelctx.settings import Settings
         from tests.support.emitted import broke, called
         Notifier(Settings()).write([called(lost=broke())])

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from otelctx.outputs.notify import Notifier, webhook
+from otelctx.export.notify import Notifier, webhook
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
 from tests.support.emitted import alerted

@@ -6,11 +6,11 @@ import random
 import msgspec
 import pytest
 
-from otelctx.outputs.store import Store
 from otelctx.pipeline import Pipeline
 from otelctx.providers import Unreadable
 from otelctx.records.exchange import Exchange
 from otelctx.settings import Settings
+from otelctx.storage import Store
 from tests.support.exchanges import (
     CHAT,
     CONVERSE,

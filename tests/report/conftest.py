@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from otelctx.cli import app
-from otelctx.outputs.store import Store
-from tests.files.recorded import Recorded
+from otelctx.storage import Store
+from tests.sources.recorded import Recorded
 from tests.support.traffic import Agent
 from tests.support.wires import WIRES
 

@@ -70,5 +70,5 @@ def test_ctrl_c_does_not_look_like_a_match(cli, monkeypatch):
     def interrupted(*args, **kwargs):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("otelctx.outputs.report.show", interrupted)
+    monkeypatch.setattr("otelctx.report.show", interrupted)
     assert cli("report", "--fail-on", "any", status=130).output == ""

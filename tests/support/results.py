@@ -6,8 +6,8 @@ from otelctx.records.call import Call, Rates, Usage
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.exchange import Origin
 from otelctx.records.findings import Analysed, Break, Context, Lines, Result
-from otelctx.records.memory import Memo, Thread
 from otelctx.records.prompt import Block, Message, Prompt
+from otelctx.records.state import Branch, CallState
 
 START = 1_790_000_000.0
 RATES = Rates(3e-6, 0.3e-6, 3.75e-6, 6e-6, 15e-6)
@@ -64,7 +64,7 @@ def result(
         status=status,
         started=at,
         prompt=prompt,
-        seen=seen,
+        visible="request" if seen else "usage",
         usage=usage,
         cost_usd=cost if usage else None,
         rates=RATES if usage and cost is not None else None,
@@ -72,8 +72,8 @@ def result(
     found.setdefault("context", usage and Context(usage.prompt, {"user": usage.prompt}, LINES))
     return Result(
         Analysed(id=str(id), call=call, conversation=conversation, thread=thread, **found),
-        memo=Memo(id=str(id), thread=thread, keys=tuple(keys), prompt=prompt),
-        thread=Thread(id=thread),
+        state=CallState(id=str(id), branch=thread, keys=tuple(keys), prompt=prompt),
+        branch=Branch(id=thread),
     )
 
 

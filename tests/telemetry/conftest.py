@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from otelctx.outputs.telemetry import Telemetry
+from otelctx.export.telemetry import Telemetry
 from otelctx.simulator import Simulator
 
 

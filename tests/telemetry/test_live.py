@@ -76,7 +76,7 @@ def test_a_collector_that_never_answers_stops_neither_the_agent_nor_its_exit(pro
     # The exporters would wait for an hour, and run_python for two minutes.
     patient = {"OTEL_EXPORTER_OTLP_TIMEOUT": "3600", "OTEL_BSP_SCHEDULE_DELAY": "1", "OTEL_METRIC_EXPORT_INTERVAL": "9"}
     script = f"""{START}
-        from otelctx.outputs.telemetry import output
+        from otelctx.export.telemetry import output
         output.PATIENCE = 0.5
         chat(2)
         print(otelctx.flush())
@@ -155,7 +155,7 @@ def test_opentelemetry_instrument_needs_no_change_to_the_code(provider):
 
 
 def test_the_instrumentor_can_be_undone(provider, backend):
-    from otelctx.runtime.instrumentor import OtelctxInstrumentor
+    from otelctx.instrumentation.instrumentor import OtelctxInstrumentor
     from tests.support import fleet
 
     OtelctxInstrumentor().instrument(tracer_provider=backend.tracers, store=False)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from otelctx.outputs.telemetry import Telemetry
-from otelctx.outputs.telemetry.metrics import MOST_COMBINATIONS, MOST_NAMES, OTHER
+from otelctx.export.telemetry import Telemetry
+from otelctx.export.telemetry.metrics import MOST_COMBINATIONS, MOST_NAMES, OTHER
 from otelctx.records.call import Usage
 from otelctx.records.findings import Result
 from tests.support.emitted import alerted, broke, called, compacted

@@ -5,13 +5,13 @@ from urllib.request import urlopen
 
 import pytest
 
-from otelctx.outputs.telemetry import Telemetry
-from otelctx.outputs.telemetry.signals import exporter_names
+from otelctx.export.telemetry import Telemetry
+from otelctx.export.telemetry.signals import exporter_names
 from tests.support.emitted import called
 from tests.support.receivers import Collector, free_port, plain, run_python, until
 
 START = """
-        from otelctx.outputs.telemetry import Telemetry
+        from otelctx.export.telemetry import Telemetry
         from tests.support.emitted import called, everything
         telemetry = Telemetry()
 """

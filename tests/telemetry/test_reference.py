@@ -2,8 +2,8 @@
 
 import re
 
-from otelctx.outputs.telemetry import attributes
-from otelctx.outputs.telemetry.metrics import METRICS
+from otelctx.export.telemetry import attributes
+from otelctx.export.telemetry.metrics import METRICS
 from tests.support.emitted import everything
 from tests.support.needs import ROOT
 

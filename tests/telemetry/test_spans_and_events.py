@@ -4,7 +4,7 @@ import pytest
 from opentelemetry.logs import SeverityNumber
 from opentelemetry.trace import StatusCode
 
-from otelctx.outputs.telemetry import output
+from otelctx.export.telemetry import output
 from otelctx.records.findings import Result
 from tests.support.emitted import STARTED, alerted, broke, called, compacted, everything
 

@@ -1,1 +1,0 @@
-"""Stage 1: exchanges from HTTP clients, the proxy and files."""

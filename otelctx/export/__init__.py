@@ -1,0 +1,1 @@
+"""Findings on their way out: OpenTelemetry, the log, callbacks and webhooks."""

@@ -1,0 +1,67 @@
+"""aiohttp, which Gemini's SDK prefers for async calls whenever it is installed."""
+
+from collections.abc import Awaitable, Callable
+from types import ModuleType
+from typing import Any
+
+from otelctx.instrumentation.attempt import Attempt, Sink, wanted
+from otelctx.instrumentation.hooks.sending import Reader, wrap
+from otelctx.records.exchange import bare
+
+
+def patch(aiohttp: ModuleType) -> None:
+    wrap(aiohttp.ClientSession, "_request", _begin, _watch)
+
+
+def _begin(sink: Sink, session: Any, method: str, str_or_url: object, **options: Any) -> Attempt | None:
+    if method.upper() != "POST":
+        return None
+    try:
+        if not wanted(sink, url := bare(str(session._build_url(str_or_url)))):
+            return None
+        json = options.get("json")
+        body = options.get("data") if json is None else session.json_serialize(json)
+    except (TypeError, ValueError):  # the caller's mistake, which aiohttp is about to raise
+        return None
+    return Attempt(sink, url, session._prepare_headers(options.get("headers")).items(), body)
+
+
+def _watch(attempt: Attempt, response: Any, session: Any, *_: object, **options: Any) -> None:
+    decompress = options.get("auto_decompress")
+    decompressed = session.auto_decompress if decompress is None else decompress
+    attempt.answered(response.status, response.headers.items(), decompressed=decompressed)
+    response.content = _Tee(response.content, attempt)
+
+
+def _reading(method: str) -> Callable[..., Awaitable[Any]]:
+    async def read(self: "_Tee", *args: Any, **kwargs: Any) -> Any:
+        result = await getattr(self.__wrapped__, method)(*args, **kwargs)
+        self._saw(result[0] if method == "readchunk" else result, last=self.__wrapped__.at_eof())
+        return result
+
+    return read
+
+
+def _iterating(method: str) -> Callable[..., Any]:
+    """The reader's own iterator, made to read through the tee."""
+    return lambda self, *args, **kwargs: getattr(type(self.__wrapped__), method)(self, *args, **kwargs)
+
+
+class _Tee(Reader):
+    """An aiohttp `StreamReader`."""
+
+    read = _reading("read")
+    readany = _reading("readany")
+    readchunk = _reading("readchunk")
+    readexactly = _reading("readexactly")
+    readline = _reading("readline")
+    readuntil = _reading("readuntil")
+    __aiter__ = _iterating("__aiter__")
+    iter_any = _iterating("iter_any")
+    iter_chunked = _iterating("iter_chunked")
+    iter_chunks = _iterating("iter_chunks")
+
+    def set_exception(self, *args: Any, **kwargs: Any) -> None:
+        """How the response tells its reader that it was closed or released."""
+        self._self_attempt.finish()
+        self.__wrapped__.set_exception(*args, **kwargs)

@@ -1,0 +1,99 @@
+"""Work out who is making a call, from the scope, the stack and the current span."""
+
+import os
+import sys
+import weakref
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import lru_cache
+from pathlib import PurePath
+from types import FrameType
+
+from otelctx.instrumentation.scope import Scope, strand
+from otelctx.records.exchange import Origin
+
+_INSTALLED = {"site-packages", "dist-packages"}
+# Beyond these, the stack shows who started the event loop, not who made the call.
+_EVENT_LOOP = {"asyncio.events", "asyncio.base_events", "asyncio.runners", "trio._core._run"}
+# Where SDK clients keep the part that sends, which their copies (`with_options`) and async twins share.
+_SENDERS = ("_client", "_api_client")
+
+latest: ContextVar[Origin | None] = ContextVar("otelctx_latest", default=None)  # of this thread's or task's last call
+
+_adopted: set[str] = set()
+_agents: dict[int, str | None] = {}  # by the id of a client or class; None for a sender that several agents share
+
+
+def origin(scope: Scope, skipped_frames: int = 0) -> Origin:
+    site, agent = _from_stack(sys._getframe(1 + skipped_frames))
+    return Origin(
+        agent=agent or scope.agent or "default",
+        conversation=scope.conversation,
+        run=scope.run or strand(),
+        compacting=scope.compacting,
+        call_site=site or scope.site,
+        span=_callers_span(),
+    )
+
+
+def name_client(client: object, agent: str) -> None:
+    _name(client, agent)
+    for attribute in _SENDERS:
+        if (sender := getattr(client, "__dict__", {}).get(attribute)) is not None:
+            _name(sender, agent if _agents.get(id(sender), agent) == agent else None)
+
+
+def _name(owner: object, agent: str | None) -> None:
+    with suppress(TypeError):  # it cannot be weakly referenced
+        if id(owner) not in _agents:
+            weakref.finalize(owner, _agents.pop, id(owner), None)
+        _agents[id(owner)] = agent
+
+
+def adopt(module: str) -> None:
+    """Count a module's package as the user's own code, even if it is installed."""
+    if (package := _package(module)) not in _adopted:
+        _adopted.add(package)
+        users_file.cache_clear()
+
+
+def _package(module: str) -> str:
+    """Our own modules stand alone, so that the demo's agents do not bring the hooks with them."""
+    return module if module.startswith("otelctx.") else module.partition(".")[0]
+
+
+@lru_cache(maxsize=4096)
+def users_file(module: str, filename: str) -> str | None:
+    """How to show the file, if it holds the user's code and not a library's."""
+    path = PurePath(filename)
+    installed = _INSTALLED.intersection(path.parts) or filename.startswith((os.__file__[: -len("os.py")], "<frozen"))
+    if _package(module) not in _adopted and (installed or module.partition(".")[0] == "otelctx"):
+        return None
+    with suppress(OSError, ValueError):
+        return str(path.relative_to(os.getcwd()))  # noqa: PTH109
+    return filename
+
+
+def _from_stack(frame: FrameType | None) -> tuple[str | None, str | None]:
+    """The nearest line of the user's code, and the name of the nearest named client on the way to it."""
+    agent = None
+    while frame and (module := frame.f_globals.get("__name__") or "") not in _EVENT_LOOP:
+        code = frame.f_code
+        if file := users_file(module, code.co_filename):
+            return f"{file}:{frame.f_lineno}", agent
+        if _agents and not agent and code.co_argcount and code.co_varnames[0] == "self":
+            owner = frame.f_locals.get("self")
+            agent = _agents.get(id(owner)) or _agents.get(id(type(owner)))
+        frame = frame.f_back
+    return None, agent
+
+
+def _callers_span() -> tuple[int, int, int] | None:
+    if not (current_span := getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)):
+        return None
+    span = current_span()
+    maker = getattr(getattr(span, "instrumentation_scope", None), "name", "")
+    # The Anthropic SDK makes its own span for the call current while it sends.
+    sdks_own = maker.startswith("com.anthropic.") and span.kind.name == "CLIENT"
+    context = span.parent if sdks_own else span.get_span_context()
+    return (context.trace_id, context.span_id, int(context.trace_flags)) if context and context.is_valid else None

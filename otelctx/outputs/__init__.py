@@ -1,1 +1,0 @@
-"""Stage 4: where results go."""

@@ -1,5 +1,0 @@
-"""Tells people: a warning for each new problem, and alerts to the log, a callback and a webhook."""
-
-from otelctx.outputs.notify.output import Notifier
-
-__all__ = ["Notifier"]

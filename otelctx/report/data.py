@@ -1,0 +1,91 @@
+"""The report as one JSON object."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct, json
+from msgspec.structs import asdict
+
+from otelctx.analysis.advice import advise
+from otelctx.storage import Store, queries
+from otelctx.storage.queries import Filter, StoredCall
+
+_TIMES = ("time", "started", "ended", "first_seen", "last_seen")
+
+
+def json_pieces(store: Store, scope: Filter, extra: Mapping[str, object]) -> Iterator[bytes]:
+    """Calls go out one at a time, since there may be millions."""
+    with store.reading() as db:
+        overview = queries.overview(db, scope)
+        composition = queries.composition(db, scope)
+        rest = {
+            "problems": [_dated(problem) for problem in queries.problems(db, scope)],
+            "compactions": [_dated(compaction) for compaction in reversed(queries.compactions(db, scope, None))],
+            "alerts": [_dated(alert) for alert in queries.alerts(db, scope, None)],
+            "overdue": [_overdue(call) for call in queries.overdue(db, scope)],
+            "advice": advise(queries.traffic(db, scope)),
+            "composition": {name: value for name, value in asdict(composition).items() if name != "fullest"},
+            **asdict(overview),
+            **extra,
+        }
+        yield b'{"calls": ['
+        for index, call in enumerate(queries.calls(db, scope)):
+            yield (b",\n" if index else b"\n") + json.encode(_call(call))
+        yield b"\n]"
+    for name, value in rest.items():
+        yield b",\n%s: %s" % (json.encode(name), json.format(json.encode(value), indent=1))
+    yield b"}\n"
+
+
+def _call(call: StoredCall) -> dict[str, Any]:
+    usage, context = call.usage, call.context
+    return {
+        "line": call.line,
+        "id": call.id,
+        "response_id": call.response_id,
+        "agent": call.agent,
+        "conversation": call.conversation,
+        "thread": call.thread,
+        "provider": call.provider,
+        "model": call.model,
+        "status": call.status,
+        "time": _date(call.started),
+        "duration": call.duration,
+        "call_site": call.call_site,
+        "request_seen": call.seen,
+        "prompt_tokens": usage and usage.prompt,
+        "cache_read_tokens": usage and usage.read,
+        "cache_write_tokens": usage and usage.write,
+        "output_tokens": usage and usage.output,
+        "cost_usd": call.cost_usd,
+        "server_reason": call.server_reason,
+        "server_missed_tokens": call.server_missed_tokens,
+        "break": call.cache_break,
+        "parent": call.parent,
+        "link": call.link,
+        "idle": call.idle,
+        "lifetime": call.lifetime,
+        "reusable_tokens": call.reusable_tokens,
+        "markers": [asdict(marker) for marker in call.markers] if call.seen else None,
+        "context": context and asdict(context) | {"lines": context.lines and asdict(context.lines)},
+    }
+
+
+def _overdue(call: StoredCall) -> dict[str, Any]:
+    context = call.context
+    return {
+        "conversation": call.conversation,
+        "agent": call.agent,
+        "call": call.id,
+        "tokens": context and context.tokens,
+        "compact_line": context and context.lines and context.lines.compact,
+    }
+
+
+def _dated(record: Struct) -> dict[str, Any]:
+    return {name: _date(value) if name in _TIMES else value for name, value in asdict(record).items()}
+
+
+def _date(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,241 @@
+"""The report for people: what is on fire, what wastes most, and what could not be seen."""
+
+from collections.abc import Sequence
+from sqlite3 import Connection
+from typing import TextIO
+
+from otelctx.analysis.advice import advise, highlights
+from otelctx.analysis.causes import CAUSES
+from otelctx.analysis.composition import PARTS
+from otelctx.records.events import Alert, Compaction
+from otelctx.report.page import Page
+from otelctx.storage import Store, queries
+from otelctx.storage.queries import Filter, Loss, Overview, Problem, Totals
+from otelctx.storage.queries.scope import EVERYTHING
+from otelctx.text import counted, dollars, period, when
+
+FEW = 3  # of each of the lesser lists
+
+HEALTH = {
+    "dropped": "dropped because the queue was full (OTELCTX_MAX_QUEUE_BYTES)",
+    "oversized": "too large to analyse (OTELCTX_MAX_BODY_BYTES)",
+    "failed": "met a fault in otelctx, which the agent's log names",
+    "unstored": "could not be written to the store",
+}
+NEXT_STEPS = {
+    "@otelctx.observe": "on your agent's function, then run it",
+    "otelctx import": "reads Claude Code's transcripts",
+    "otelctx run -- COMMAND": "watches any other agent",
+    "otelctx demo": "shows a report on a simulated provider",
+}
+
+
+def show(
+    store: Store,
+    scope: Filter = EVERYTHING,
+    *,
+    limit: int | None = 10,
+    brief: bool = False,
+    notes: Sequence[str] = (),
+    rest: str = "",
+    file: TextIO | None = None,
+) -> None:
+    """Print the top `limit` problems, or with None everything.
+
+    `brief` leaves out compactions, context and advice. `notes` are sentences on what the input lacked. `rest` says
+    how to see what a list leaves out.
+    """
+    page = Page(file, rest)
+    few = None if limit is None else FEW
+    with store.reading() as db:
+        overview = queries.overview(db, scope)
+        if overview.totals.calls:
+            _summary(page, overview.totals)
+        else:
+            _empty(page, db, store, scope)
+        alerts = queries.alerts(db, scope, None)
+        _alerts(page, [alert for alert in alerts if alert.state == "firing"], few)
+        _problems(page, db, scope, limit, overview.totals)
+        # Once it is over, an alert about waste says nothing that its problem does not.
+        _alerts(page, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
+        _overdue(page, db, scope, few)
+        if not brief:
+            _compactions(page, db, scope, few)
+            _context(page, db, scope)
+            _advice(page, db, scope, few)
+    _blind_spots(page, overview, notes)
+    page.print()
+
+
+def _empty(page: Page, db: Connection, store: Store, scope: Filter) -> None:
+    if others := queries.sources(db):
+        page.say(f"No calls match. Without filters: {counted(sum(it.totals.calls for it in others), 'call')}.")
+        page.fact("Agents", scope.agent and ", ".join(dict.fromkeys(it.agent for it in others)))
+        page.fact("Models", scope.model and ", ".join(dict.fromkeys(it.model for it in others)))
+        return
+    page.say(f"No calls yet in {store.path}." if store.path else "No model calls were found.")
+    page.gap()
+    for step, effect in NEXT_STEPS.items():
+        page.say(effect, f"  {step:<24}")
+
+
+def _summary(page: Page, totals: Totals) -> None:
+    facts = [
+        counted(totals.calls, "call"),
+        "cost unknown" if totals.cost_usd is None else f"{dollars(totals.cost_usd)} spent",
+    ]
+    if totals.hit_rate is not None:
+        facts.append(f"{totals.hit_rate:.0%} of prompt tokens read from the cache")
+    page.say(", ".join(facts), style="bold")
+    if totals.waste.breaks:
+        share = f", {totals.waste.usd / totals.cost_usd:.0%} of spend" if totals.waste.usd and totals.cost_usd else ""
+        page.say(f"{_loss(totals.waste)} in {counted(totals.waste.breaks, 'break')}{share}", "Wasted   ", "bold red")
+    if totals.expected.breaks:
+        rebuilds = counted(totals.expected.breaks, "deliberate rebuild")
+        page.say(f"{_loss(totals.expected)} in {rebuilds}, not waste", "Expected ")
+    if saved := totals.saved_usd:
+        outcome = f"saved {dollars(saved)} against" if saved > 0 else f"cost {dollars(-saved)} more than"
+        page.say(f"{outcome} no cache", "Caching  ")
+
+
+def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
+    if alerts:
+        page.heading(f"{counted(len(alerts), 'alert')} {alerts[0].state}")
+    for alert in alerts[:few]:
+        page.gap()
+        headline = f"{alert.state.capitalize()}: {alert.kind} ({alert.reason}) in {alert.agent}"
+        page.say(headline, " !  ", "bold red" if alert.state == "firing" else "bold")
+        page.fact("What", alert.message)
+        page.fact("When", period(alert.started, alert.ended))
+        page.fact("Fix", alert.fix, "green")
+    page.more(len(alerts) - len(alerts[:few]))
+
+
+def _problems(page: Page, db: Connection, scope: Filter, limit: int | None, totals: Totals) -> None:
+    problems = queries.problems(db, scope, limit)
+    if not problems:
+        if totals.measured:
+            page.heading("No cache problems found.", "bold green")
+        return
+    count = queries.problem_count(db, scope) if len(problems) == limit else len(problems)
+    page.heading(f"{counted(count, 'problem')}{', costliest first' if count > 1 else ''}")
+    for rank, problem in enumerate(problems, 1):
+        page.gap()
+        _problem(page, db, rank, problem)
+    page.more(count - len(problems))
+
+
+def _problem(page: Page, db: Connection, rank: int, problem: Problem) -> None:
+    title = CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
+    place = f" at {problem.where}" if problem.where else ""
+    page.say(f"{title}{place} ({problem.cause})", f"{rank:>2}. ", "bold")
+    page.fact("Lost", f"{_loss(problem.loss)} on {counted(problem.calls, 'call')}", "red")
+    page.fact("What", problem.detail)
+    for label, text in zip(("Was", "Now"), problem.excerpt or (), strict=False):
+        page.fact(label, text or "(nothing)")
+    for other in problem.also[:FEW]:
+        page.fact("Also", f"{other.cause}{f' at {other.where}' if other.where else ''}: {other.detail}")
+    page.fact("Server", ", ".join(problem.server_reasons))
+    page.fact("Agent", f"{problem.agent}, on {', '.join(problem.models)}")
+    page.fact("Code", problem.call_site)
+    page.fact("When", period(problem.first_seen, problem.last_seen))
+    if problem.line and (call := queries.call(db, problem.call)):
+        # A transcript's file is named after its conversation.
+        session = "" if call.seen else f" of session {problem.conversation}"
+        page.fact("Latest" if problem.calls > 1 else "See", f"line {problem.line}{session}")
+    page.fact("Fix", problem.fix, "green")
+
+
+def _overdue(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
+    late = queries.overdue(db, scope)
+    if late:
+        page.heading("Past the compact line, and not compacted")
+    for call in late[:few]:
+        if (context := call.context) and context.lines:
+            size = f"{context.tokens:,} tokens, where the line is {context.lines.compact:,}"
+            page.say(f"{call.conversation} ({call.agent}): {size}", "  - ")
+    page.more(len(late) - len(late[:few]))
+
+
+def _compactions(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
+    totals = queries.compaction_totals(db, scope)
+    if not totals.count:
+        return
+    failed = f", {totals.failed:,} failed" if totals.failed else ""
+    floor = "at least " if totals.cost_usd and totals.unpriced else ""
+    cost = "cost unknown" if totals.cost_usd is None else f"costing {floor}{dollars(totals.cost_usd)}"
+    page.heading(f"{counted(totals.count, 'compaction')}{failed}, {cost}")
+    shown = queries.compactions(db, scope, few)
+    for compaction in shown:
+        page.say(_compaction(compaction), "  - ")
+    page.more(totals.count - len(shown))
+
+
+def _compaction(one: Compaction) -> str:
+    before, after = ("?" if tokens is None else f"{tokens:,}" for tokens in (one.pre_tokens, one.post_tokens))
+    facts = [
+        f"{one.kind.replace('_', ' ')} " + ("failed" if one.failed else f"{before} -> {after} tokens"),
+        f"{one.reinjected_tokens:,} re-injected" if one.reinjected_tokens else None,
+        one.trigger,
+        None if one.cost_usd is None else dollars(one.cost_usd),
+        when(one.time),
+    ]
+    return f"{one.agent}: {', '.join(filter(None, facts))}"
+
+
+def _context(page: Page, db: Connection, scope: Filter) -> None:
+    found = queries.composition(db, scope)
+    if not found.parts:
+        return
+    page.heading(f"Context: about {found.mean_tokens:,} tokens a call, by estimate")
+    for part in found.parts:
+        if part.share >= 0.02:
+            within = {"tool_result": found.tools, "mcp": found.servers}.get(part.name, [])
+            largest = ", ".join(f"{it.name} {it.share:.0%}" for it in within[:FEW] if it.share >= 0.01)
+            page.say(PARTS.get(part.name, part.name) + (largest and f": {largest}"), f"{part.share:>7.0%}  ")
+
+
+def _advice(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
+    found = advise(queries.traffic(db, scope))
+    shown = found if few is None else highlights(found)[:few]
+    if shown:
+        page.heading("Advice")
+    for advice in shown:
+        page.gap()
+        page.say(advice.title, "  * ", "bold")
+        if advice.change:
+            amount = f"{advice.tokens:,} tokens" if advice.saving_usd is None else dollars(advice.saving_usd)
+            overlap = ", counted as waste above too" if advice.in_waste else ""
+            page.fact("Saves", f"about {amount} over {counted(advice.calls, 'call')}{overlap}", "green")
+        page.fact("Why", advice.detail)
+        page.fact("Agent", f"{advice.agent}, on {advice.model}")
+        if advice.change or few is None:
+            page.fact("Assumes", advice.assumption)
+    if any(advice.change for advice in shown):
+        page.more(sum(advice.change for advice in found) - len(shown))
+
+
+def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:
+    totals = overview.totals
+    models = ", ".join(overview.unpriced_models)
+    gaps = {
+        "had no usage in the response, so nothing could be measured": totals.unmeasured,
+        "refused by the provider": totals.refused,
+        f"with no price, left out of every dollar figure: {models}. Give prices in OTELCTX_MODELS": totals.unpriced,
+        **{text: overview.health.get(what, 0) for what, text in HEALTH.items()},
+    }
+    lines = [f"{counted(n, 'call')} {text}." for text, n in gaps.items() if n]
+    if unreadable := overview.health.get("unreadable"):
+        lines.append(f"Skipped as damaged lines or unreadable requests: {unreadable:,}.")
+    if totals.from_transcripts and totals.waste.breaks:
+        lines.append("Transcripts lack the system prompt and tools. Try: otelctx run -- claude")
+    if lines or notes:
+        page.heading("Not measured")
+    for line in (*lines, *notes):
+        page.say(line, "  - ", "yellow")
+
+
+def _loss(loss: Loss) -> str:
+    if loss.usd is None:
+        return f"{loss.tokens:,} tokens (price unknown)"
+    return f"{'at least ' if loss.unpriced else ''}{dollars(loss.usd)} ({loss.tokens:,} tokens)"

@@ -1,5 +1,0 @@
-"""Wires the stages together inside a running application."""
-
-from otelctx.runtime.switch import diverted
-
-__all__ = ["diverted"]

@@ -1,0 +1,68 @@
+"""What a transcript's records add to the context, as kinds and sizes."""
+
+from msgspec import Raw
+
+from otelctx.records.prompt import Block, Kind
+from otelctx.sources.claude_code.format import Part, Record, attachment_type, opens_with, parts
+
+_IMAGE_SIZE = 6_000  # about 1,500 tokens, however many bytes it takes
+_MEDIA = ("image", "document")
+_REMINDER = "<system-reminder>"
+_QUOTED_REMINDER = f'"{_REMINDER}'.encode()
+# Attachments that are kept for the screen or for Claude Code itself, and never sent as a message.
+_UNSENT = frozenset(
+    {"command_permissions", "goal_status", "hook_success", "hook_system_message", "prompt_snapshot", "session_context"}
+)
+
+
+def reply(content: list[Part] | str | None, tools: dict[str, str]) -> list[Block]:
+    """Also notes each call's tool in `tools`, by its id, for the result that follows."""
+    if isinstance(content, str):
+        return [Block("assistant", len(content))]
+    blocks = []
+    for part in content or ():
+        if part.type == "tool_use":
+            tools[part.id or ""] = name = part.name or ""
+            blocks.append(Block("tool_call", len(part.input), name=name))
+        elif part.type == "thinking":
+            # Where the text is withheld, the signature is an encrypted copy and the only hint of its size.
+            blocks.append(Block("thinking", _size(part.thinking) or _size(part.signature) * 3 // 4))
+        else:
+            blocks.append(Block("assistant", _size(part.text) + len(part.input) + len(part.content)))
+    return blocks
+
+
+def user(record: Record, tools: dict[str, str]) -> list[Block]:
+    content = record.message.content if record.message else None
+    if isinstance(content, str):
+        return [Block(_text_kind(record, content.startswith(_REMINDER)), len(content))]
+    blocks = []
+    for part in content or ():
+        if part.type == "tool_result":
+            result = part.content
+            size = sum(map(_part_size, parts(result))) if opens_with(result, b"[") else _size(result)
+            blocks.append(Block("tool_result", size, name=tools.pop(part.tool_use_id or "", "")))
+        elif part.type in _MEDIA:
+            blocks.append(Block("image", _IMAGE_SIZE))
+        else:
+            blocks.append(Block(_text_kind(record, opens_with(part.text, _QUOTED_REMINDER)), _size(part.text)))
+    return blocks
+
+
+def attachment(record: Record) -> list[Block]:
+    if record.rendered:
+        return [Block("reminder", len(record.rendered))]
+    return [] if attachment_type(record.attachment) in _UNSENT else [Block("reminder", len(record.attachment))]
+
+
+def _text_kind(record: Record, tagged: bool) -> Kind:
+    return "summary" if record.is_compact_summary else "reminder" if tagged or record.is_meta else "user"
+
+
+def _part_size(part: Part) -> int:
+    return _IMAGE_SIZE if part.type in _MEDIA else _size(part.text)
+
+
+def _size(string: Raw) -> int:
+    """Bytes of JSON between the quotes: near enough to characters for an estimate, and known without decoding."""
+    return len(string) - 2 if string else 0

@@ -1,0 +1,143 @@
+"""The parts of a Claude Code transcript line that otelctx reads.
+
+The format is internal to Claude Code and changes often, so anything not named here is ignored. The bulk stays
+`Raw`: it is measured, never decoded.
+"""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct
+from msgspec.json import Decoder
+
+from otelctx.sources.jsonl import Damaged, decode
+
+Count = Annotated[int, Meta(ge=0, lt=2**40)]
+ABSENT = Raw()
+UNSTATED = "?"  # a parent that the record does not name; null names the lack of one
+
+
+class Part(Struct, gc=False):
+    type: str = ""
+    text: Raw = ABSENT
+    thinking: Raw = ABSENT
+    signature: Raw = ABSENT
+    id: str | None = None
+    name: str | None = None
+    input: Raw = ABSENT
+    tool_use_id: str | None = None
+    content: Raw = ABSENT
+
+
+class Message(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    content: list[Part] | str | None = None
+    usage: Raw = ABSENT
+    diagnostics: Raw = ABSENT
+
+
+class Written(Struct, gc=False):
+    ephemeral_1h_input_tokens: Count | None = None
+
+
+class Iteration(Struct, gc=False):
+    pass  # only their number is of interest here
+
+
+class Counts(Struct, gc=False):
+    """A reply's usage."""
+
+    input_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_creation: Written | None = None
+    speed: str | None = None
+    service_tier: str | None = None
+    inference_geo: str | None = None
+    server_tool_use: dict[str, Any] | None = None
+    iterations: tuple[Iteration, ...] | None = None
+
+    def any(self) -> bool:
+        cached = self.cache_read_input_tokens or self.cache_creation_input_tokens
+        return bool(self.output_tokens or self.input_tokens or cached)
+
+
+class Boundary(Struct, rename="camel", gc=False):
+    trigger: str | None = None
+    pre_tokens: Count | None = None
+    post_tokens: Count | None = None
+    tokens_saved: Count | None = None
+    duration_ms: Annotated[float, Meta(ge=0)] | None = None
+    messages_summarized: Count | None = None
+
+
+class Attachment(Struct, gc=False):
+    type: str = ""
+
+
+class Progress(Struct, rename="camel", gc=False):
+    agent_id: str | None = None
+    message: "Record | str | None" = None  # a subagent's own record
+
+
+class Envelope(Struct, rename="camel", gc=False):
+    """What places a record in the conversation, whatever its type."""
+
+    type: str = ""
+    uuid: str | None = None
+    parent_uuid: str | None = UNSTATED
+
+
+class Record(Envelope, rename="camel", gc=False):
+    subtype: str | None = None
+    logical_parent_uuid: str | None = None
+    session_id: str | None = None
+    agent_id: str | None = None
+    is_sidechain: bool | None = None
+    cwd: str | None = None
+    timestamp: str | None = None
+    message: Message | None = None
+    is_meta: bool | None = None
+    is_compact_summary: bool | None = None
+    is_api_error_message: bool | None = None
+    attachment: Raw = ABSENT
+    rendered: Raw = ABSENT  # an attachment as the model saw it
+    data: Progress | None = None
+    compact_metadata: Boundary | None = None
+    microcompact_metadata: Boundary | None = None
+
+
+_record = Decoder(Record, strict=False)  # log pipelines write 5 as 5.0 or "5"
+_envelope = Decoder(Envelope)
+_parts = Decoder(list[Part])
+_counts = Decoder(Counts | None, strict=False)
+_attachment = Decoder(Attachment)
+
+
+def record(line: bytes) -> Record:
+    try:
+        return decode(_record, line)
+    except Damaged:
+        # A type of record that otelctx does not read may use the same field names in any way it likes.
+        envelope = decode(_envelope, line)
+        if envelope.type in ("assistant", "user"):
+            raise
+        return Record(uuid=envelope.uuid, parent_uuid=envelope.parent_uuid)
+
+
+def opens_with(raw: Raw, start: bytes) -> bool:
+    return memoryview(raw)[: len(start)] == start
+
+
+def parts(content: Raw) -> list[Part]:
+    """Of a tool result that is a list."""
+    return decode(_parts, content)
+
+
+def counts(usage: Raw) -> Counts | None:
+    return decode(_counts, usage) if usage else None
+
+
+def attachment_type(attachment: Raw) -> str:
+    return decode(_attachment, attachment).type if opens_with(attachment, b"{") else ""

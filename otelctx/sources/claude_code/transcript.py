@@ -1,0 +1,199 @@
+"""Follow a Claude Code transcript, line by line, into model calls and compactions.
+
+Records form a tree through `parentUuid`. A rewind is a second branch, and a subagent is a tree of its own. One
+response is written as several records, which repeat its id and usage.
+"""
+
+import re
+from functools import lru_cache
+from pathlib import PureWindowsPath
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from otelctx.records.exchange import CompactionNote, Origin
+from otelctx.records.prompt import Block
+from otelctx.sources.claude_code import blocks
+from otelctx.sources.claude_code.format import UNSTATED, Boundary, Counts, Message, Record, counts, record
+from otelctx.sources.jsonl import Damaged, moment
+
+MAIN = "main"
+_NOTES = {"compact_boundary": "summary", "microcompact_boundary": "context_edit"}
+_OVERFLOW = re.compile(rb"(prompt|input) is too long", re.IGNORECASE)
+
+
+class Turn(Struct, gc=False):
+    """One model call, as far as a transcript shows it."""
+
+    origin: Origin
+    response_id: str
+    previous_id: str | None
+    model: str
+    started: float | None
+    blocks: list[Block]  # what joined the context since `previous_id`, starting with that call's reply
+    ended: float | None = None
+    counts: Counts | None = None
+    usage: bytes = b""  # the same as JSON, as the API reported it
+    diagnostics: bytes = b"null"  # likewise
+    tool_calls: tuple[Block, ...] = ()
+    overflow: bool = False
+
+
+class Shed(Struct, gc=False):
+    """A boundary record. Copies of it in resumed and forked conversations have the same `uuid`."""
+
+    uuid: str | None
+    note: CompactionNote
+
+
+Found = dict[str | int, Turn | Shed]  # by response id, or line
+
+
+class Stretch(Struct, array_like=True, gc=False):
+    """The records from one response up to the next request."""
+
+    thread: str
+    call: str | None = None  # the response id; None at the start of a thread
+    model: str = ""
+    blocks: list[Block] = []  # not yet handed over in a `Turn`
+    time: float | None = None  # of the latest input, which is when the next request went out
+
+
+class Transcript(Struct):
+    """The state of one file. It holds no text, and is saved so that reading can go on where it stopped."""
+
+    project: str  # the folder's name
+    agent: str | None = None
+    stretches: list[Stretch] = []
+    # Each of these leads to an index into `stretches`.
+    records: dict[int, int] = {}  # by the hash of a uuid
+    calls: dict[str, int] = {}
+    latest: dict[str, int] = {}  # by thread
+    tools: dict[str, str] = {}  # names of the tool calls that await a result
+
+    def read(self, line: bytes, number: int, found: Found) -> None:
+        """Add what the line shows to `found`, or to a call that is there already."""
+        outer = record(line)
+        if self.agent is None and outer.cwd:
+            self.agent = agent_name(self.project, outer.cwd)
+        self._take(outer, number, found)
+        if (progress := outer.data) and progress.agent_id and isinstance(inner := progress.message, Record):
+            inner.session_id, inner.agent_id, inner.parent_uuid = outer.session_id, progress.agent_id, UNSTATED
+            inner.timestamp = inner.timestamp or outer.timestamp
+            self._take(inner, number, found)
+
+    def _take(self, record: Record, number: int, found: Found) -> None:
+        kind = record.type
+        if not record.uuid and kind not in ("assistant", "user", "system"):
+            return
+        key = xxh3_64_intdigest(record.uuid.encode()) if record.uuid else 0
+        again = key in self.records
+        index = self.records[key] if again else self._place(record)
+        if kind == "assistant" and record.message:
+            index = self._reply(record, record.message, index, again, number, found)
+        elif again:
+            return
+        elif kind == "user" or kind == "attachment":
+            stretch = self.stretches[index]
+            if (time := moment(record.timestamp)) and time > (stretch.time or 0.0):
+                stretch.time = time
+            stretch.blocks.extend(blocks.user(record, self.tools) if kind == "user" else blocks.attachment(record))
+        elif kind == "system" and record.subtype in _NOTES:
+            stretch = self.stretches[index]
+            found[number] = Shed(record.uuid, self._note(record, stretch, number))
+            if record.subtype == "compact_boundary":
+                stretch.blocks, stretch.time = [], moment(record.timestamp)
+        if key:
+            self.records[key] = index
+
+    def _place(self, record: Record) -> int:
+        """The stretch that a record follows on from."""
+        # Before subagents had ids, only their root told them apart.
+        thread = record.agent_id or (None if record.is_sidechain else MAIN)
+        parent = record.parent_uuid or record.logical_parent_uuid
+        index = self.records.get(xxh3_64_intdigest(parent.encode())) if parent else None
+        if index is not None:
+            found = self.stretches[index].thread
+            if found == thread or (thread is None and found != MAIN):
+                return index
+        # Claude Code leaves some records unwritten and writes others late, so a missing parent is no new start.
+        elif thread in self.latest and (parent or record.type == "assistant" or record.subtype in _NOTES):
+            return self.latest[thread]
+        thread = thread or record.uuid or "sidechain"
+        self.stretches.append(Stretch(thread))
+        self.latest.setdefault(thread, len(self.stretches) - 1)
+        return len(self.stretches) - 1
+
+    def _reply(self, record: Record, message: Message, index: int, again: bool, number: int, found: Found) -> int:
+        """The stretch that the reply begins."""
+        id, model, before = message.id, message.model, self.stretches[index]
+        if model == "<synthetic>":  # written by Claude Code itself
+            if id and record.is_api_error_message and _says_too_long(message):
+                origin, time = self._origin(record, before, number), moment(record.timestamp)
+                found[id] = Turn(origin, id, before.call, before.model, time, [], overflow=True)
+            return index
+        if not id or not model:
+            raise Damaged("a reply with no id or no model")
+        time, usage, own = moment(record.timestamp), bytes(message.usage), self.calls.get(id)
+        turn = found.get(id)
+        assert turn is None or isinstance(turn, Turn)
+        count = None if turn and turn.usage == usage else counts(message.usage)
+        # A reply that a compaction kept is copied with its usage zeroed. It is history, not a call.
+        kept = count and not count.any()
+
+        if own is None:
+            own = self.calls[id] = self.latest[before.thread] = len(self.stretches)
+            self.stretches.append(Stretch(before.thread, id, model, before.blocks if kept else []))
+            if not kept:
+                origin = self._origin(record, before, number)
+                turn = found[id] = Turn(origin, id, before.call, model, before.time or time, before.blocks)
+            before.blocks, before.time = [], None
+        elif not (turn or kept):  # it began in an earlier batch, and may now count more output
+            turn = found[id] = Turn(self._origin(record, before, number), id, None, model, time, [])
+
+        said = [] if again else blocks.reply(message.content, self.tools)
+        self.stretches[own].blocks.extend(said)
+        if turn and not kept:
+            if count and not (turn.counts and (turn.counts.output_tokens or 0) > (count.output_tokens or 0)):
+                turn.counts, turn.usage = count, usage
+            if len(message.diagnostics) > len(turn.diagnostics):
+                turn.diagnostics = bytes(message.diagnostics)
+            turn.ended = time
+            for block in said:
+                if block.kind == "tool_call":
+                    turn.tool_calls += (block,)
+        return own
+
+    def _note(self, record: Record, stretch: Stretch, number: int) -> CompactionNote:
+        facts = record.compact_metadata or record.microcompact_metadata or Boundary()
+        left = facts.post_tokens
+        if left is None and facts.pre_tokens and facts.tokens_saved:
+            left = max(facts.pre_tokens - facts.tokens_saved, 0)
+        return CompactionNote(
+            origin=self._origin(record, stretch, number),
+            time=moment(record.timestamp),
+            kind=_NOTES[record.subtype or ""],
+            trigger=facts.trigger,
+            duration=None if facts.duration_ms is None else facts.duration_ms / 1000,
+            previous_id=stretch.call,
+            pre_tokens=facts.pre_tokens,
+            post_tokens=left,
+            messages_summarised=facts.messages_summarized,
+        )
+
+    def _origin(self, record: Record, stretch: Stretch, number: int) -> Origin:
+        return Origin(self.agent or self.project, record.session_id, stretch.thread, line=number)
+
+
+def _says_too_long(message: Message) -> bool:
+    return isinstance(message.content, list) and any(_OVERFLOW.search(part.text) for part in message.content)
+
+
+@lru_cache(maxsize=256)
+def agent_name(project: str, cwd: str) -> str:
+    """Claude Code names a project's folder after its whole path, with dashes. The last part reads better."""
+    path = PureWindowsPath(cwd)  # takes either slash
+    for folder in (path, *path.parents):
+        if folder.name and re.sub("[^a-zA-Z0-9]", "-", str(folder)) == project:
+            return folder.name
+    return project

@@ -1,0 +1,118 @@
+"""The prefix map: a call's prompt set against its parent's, block by block."""
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from sqlite3 import Connection
+from typing import Literal
+
+from msgspec import Struct
+
+from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
+from otelctx.analysis.request import shared_prefix
+from otelctx.records.call import Tier
+from otelctx.records.prompt import Block, Marker, Prompt
+from otelctx.storage.calls import StoredCall
+from otelctx.storage.queries import single
+
+Status = Literal["same", "changed", "added", "removed", "appended"]
+
+
+class MapBlock(Struct, frozen=True):
+    where: str
+    tier: Tier
+    kind: str
+    name: str  # of the tool
+    tokens: int  # an estimate; a prompt's blocks add up to the provider's count
+    marker: Marker | None
+    # How its own call was billed for it. The rest of `tokens` was new.
+    read: int
+    paid_again: int
+
+
+class MapColumn(Struct, frozen=True):
+    """A block of the parent above the block that took its place. Draw both from `start`."""
+
+    start: int  # tokens
+    width: int
+    status: Status
+    before: MapBlock | None
+    after: MapBlock | None
+
+
+class PrefixMap(Struct, frozen=True):
+    call: StoredCall
+    parent: StoredCall | None
+    columns: list[MapColumn]  # none if the request was not seen, as in a transcript
+    first_changed: int | None  # the column that the break blames, else the first that differs
+    # The whole prompt, from the provider's counts. None without usage.
+    read: int | None
+    paid_again: int | None
+    new: int | None
+
+
+def prefix_map(db: Connection, call_id: str) -> PrefixMap | None:
+    if (call := single.call(db, call_id)) is None:
+        return None
+    parent = single.call(db, call.parent) if call.parent else None
+    now = single.prompt(db, call.id) or Prompt()
+    then = (parent and now.blocks() and single.prompt(db, parent.id)) or Prompt()
+    before, after = _blocks(then, parent) if parent else [], _blocks(now, call)
+
+    columns: list[MapColumn] = []
+    start, blamed = 0, None
+    for status, old, new in _aligned(then.blocks(), now.blocks()):
+        above, below = None if old is None else before[old], None if new is None else after[new]
+        if call.cache_break and new is not None and new == call.cache_break.position:
+            blamed = len(columns)
+            # Where blocks were dropped, the blame falls on the one that moved up into their place.
+            while blamed and columns[blamed - 1].status == "removed":
+                blamed -= 1
+        width = max(block.tokens for block in (above, below) if block)
+        columns.append(MapColumn(start, width, status, above, below))
+        start += width
+    if blamed is None:
+        blamed = next((at for at, column in enumerate(columns) if column.status not in ("same", "appended")), None)
+    if not call.usage:
+        return PrefixMap(call, parent, columns, blamed, None, None, None)
+    size, read, again = _billing(call)
+    return PrefixMap(call, parent, columns, blamed, read, again, size - read - again)
+
+
+def _billing(call: StoredCall) -> tuple[int, int, int]:
+    """The prompt's tokens, those read, and those that could have been."""
+    size = call.context.tokens if call.context else call.usage.prompt if call.usage else 0
+    read = min(size, (call.usage and call.usage.read) or 0)
+    return size, read, min(size - read, call.cache_break.lost_tokens if call.cache_break else 0)
+
+
+def _blocks(prompt: Prompt, call: StoredCall) -> list[MapBlock]:
+    placed: list[tuple[Tier, str, Block]] = [("tools", block.where, block) for block in prompt.tools]
+    placed += [("system", block.where, block) for block in prompt.system]
+    for index, message in enumerate(prompt.messages):
+        placed += [("messages", prompt.place_in(index, at), block) for at, block in enumerate(message.blocks)]
+
+    characters = sum(block.size for _, _, block in placed) or 1
+    size, read, again = _billing(call) if call.usage else (characters // CHARACTERS_PER_TOKEN, 0, 0)
+    markers = {marker.position: marker for marker in prompt.markers}
+    blocks, start, so_far = [], 0, 0
+    for position, (tier, where, block) in enumerate(placed):
+        so_far += block.size
+        end = round(size * so_far / characters)
+        hit, repaid = max(0, min(end, read) - start), max(0, min(end, read + again) - max(start, read))
+        blocks.append(MapBlock(where, tier, block.kind, block.name, end - start, markers.get(position), hit, repaid))
+        start = end
+    return blocks
+
+
+def _aligned(old: list[Block], new: list[Block]) -> Iterator[tuple[Status, int | None, int | None]]:
+    same = shared_prefix(old, new)
+    for at in range(same):
+        yield "same", at, at
+    matcher = SequenceMatcher(None, [block.digest for block in old[same:]], [block.digest for block in new[same:]])
+    for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        for a, b in zip_longest(range(same + old_start, same + old_end), range(same + new_start, same + new_end)):
+            if a is None:
+                yield "appended" if same + old_end == len(old) else "added", a, b
+            else:
+                yield "removed" if b is None else "same" if old[a].digest == new[b].digest else "changed", a, b

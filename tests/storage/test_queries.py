@@ -1,0 +1,240 @@
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from otelctx.records.call import Usage
+from otelctx.records.findings import Context
+from otelctx.records.prompt import Marker
+from otelctx.storage import Store, queries
+from otelctx.storage.queries import Filter, context
+from tests.support.results import LINES, START, alert, broke, compaction, message, mixed, prompt, result
+
+RESULTS = [*mixed(2000)]
+CALLS = [one.analysed for one in RESULTS]
+
+
+def reading(*results):
+    store = Store(None)
+    store.write(results)
+    return store.reading()
+
+
+@pytest.fixture(scope="module")
+def big():
+    store = Store(None)
+    for start in range(0, len(RESULTS), 130):  # leaves some not folded in
+        store.write(RESULTS[start : start + 130])
+    with store.reading() as db:
+        yield db
+
+
+def within(scope):
+    return [
+        one
+        for one in CALLS
+        if (scope.since or 0) <= one.call.started < (scope.until or 2 * START)
+        and scope.agent in (None, one.call.origin.agent)
+        and scope.model in (None, one.call.model)
+    ]
+
+
+def wasteful(calls):
+    return [one.cache_break for one in calls if one.cache_break and not one.cache_break.expected]
+
+
+times = st.one_of(
+    st.none(),
+    st.sampled_from([one.call.started for one in CALLS]),
+    st.sampled_from([300, 3600, 86400]).flatmap(lambda n: st.integers(0, 50).map(lambda k: (START // n + k) * n)),
+)
+scopes = st.builds(
+    Filter, times, times, st.sampled_from([None, "coder", "nobody"]), st.sampled_from([None, "haiku", "mystery"])
+)
+
+
+@settings(derandomize=True, max_examples=120, deadline=None, database=None)
+@given(scope=scopes)
+def test_roll_ups_agree_with_single_calls_under_any_filter(big, scope):
+    calls = within(scope)
+    usages, waste = [one.call.usage for one in calls if one.call.usage], wasteful(calls)
+    totals = queries.overview(big, scope).totals
+    assert totals.calls == len(calls)
+    assert totals.unmeasured + totals.refused == len(calls) - len(usages)
+    assert totals.prompt_tokens == sum(usage.prompt for usage in usages)
+    assert (totals.cost_usd or 0) == pytest.approx(sum(one.call.cost_usd or 0 for one in calls))
+    assert (totals.waste.breaks, totals.waste.tokens) == (len(waste), sum(it.lost_tokens for it in waste))
+    assert {it.id: it.calls for it in queries.problems(big, scope)} == Counter(it.problem for it in waste)
+    assert [call.id for call in queries.calls(big, scope)] == [one.id for one in calls]
+    assert {it.id for it in queries.conversations(big, scope)} >= {one.conversation for one in calls}
+
+    trend, expected = queries.waste_over_time(big, scope), Counter()
+    for one in calls:
+        for it in wasteful([one]):
+            expected[one.call.started // trend.step * trend.step, it.cause] += it.lost_tokens
+    assert {(point.at, point.cause): point.loss.tokens for point in trend.points} == expected
+
+
+def test_a_problem_lists_its_breaks_conversations_and_trend(big):
+    scope = Filter(since=START + 4000)
+    mine = [one for one in within(scope) if one.cache_break and one.cache_break.problem == "coder:tools_changed"]
+    mine.sort(key=lambda one: -one.call.started)
+    problem = queries.problem(big, "coder:tools_changed", scope)
+    assert (problem.first_seen, problem.last_seen) == (mine[-1].call.started, mine[0].call.started)
+    assert [call.id for call in queries.breaks(big, problem.id, scope, limit=7)] == [one.id for one in mine[:7]]
+    affected = {it.conversation: it.loss.breaks for it in queries.affected(big, problem.id, scope)}
+    assert affected == Counter(one.conversation for one in mine)
+    assert sum(point.loss.breaks for point in queries.waste_over_time(big, scope, problem.id).points) == len(mine)
+    assert queries.problem(big, "absent") is None
+
+
+@pytest.mark.parametrize("order", ["waste", "cost", "recent"])
+def test_conversations_are_ranked(big, order):
+    def figure(conversation):
+        calls = [one for one in CALLS if one.conversation == conversation]
+        return {
+            "waste": sum(it.lost_usd or 0 for it in wasteful(calls)),
+            "cost": sum(one.call.cost_usd or 0 for one in calls),
+            "recent": max(one.call.started for one in calls),
+        }[order]
+
+    best = sorted({one.conversation for one in CALLS}, key=figure, reverse=True)
+    assert [it.id for it in queries.conversations(big, order=order, limit=10)] == best[:10]
+
+
+def test_a_search_is_for_plain_text():
+    names = ["ticket_1", "ticketX1", "100%", "it's!", *map(str, range(300))]
+    with reading(*(result(name, conversation=name) for name in names)) as db:
+        for text, found in {"TICKET_": "ticket_1", "%": "100%", "'s!": "it's!"}.items():
+            assert [it.id for it in queries.conversations(db, search=text)] == [found]
+
+
+def test_problems_rank_by_dollars_then_unpriced_ones_by_tokens():
+    with reading(
+        result(1, cost=None, model="x", cache_break=broke("ttl_expired", 3_000, None)),
+        result(2, cost=None, model="x", cache_break=broke("server_side", 90_000, None)),
+        result(3, cache_break=broke("tools_changed", 2_000, 0.01, earlier_tokens=900, earlier_usd=0.005)),
+        result(4, START + 9, call_site="b.py:2", cache_break=broke(usd=0.02, where="system[1]", detail="Newer.")),
+        result(5, START + 1, call_site="a.py:1", cache_break=broke(usd=0.02)),
+        result(6, cache_break=broke("compaction", 50_000, 9.0, expected=True)),
+    ) as db:
+        problems, overview = queries.problems(db), queries.overview(db)
+    assert [(it.cause, it.calls, it.lost_tokens, it.lost_usd) for it in problems] == [
+        ("system_changed", 2, 10_000, 0.04),
+        ("tools_changed", 1, 2_900, 0.015),
+        ("server_side", 1, 90_000, None),
+        ("ttl_expired", 1, 3_000, None),
+    ]
+    assert (problems[0].where, problems[0].detail, problems[0].call_site) == ("system[1]", "Newer.", "b.py:2")
+    assert (overview.totals.waste.usd, overview.totals.waste.unpriced, overview.totals.expected.usd) == (0.055, 2, 9.0)
+    assert overview.unpriced_models == ["x"]
+
+
+def test_what_is_unknown_is_not_zero():
+    with reading(
+        result(1, cost=None, usage=Usage(900)), result(2, usage=None), result(3, usage=None, status=429)
+    ) as db:
+        totals = queries.overview(db).totals
+    assert (totals.cost_usd, totals.saved_usd, totals.hit_rate) == (None, None, None)
+    assert (totals.unpriced, totals.unmeasured, totals.refused) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(("long", "calls", "saved"), [(0, 1, -0.075), (0, 3, 0.465), (1, 2, -0.03), (1, 3, 0.24)])
+def test_savings_against_no_cache(long, calls, saved):
+    usages = [Usage(100_000, 0, 100_000, 0, long * 100_000), *[Usage(100_000, 100_000, 0, 0)] * (calls - 1)]
+    with reading(*(result(n, usage=usage) for n, usage in enumerate(usages))) as db:
+        assert queries.overview(db).totals.saved_usd == pytest.approx(saved)
+
+
+def test_a_timeline_holds_one_conversation_in_order():
+    calls = [result(n, START + n, thread="sub" if n in (1, 3) else "main") for n in (0, 2, 1, 3, 4, 5)]
+    with reading(*calls, result("other", conversation="d"), compaction(), alert(), alert("b", conversation="d")) as db:
+        whole, cut = queries.timeline(db, "c"), queries.timeline(db, "c", limit=2)
+        assert queries.timeline(db, "absent") is None
+    assert ([call.id for call in whole.calls], whole.threads) == ([*"012345"], ["main", "sub"])
+    assert (len(whole.compactions), len(whole.alerts), whole.conversation.open_alerts) == (1, 1, 1)
+    assert ([call.id for call in cut.calls], cut.left_out) == (["4", "5"], 4)
+
+
+def test_compactions_and_alerts_obey_the_filter():
+    events = compaction(time=START + 5), alert(), alert("over", state="resolved", ended=START + 5)
+    with reading(result(1, model="haiku"), *events) as db:
+        assert len(queries.compactions(db, Filter(model="haiku"))) == 1
+        assert queries.compactions(db, Filter(model="sonnet")) == queries.compactions(db, Filter(START + 6)) == []
+        assert [it.id for it in queries.alerts(db, Filter(START + 6))] == ["a"]
+        assert queries.alerts(db, Filter(agent="other")) == queries.alerts(db, Filter(until=START)) == []
+
+
+def test_only_a_strand_that_is_still_past_the_line_is_overdue():
+    late = Context(170_000, {}, LINES, overdue=True)
+    with reading(
+        *(result(n, START + n, conversation="stuck", context=late) for n in range(3)),
+        result("side", START + 4, conversation="stuck", thread="side"),
+        result("full", conversation="mended", context=late),
+        result("small", START + 1, conversation="mended"),
+    ) as db:
+        assert [call.id for call in queries.overdue(db)] == ["2"]
+
+
+def mapped(before, after, **found):
+    size = 100 * len(after.blocks())
+    parent = result("parent", prompt=before, usage=Usage(100 * len(before.blocks()), 0))
+    with reading(parent, result("call", prompt=after, parent="parent", usage=Usage(size, 300), **found)) as db:
+        return queries.prefix_map(db, "call")
+
+
+def test_the_prefix_map_shows_the_change_and_what_it_cost():
+    history, marker = [message(n) for n in range(3)], Marker(6, "messages[2].content[0]", 300)
+    after = prompt(history, system="new", markers=(marker,))
+    found = mapped(prompt(history[:2]), after, cache_break=broke(tokens=300, position=3))
+    assert [(c.start, c.status, c.after.where, c.after.read, c.after.paid_again) for c in found.columns] == [
+        (0, "same", "tools[0]", 100, 0),
+        (100, "same", "tools[1]", 100, 0),
+        (200, "same", "tools[2]", 100, 0),
+        (300, "changed", "system[0]", 0, 100),
+        (400, "same", "messages[0].content[0]", 0, 100),
+        (500, "same", "messages[1].content[0]", 0, 100),
+        (600, "appended", "messages[2].content[0]", 0, 0),
+    ]
+    assert (found.first_changed, found.read, found.paid_again, found.new) == (3, 300, 300, 100)
+    assert [column.after.marker for column in found.columns] == [None] * 6 + [marker]
+
+
+def test_the_prefix_map_lines_up_a_window_that_slid():
+    history = [message(n) for n in range(5)]
+    found = mapped(prompt(history[:4]), prompt(history[2:]), cache_break=broke("history_changed", position=4))
+    assert [column.status for column in found.columns[4:]] == ["removed", "removed", "same", "same", "appended"]
+    assert (found.columns[6].before.where, found.columns[6].after.where) == (
+        "messages[2].content[0]",
+        "messages[0].content[0]",
+    )
+    assert found.first_changed == 4
+
+
+def test_a_transcript_has_no_blocks_to_map_but_still_its_bill():
+    found = mapped(prompt([]), prompt([message(1)]), seen=False, cache_break=broke("unknown", tokens=150))
+    assert (found.columns, found.first_changed, found.read, found.paid_again, found.new) == ([], None, 300, 150, 50)
+
+
+@pytest.mark.parametrize("sample", [5000, 400, 40])
+def test_composition_is_drawn_evenly_from_the_calls(monkeypatch, sample):
+    monkeypatch.setattr(context, "SAMPLE", sample)
+    early = Context(1000, {"mcp:github": 600, "mcp:jira": 100, "user": 300})
+    late = Context(3000, {"tool_result:read": 2700, "user": 300})
+    with reading(*(result(n, START + n, context=early if n < 2000 else late) for n in range(4000))) as db:
+        found = queries.composition(db)
+    assert found.sampled == pytest.approx(min(sample, 4000), rel=0.1)
+    shares = {part.name: part.share for part in found.parts}
+    assert shares == pytest.approx({"tool_result": 0.675, "mcp": 0.175, "user": 0.15}, abs=0.06)
+    assert [(part.name, part.mean_tokens) for part in found.servers] == [("github", 600), ("jira", 100)]
+    assert [(part.name, part.peak_tokens) for part in found.tools] == [("read", 2700)]
+
+
+def test_a_large_tool_result_is_listed_once_however_often_it_is_sent():
+    history = []
+    for n, (tool, size) in enumerate([("read", 50_000), ("ls", 90), ("grep", 8_000)]):
+        history += [message(n, "tool_call", name=tool, ref=n), message(n, "tool_result", size=size, ref=n)]
+    with reading(*(result(n, prompt=prompt(history[:n])) for n in (2, 4, 6))) as db:
+        found = [(it.tool, it.characters, it.call.id) for it in queries.largest_tool_results(db)]
+    assert found == [("read", 50_000, "2"), ("grep", 8_000, "6")]
