@@ -124,7 +124,7 @@ def test_a_prompt_comes_back_whole(store, length, alike):
     messages = [message(0 if alike else n) for n in range(length)]
     stored = result(1, keys=[1], prompt=prompt(messages, params={"thinking": "on"}, offset=-2))
     store.write([stored])
-    assert store.recall([1])[0] == [stored.memo]
+    assert store.recall([1])[0] == [stored.state]
 
 
 SHAPES = {
