@@ -63,6 +63,7 @@ class Reply(Struct, frozen=True, omit_defaults=True, gc=False):
     digest: int = 0
     marks: tuple[int, ...] = ()  # recognise the reply when a later prompt quotes it
     tool_calls: tuple[Block, ...] = ()
+    truncated: bool = False  # cut off at the output limit
 
 
 class ServerEdit(Struct, frozen=True, gc=False):
@@ -98,6 +99,7 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     first_byte: float | None = None
 
     prompt: Prompt = Prompt()
+    max_tokens: int | None = None  # the request's limit on output
     visible: Visibility = "request"
     previous_id: str | None = None  # `prompt` goes on from this response, whose history the server holds
     server_conversation: str | None = None  # likewise, from the latest call with this id

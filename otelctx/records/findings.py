@@ -33,6 +33,19 @@ class Break(Struct, frozen=True, kw_only=True):
     also: tuple[Candidate, ...] = ()
     position: int | None = None  # of the first changed block, in `CallState.prompt.blocks()`
     excerpt: tuple[str, str] | None = None  # before and after; only with the `excerpts` setting
+    trigger: str | None = None  # where the request was not seen: an event just before it that is known to bring misses
+
+
+class Ledger(Struct, frozen=True, array_like=True, gc=False):
+    """Where prompt tokens went. The six parts add up to the prompt exactly."""
+
+    read: int = 0  # from the cache
+    new: int = 0  # never sent before
+    unavoidable: int = 0  # sent before, but beyond any cache's reach: a cold start, or the provider's rounding
+    deliberate: int = 0  # paid for again after a compaction or a context edit
+    lost: int = 0  # sent recently and paid for again, whether or not that was enough to be a break
+    unjudged: int = 0  # in a call whose reads are not reported, or whose past was not seen
+    lost_usd: float | None = 0.0  # what `lost` cost beyond reading it
 
 
 class Lines(Struct, frozen=True, array_like=True):
@@ -72,6 +85,7 @@ class Analysed(Struct, frozen=True, kw_only=True, gc=False):
     reusable_tokens: int | None = None  # what it could have read
     context: Context | None = None
     cache_break: Break | None = None
+    ledger: Ledger | None = None  # None where the call reported no usage
 
 
 class Result(Struct, frozen=True, gc=False):
