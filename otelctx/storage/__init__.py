@@ -2,6 +2,6 @@
 
 from otelctx.storage.database import StoreError
 from otelctx.storage.entries import Entry
-from otelctx.storage.store import Store
+from otelctx.storage.store import Store, open_store
 
-__all__ = ["Entry", "Store", "StoreError"]
+__all__ = ["Entry", "Store", "StoreError", "open_store"]

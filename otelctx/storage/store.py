@@ -12,6 +12,7 @@ from msgspec import msgpack
 from otelctx.records.events import Alert
 from otelctx.records.findings import Result
 from otelctx.records.state import Branch, CallState
+from otelctx.settings import Settings
 from otelctx.storage import calls, entries, events, prompts, pruning
 from otelctx.storage.database import Database, StoreError
 from otelctx.storage.entries import Entry
@@ -34,6 +35,10 @@ class Store:
         self._database = Database(path, bulk)
         self._packer = prompts.Packer()
         self._counts: Counter[str] = Counter()
+        self.sink = self.state = self.cursors = self
+
+    def get(self, key: str) -> bytes | None:
+        return self.progress(key)
 
     def write(self, results: Sequence[Result], progress: Mapping[str, bytes] | None = None) -> int:
         """Store results and an importer's progress, all or nothing, and count the new calls. Raises `StoreError`."""
@@ -160,6 +165,10 @@ class Store:
         new = self._database.write(save, patience)
         self._counts.clear()
         return new
+
+
+def open_store(settings: Settings) -> Store:
+    return Store(settings.db_path)
 
 
 def _bytes(key: str) -> bytes:
