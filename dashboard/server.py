@@ -2,10 +2,9 @@
 
 import os
 import socket
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, chdir, contextmanager
 from pathlib import Path
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -21,6 +20,7 @@ OPTIONS = {
     "client.toolbarMode": "minimal",
     "global.developmentMode": False,
     "logger.level": "error",
+    "secrets.files": [],
     "server.fileWatcherType": "none",
     "server.headless": True,
     "theme.baseFontSize": 15,
@@ -37,23 +37,40 @@ LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 def run(db: Path, listener: socket.socket, ready: Callable[[str], None]) -> None:
     """Serve until a signal comes. `ready` is given the address."""
-    # Settings meant for the user's own Streamlit apps could fetch fonts or themes, or open an API on the store.
-    ours = {name: value for name, value in os.environ.items() if not name.startswith("STREAMLIT_")}
-    with patch.dict(os.environ, ours, clear=True), patch("streamlit.config.get_config_files", return_value=[]):
+    with _without_user_config():
         import streamlit as st
 
-        from .app import main
-
-        @asynccontextmanager
-        async def lifespan(_: st.App) -> AsyncIterator[None]:
-            ready(f"http://127.0.0.1:{listener.getsockname()[1]}")
-            yield
-
         st.config.get_config_options(force_reparse=True, options_from_flags=OPTIONS)
-        app = st.App(lambda: main(db), lifespan=lifespan, middleware=[Middleware(local_only)])
-        headers = [("Content-Security-Policy", POLICY)]
-        config = uvicorn.Config(app, headers=headers, log_level="error", timeout_graceful_shutdown=3)
-        uvicorn.Server(config).run([listener])
+
+    from .app import main
+
+    @asynccontextmanager
+    async def lifespan(_: st.App) -> AsyncIterator[None]:
+        ready(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        yield
+
+    app = st.App(lambda: main(db), lifespan=lifespan, middleware=[Middleware(local_only)])
+    headers = [("Content-Security-Policy", POLICY)]
+    config = uvicorn.Config(app, headers=headers, log_level="error", timeout_graceful_shutdown=3)
+    uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def _without_user_config() -> Iterator[None]:
+    """Settings meant for the user's own Streamlit apps could fetch fonts or themes, or open an API on the store.
+
+    Streamlit reads them from STREAMLIT_* variables, and from .streamlit/ in the home and current folders.
+    """
+    before, elsewhere = dict(os.environ), str(Path(__file__).parent)
+    os.environ.clear()
+    os.environ.update({name: value for name, value in before.items() if not name.startswith("STREAMLIT_")})
+    os.environ.update(HOME=elsewhere, USERPROFILE=elsewhere)
+    try:
+        with chdir(elsewhere):
+            yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def local_only(app: ASGIApp) -> ASGIApp:

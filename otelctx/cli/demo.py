@@ -18,7 +18,7 @@ def command(dashboard: bool, port: int | None, browser: bool) -> None:
     A few agents run against a simulated provider.
     """
     click.echo(
-        "Running eight small agents on the real Anthropic SDK. The provider and the clock are simulated:\n"
+        "Running eight small agents on the Anthropic Messages API. The provider and the clock are simulated:\n"
         "no key, no network, no cost, and nothing is added to your own store.\n"
     )
     from otelctx import demo

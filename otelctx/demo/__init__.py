@@ -1,13 +1,14 @@
-"""A morning's work for a few small agents, on the real Anthropic SDK, against the simulated provider."""
+"""A morning's work for a few small agents, over HTTP, against the simulated provider."""
 
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from otelctx.demo import props
+import httpx2
+
+from otelctx.demo import filler
 from otelctx.instrumentation import diverted
 from otelctx.simulator import Answer, Reply, Request, Simulator, ToolCall
 from otelctx.storage import Store
@@ -18,8 +19,8 @@ CALL_SECONDS = 9
 WINDOW = 100_000  # small, so that conversations reach the compaction line quickly
 
 
-class Stage:
-    """Plays the model, and keeps the time. Hours pass in seconds, so that cache entries can expire."""
+class Scenario:
+    """Scripts the model's answers and the clock. Hours pass in seconds, so that cache entries can expire."""
 
     def __init__(self) -> None:
         self.now = time.time() - SHIFTS * SHIFT_SECONDS
@@ -38,58 +39,45 @@ class Stage:
 
     def answer(self, request: Request) -> Answer:
         self.wait(CALL_SECONDS)
-        if request.last_text == props.SUMMARISE:
-            return props.prose(700)
+        if request.last_text == filler.SUMMARISE:
+            return filler.prose(700)
         if tool := next(self._steps, None):
-            return Reply(props.prose(25), [ToolCall(tool, {"query": props.prose(8)})])
-        return props.prose(120)
+            return Reply(filler.prose(25), [ToolCall(tool, {"query": filler.prose(8)})])
+        return filler.prose(120)
 
 
 def run(db_path: Path) -> None:
     """Run the agents, and record their calls in the store at `db_path` and nowhere else."""
-    stage = Stage()
+    scenario = Scenario()
+    without_settings = {name: value for name, value in os.environ.items() if not name.startswith("OTELCTX_")}
     with (
-        _isolated(),
-        patch("time.time", stage.time),
-        Simulator(default=stage.answer, clock=stage.time) as simulator,
+        patch.dict(os.environ, without_settings, clear=True),
+        patch("time.time", scenario.time),
+        Simulator(default=scenario.answer, clock=scenario.time) as simulator,
+        httpx2.Client(base_url=simulator.url, timeout=None, trust_env=False) as client,
         diverted([Store(db_path)], window=WINDOW),
     ):
-        _work(stage, simulator.url)
+        _run_agents(scenario, client)
 
 
-@contextmanager
-def _isolated() -> Iterator[None]:
-    """Without the user's settings, keys and proxies, and with the SDK's own spans off."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.upper().startswith(("OTELCTX_", "ANTHROPIC_")) and not name.upper().endswith("_PROXY")
-    }
-    with patch.dict(os.environ, kept | {"NO_PROXY": "*", "ANTHROPIC_OPEN_TELEMETRY": "false"}, clear=True):
-        yield
-
-
-def _work(stage: Stage, url: str) -> None:
-    from anthropic import Anthropic
-
+def _run_agents(scenario: Scenario, client: httpx2.Client) -> None:
+    # Decorating an agent turns observation on, which must happen after it has been diverted.
     from otelctx.demo.agents import Agents
 
-    start = stage.now
-    with Anthropic(base_url=url, api_key="simulated") as client:
-        agents = Agents(client, wait=stage.wait)
-        for shift in range(SHIFTS):
-            stage.now = start + shift * SHIFT_SECONDS
-            case = 4711 + shift
-            stage.play(agents.support, f"Ticket {case}: my parcel is late.", "find_order track_parcel read_policy " * 2)
-            stage.play(agents.review, f"Review pull request {case}.", "read_diff read_file search_code read_file")
-            stage.play(agents.analyse, f"Why did sales dip in region {shift + 1}?", "list_tables run_query run_query")
-            stage.play(agents.approve, f"Check expense claim {case}.", "read_claim ask_manager read_policy ask_manager")
-            for number in range(3):
-                stage.play(agents.classify, f"Email {case}-{number}: {props.prose(150)}")
-            stage.play(agents.support, f"Ticket {case + 100}: refund, please.", "find_order read_policy issue_refund")
-            if shift == 0:
-                stage.play(agents.research, "Compare our carriers' terms.", "search_web fetch_page " * 6)
-            elif shift == 1:
-                stage.play(agents.migrate, "Move billing to the new API.", "read_file edit_file run_tests " * 14)
-            else:
-                stage.play(agents.triage, "Find out why checkout is failing.", "list_alerts fetch_logs fetch_logs " * 5)
+    agents, play, start = Agents(client, wait=scenario.wait), scenario.play, scenario.now
+    for shift in range(SHIFTS):
+        scenario.now = start + shift * SHIFT_SECONDS
+        case = 4711 + shift
+        play(agents.support, f"Ticket {case}: my parcel is late.", "find_order track_parcel read_policy " * 2)
+        play(agents.review, f"Review pull request {case}.", "read_diff read_file search_code read_file")
+        play(agents.analyse, f"Why did sales dip in region {shift + 1}?", "list_tables run_query run_query")
+        play(agents.approve, f"Check expense claim {case}.", "read_claim ask_manager read_policy ask_manager")
+        for number in range(3):
+            play(agents.classify, f"Email {case}-{number}: {filler.prose(150)}")
+        play(agents.support, f"Ticket {case + 100}: refund, please.", "find_order read_policy issue_refund")
+        if shift == 0:
+            play(agents.research, "Compare our carriers' terms.", "search_web fetch_page " * 6)
+        elif shift == 1:
+            play(agents.migrate, "Move billing to the new API.", "read_file edit_file run_tests " * 14)
+        else:
+            play(agents.triage, "Find out why checkout is failing.", "list_alerts fetch_logs fetch_logs " * 5)

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
-from anthropic import Anthropic
-from anthropic.types import Message
+import httpx2
 
 import otelctx
-from otelctx.demo.props import SUMMARISE, instructions, run_tool, tools
+from otelctx.demo.filler import SUMMARISE, instructions, run_tool, tools
 
 OPUS, SONNET = "claude-opus-5-5", "claude-sonnet-5-5"
 COMPACT_AT = 55_000  # tokens of history
@@ -22,7 +22,7 @@ def user(text: str) -> dict[str, Any]:
 
 
 def request(system: str, tools: list[dict[str, Any]], history: History, model: str = SONNET) -> dict[str, Any]:
-    """Caches the tools and system prompt for an hour, and the history for five minutes."""
+    """A Messages API request that caches the tools and system prompt for an hour, and the history for five minutes."""
     *earlier, newest = history
     marked = [*newest["content"][:-1], newest["content"][-1] | {"cache_control": {"type": "ephemeral"}}]
     return {
@@ -34,17 +34,22 @@ def request(system: str, tools: list[dict[str, Any]], history: History, model: s
     }
 
 
-def act(history: History, reply: Message) -> bool:
+def content(response: httpx2.Response) -> Any:
+    return response.raise_for_status().json()["content"]
+
+
+def act(history: History, response: httpx2.Response) -> bool:
     """Run the tools that the reply asks for. False if there are none, and the task is done."""
-    calls = [block for block in reply.content if block.type == "tool_use"]
-    results = [{"type": "tool_result", "tool_use_id": call.id, "content": run_tool(call.name)} for call in calls]
-    history += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]
+    reply = content(response)
+    calls = [block for block in reply if block["type"] == "tool_use"]
+    results = [{"type": "tool_result", "tool_use_id": it["id"], "content": run_tool(it["name"])} for it in calls]
+    history += [{"role": "assistant", "content": reply}, {"role": "user", "content": results}]
     return bool(calls)
 
 
 class Agents:
-    def __init__(self, client: Anthropic, wait: Callable[[float], None]) -> None:
-        self.create = client.messages.create
+    def __init__(self, client: httpx2.Client, wait: Callable[[float], None]) -> None:
+        self.post = partial(client.post, "/v1/messages")
         self.wait = wait
 
     @otelctx.observe(agent="code-review")
@@ -52,7 +57,7 @@ class Agents:
         """Healthy, though it never uses its MCP tools."""
         system, history = instructions("You review pull requests."), [user(task)]
         toolbox = tools("read_diff read_file search_code", mcp="github")
-        while act(history, self.create(**request(system, toolbox, history))):
+        while act(history, self.post(json=request(system, toolbox, history))):
             pass
 
     @otelctx.observe(agent="support")
@@ -62,7 +67,7 @@ class Agents:
         toolbox = tools("find_order track_parcel read_policy issue_refund", mcp="crm")
         while True:
             system = f"Current time: {datetime.fromtimestamp(time.time(), UTC):%Y-%m-%d %H:%M:%S} UTC\n{rules}"
-            if not act(history, self.create(**request(system, toolbox, history, OPUS))):
+            if not act(history, self.post(json=request(system, toolbox, history, OPUS))):
                 return
 
     @otelctx.observe(agent="data-analyst")
@@ -70,14 +75,14 @@ class Agents:
         """Lists its tools in another order on every call."""
         system, history = instructions("You answer questions from the sales database."), [user(task)]
         toolbox = tools("list_tables describe_table run_query plot_chart export_csv")
-        while act(history, self.create(**request(system, toolbox, history))):
+        while act(history, self.post(json=request(system, toolbox, history))):
             toolbox.append(toolbox.pop(0))
 
     @otelctx.observe(agent="research")
     def research(self, task: str) -> None:
         """Keeps the task and only the last eight messages."""
         system, history = instructions("You research a question on the web."), [user(task)]
-        while act(history, self.create(**request(system, tools("search_web fetch_page"), history))):
+        while act(history, self.post(json=request(system, tools("search_web fetch_page"), history))):
             del history[1:-8]
 
     @otelctx.observe(agent="approvals")
@@ -85,15 +90,15 @@ class Agents:
         """Waits for a person, for longer than its history stays cached."""
         system, history = instructions("You check expense claims."), [user(task)]
         toolbox = tools("read_claim read_policy ask_manager")
-        while act(history, reply := self.create(**request(system, toolbox, history))):
-            if any(block.type == "tool_use" and block.name == "ask_manager" for block in reply.content):
+        while act(history, response := self.post(json=request(system, toolbox, history))):
+            if any(block.get("name") == "ask_manager" for block in content(response)):
                 self.wait(12 * 60)
 
     @otelctx.observe(agent="inbox")
     def classify(self, email: str) -> None:
         """Never asks for caching."""
         system = instructions("You sort incoming email into queues.")
-        self.create(model=SONNET, max_tokens=256, system=system, messages=[{"role": "user", "content": email}])
+        self.post(json={"model": SONNET, "max_tokens": 256, "system": system, "messages": [user(email)]})
 
     @otelctx.observe(agent="migration")
     def migrate(self, task: str) -> None:
@@ -107,7 +112,7 @@ class Agents:
 
     def work_and_compact(self, task: str, system: str, toolbox: list[dict[str, Any]]) -> None:
         history = [user(task)]
-        while act(history, self.create(**request(system, toolbox, history))):
+        while act(history, self.post(json=request(system, toolbox, history))):
             if len(str(history)) / 4 > COMPACT_AT:
-                summary = self.create(**request(system, toolbox, [*history, user(SUMMARISE)])).content[0].text
+                summary = content(self.post(json=request(system, toolbox, [*history, user(SUMMARISE)])))[0]["text"]
                 history = [user(f"{task}\n\nThe work so far:\n{summary}")]

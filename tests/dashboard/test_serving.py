@@ -22,7 +22,7 @@ def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serving")
     (folder / ".streamlit").mkdir()
     (folder / ".streamlit/config.toml").write_text('[server]\naddress = "0.0.0.0"\nbaseUrlPath = "elsewhere"\n')
-    with serving(folder, STREAMLIT_SERVER_ADDRESS="0.0.0.0") as served:
+    with serving(folder, STREAMLIT_SERVER_ADDRESS="0.0.0.0", STREAMLIT_SERVER_BASE_URL_PATH="elsewhere") as served:
         yield served
 
 

@@ -62,7 +62,7 @@ def test_two_agents_compact_and_one_thrashes(results):
 
 
 def test_the_command_without_the_extra_keeps_to_itself(tmp_path, scratch_home):
-    program = "import sys; sys.modules['streamlit'] = None; from otelctx.cli import main; main()"
+    program = "import sys; sys.modules.update(streamlit=None, anthropic=None); from otelctx.cli import main; main()"
     names = "HTTP_PROXY all_proxy OTEL_EXPORTER_OTLP_ENDPOINT OTELCTX_WEBHOOK ANTHROPIC_BASE_URL"
     with Simulator() as bystander:
         bystander.handle = lambda path, *_: heard.append(path)

@@ -1,6 +1,4 @@
 import pytest
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -9,17 +7,18 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from otelctx.export.telemetry import Telemetry
 from otelctx.simulator import Simulator
+from tests.support.otel import logs_export, logs_sdk
 
 
 class Backend:
     """The real SDK, exporting to memory."""
 
     def __init__(self):
-        self._spans, self._logs = InMemorySpanExporter(), InMemoryLogRecordExporter()
+        self._spans, self._logs = InMemorySpanExporter(), logs_export.InMemoryLogRecordExporter()
         self._reader = InMemoryMetricReader()
-        traces, logs = TracerProvider(shutdown_on_exit=False), LoggerProvider(shutdown_on_exit=False)
+        traces, logs = TracerProvider(shutdown_on_exit=False), logs_sdk.LoggerProvider(shutdown_on_exit=False)
         traces.add_span_processor(SimpleSpanProcessor(self._spans))
-        logs.add_log_record_processor(SimpleLogRecordProcessor(self._logs))
+        logs.add_log_record_processor(logs_export.SimpleLogRecordProcessor(self._logs))
         self.tracers, self.meters = traces, MeterProvider([self._reader], shutdown_on_exit=False)
         self.telemetry = Telemetry(traces, self.meters, logs)
         self.write = self.telemetry.write

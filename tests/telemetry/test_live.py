@@ -11,17 +11,18 @@ START = """
         chat = otelctx.observe(agent="triage")(fleet.chat)
 """
 OWN_PROVIDERS = """
-        from opentelemetry import logs, metrics, trace
-        from opentelemetry.exporter.otlp.proto.http import log_exporter, metric_exporter, trace_exporter
-        from opentelemetry.sdk import logs as sdk_logs, metrics as sdk_metrics, trace as sdk_trace
-        from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
+        from opentelemetry import metrics, trace
+        from opentelemetry.exporter.otlp.proto.http import metric_exporter, trace_exporter
+        from opentelemetry.sdk import metrics as sdk_metrics, trace as sdk_trace
+        from tests.support.otel import log_exporter, logs, logs_export, logs_sdk
         from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
         import os
         url = os.environ["COLLECTOR"] + "/v1/"
-        tracers, loggers = sdk_trace.TracerProvider(), sdk_logs.LoggerProvider()
+        tracers, loggers = sdk_trace.TracerProvider(), logs_sdk.LoggerProvider()
         tracers.add_span_processor(BatchSpanProcessor(trace_exporter.OTLPSpanExporter(url + "traces")))
-        loggers.add_log_record_processor(BatchLogRecordProcessor(log_exporter.OTLPLogExporter(url + "logs")))
+        events = log_exporter.OTLPLogExporter(url + "logs")
+        loggers.add_log_record_processor(logs_export.BatchLogRecordProcessor(events))
         reader = PeriodicExportingMetricReader(metric_exporter.OTLPMetricExporter(url + "metrics"))
         meters = sdk_metrics.MeterProvider([reader])
         trace.set_tracer_provider(tracers), logs.set_logger_provider(loggers), metrics.set_meter_provider(meters)
@@ -77,7 +78,7 @@ def test_a_collector_that_never_answers_stops_neither_the_agent_nor_its_exit(pro
     patient = {"OTEL_EXPORTER_OTLP_TIMEOUT": "3600", "OTEL_BSP_SCHEDULE_DELAY": "1", "OTEL_METRIC_EXPORT_INTERVAL": "9"}
     script = f"""{START}
         from otelctx.export.telemetry import output
-        output.PATIENCE = 0.5
+        output.COLLECTOR_TIMEOUT = 0.5
         chat(2)
         print(otelctx.flush())
         chat(3, seed="again")

@@ -3,7 +3,7 @@
 import pytest
 
 from otelctx.export.telemetry import Telemetry
-from otelctx.export.telemetry.metrics import MOST_COMBINATIONS, MOST_NAMES, OTHER
+from otelctx.export.telemetry.metrics import MAX_COMBINATIONS, MAX_NAMES, OTHER
 from otelctx.records.call import Usage
 from otelctx.records.findings import Result
 from tests.support.emitted import alerted, broke, called, compacted
@@ -84,7 +84,7 @@ def test_endless_agent_names_are_bounded_in_metrics_and_kept_in_spans(backend):
     backend.write([called(agent=f"user-{n}", compactions=[compacted(id=n, agent=f"user-{n}")]) for n in range(300)])
     for name in ("otelctx.calls", "otelctx.compactions"):
         agents = backend.by(name, "otelctx.agent")
-        assert (len(agents), agents[OTHER]) == (MOST_NAMES + 1, 300 - MOST_NAMES)
+        assert (len(agents), agents[OTHER]) == (MAX_NAMES + 1, 300 - MAX_NAMES)
     assert backend.by("otelctx.calls", "gen_ai.request.model") == {"claude-sonnet-4-6": 300}
     assert backend.spans()[-1].attributes["otelctx.agent"] == "user-299"
 
@@ -92,4 +92,4 @@ def test_endless_agent_names_are_bounded_in_metrics_and_kept_in_spans(backend):
 def test_combinations_of_names_are_bounded_too(backend):
     backend.write([called(agent=f"a{n % 31}", model=f"m{n % 37}" * 100) for n in range(600)])
     points = backend.metrics()["otelctx.calls"].data.data_points
-    assert (len(points), sum(point.value for point in points)) == (MOST_COMBINATIONS + 1, 600)
+    assert (len(points), sum(point.value for point in points)) == (MAX_COMBINATIONS + 1, 600)

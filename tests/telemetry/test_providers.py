@@ -58,7 +58,8 @@ def test_an_endpoint_is_enough_and_the_globals_stay_unset(protocol):
     script = f"""{START}
         telemetry.write([*everything(), called(agent="lone \\ud800", model="\\udfff")])
         telemetry.close(5)
-        from opentelemetry import logs, metrics, trace
+        from opentelemetry import metrics, trace
+        from tests.support.otel import logs
         for provider in trace.get_tracer_provider(), metrics.get_meter_provider(), logs.get_logger_provider():
             assert "Proxy" in type(provider).__name__
     """
@@ -90,10 +91,13 @@ def test_a_provider_set_up_later_takes_over_and_is_left_running():
 
 
 def test_private_providers_can_be_built_after_the_main_thread_has_ended():
-    script = f"""{START}
+    script = """
         import threading
+        from otelctx.export.telemetry import Telemetry
+        from tests.support.emitted import called
         def late():
             threading.main_thread().join()
+            telemetry = Telemetry()
             telemetry.write([called()])
             telemetry.close(5)
         threading.Thread(target=late).start()
@@ -101,6 +105,21 @@ def test_private_providers_can_be_built_after_the_main_thread_has_ended():
     with Collector() as collector:
         assert run_python(script, **collector.variables, OTEL_SERVICE_NAME="shop").stderr == ""
     assert plain(collector.resource_spans()[0].resource.attributes)["service.name"] == "shop"
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_only_the_constructor_imports_anything(protocol):
+    script = f"""{START}
+        import sys
+        results, before = everything(), set(sys.modules)
+        telemetry.write(results)
+        telemetry.flush(5)
+        telemetry.close(5)
+        print(set(sys.modules) - before)
+    """
+    with Collector(protocol) as collector:
+        assert run_python(script, **collector.variables).stdout == "set()\n"
+    assert collector.spans()
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ from typing import Any
 
 Attributes = dict[str, Any]
 
-LONGEST_TEXT = 2000
+MAX_TEXT_LENGTH = 2000
 
 
 def clean(text: str) -> str:
     """Text that any exporter can encode: one lone surrogate would lose a whole batch or scrape."""
-    return text[:LONGEST_TEXT].encode(errors="replace").decode()
+    return text[:MAX_TEXT_LENGTH].encode(errors="replace").decode()
 
 
 class Table:

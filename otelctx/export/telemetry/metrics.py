@@ -23,9 +23,9 @@ CAUSE, EXPECTED = "otelctx.cause", "otelctx.expected"
 FAULTS = ("dropped", "oversized", "unreadable", "failed", "unstored")
 
 # Users choose agent and model names, perhaps a new one for every call. Past these limits a name becomes OTHER.
-MOST_NAMES = 50
-MOST_COMBINATIONS = 200
-LONGEST_NAME = 128
+MAX_NAMES = 50
+MAX_COMBINATIONS = 200
+MAX_NAME_LENGTH = 128
 OTHER = "_OTHER"
 
 
@@ -170,15 +170,15 @@ class Metrics:
 
     def _name(self, attribute: str, name: str) -> str:
         known = self._names[attribute]
-        name = clean(name[:LONGEST_NAME])
-        if len(known) < MOST_NAMES:
+        name = clean(name[:MAX_NAME_LENGTH])
+        if len(known) < MAX_NAMES:
             known.add(name)
         return name if name in known else OTHER
 
     def _who(self, *names: str) -> Values:
         if names not in self._combinations:
             names = tuple(map(self._name, WHO, names))
-            if len(self._combinations) < MOST_COMBINATIONS:
+            if len(self._combinations) < MAX_COMBINATIONS:
                 self._combinations.add(names)
         return names if names in self._combinations else (OTHER,) * len(WHO)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from otelctx.export.telemetry import events
 from otelctx.export.telemetry.attributes import ERROR_TYPE, Attributes, clean
 from otelctx.export.telemetry.metrics import Metrics
-from otelctx.export.telemetry.signals import Signal, wait
+from otelctx.export.telemetry.signals import Signal, loaded_api, wait
 from otelctx.records.call import Call
 from otelctx.records.events import Compaction
 from otelctx.records.findings import Analysed, Result
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Tracer, TracerProvider
 
 SCOPE = "otelctx"
-PATIENCE = 3.0  # seconds that a flush or an exit waits for a collector
+COLLECTOR_TIMEOUT = 3.0  # seconds that a flush or an exit waits for a collector
 SETTLE_SECONDS = 300  # how long a compaction waits for the call that completes its figures
-REMEMBERED = 2000
+MAX_RECENT = 2000  # span links and compaction ids kept, so that memory stays bounded
 
 
 class Unsettled(NamedTuple):
@@ -58,13 +58,13 @@ class Telemetry:
 
     def flush(self, timeout: float) -> None:
         self._report_unsettled(float("inf"))
-        wait([signal.start_flushing() for signal in self._signals], min(timeout, PATIENCE))
+        wait([signal.start_flushing() for signal in self._signals], min(timeout, COLLECTOR_TIMEOUT))
 
     def close(self, timeout: float) -> None:
         self._report_unsettled(float("inf"))
         if metrics := self._metrics.recorder:
             metrics.close()
-        wait([signal.start_closing() for signal in self._signals], min(timeout, PATIENCE))
+        wait([signal.start_closing() for signal in self._signals], min(timeout, COLLECTOR_TIMEOUT))
 
     def _result(self, result: Result) -> None:
         link = self._call(result.analysed) if result.analysed else None
@@ -135,9 +135,7 @@ class Telemetry:
 
     def _emit(self, event: events.Event, link: "Context | None") -> None:
         if logger := self._logs.recorder:
-            from opentelemetry.logs import SeverityNumber
-
-            severity = SeverityNumber.WARN if event.warns else SeverityNumber.INFO
+            severity = loaded_api("logs").SeverityNumber["WARN" if event.warns else "INFO"]
             logger.emit(
                 event_name=event.name,
                 timestamp=_nanoseconds(event.time) or time.time_ns(),
@@ -156,5 +154,5 @@ def _nanoseconds(seconds: float | None) -> int | None:
 def _remember(recent: OrderedDict[Any, Any], key: str, value: object) -> None:
     recent[key] = value
     recent.move_to_end(key)
-    if len(recent) > REMEMBERED:
+    if len(recent) > MAX_RECENT:
         recent.popitem(last=False)

@@ -1,90 +1,122 @@
 """Providers of otelctx's own, for an application that has none. They never become the globals."""
 
+import netrc  # noqa: F401 (requests would import it on the exporter's thread)
 import os
-from collections.abc import Sequence
-from functools import reduce
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial, reduce
+from importlib import import_module
 from importlib.metadata import entry_points
+from importlib.util import find_spec
+from threading import main_thread
 from typing import Any
 
+import wrapt
 from opentelemetry.sdk import resources
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import MetricExporter, MetricReader, PeriodicExportingMetricReader
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.resources import Resource, ResourceDetector
+
+from otelctx.export.telemetry.signals import UnusableExporter
+
+Exporters = Sequence[Callable[[], Any]]
+
+# The logs SDK got its public name in 1.46.
+_LOGS_SDK = "opentelemetry.sdk.logs" if find_spec("opentelemetry.sdk.logs") else "opentelemetry.sdk._logs"
 
 
-class Unusable(Exception):
-    """An exporter cannot be set up. The message is safe to log."""
+def prepare(signal: str, exporter_names: Sequence[str]) -> Callable[[Resource | None], Any]:
+    """Import all that a provider needs, and return a function that builds it without importing any more.
+
+    The function takes the application's resource, if there is one.
+    """
+    with _usable_after_main_thread():
+        exporters = [_exporter(signal, name) for name in exporter_names]
+        module, build = _BUILDERS[signal]
+        build = partial(build, import_module(module), import_module(f"{module}.export"), exporters)
+        detected = Resource.create()
+    return lambda resource: build(_instance(os.getpid()).merge(resource or detected))
 
 
-def provider(signal: str, exporters: list[str], resource: resources.Resource | None) -> Any:
-    try:
-        return _build(signal, exporters, resource)
-    except RuntimeError:
-        # A short script is exiting by now, and Python starts no more thread pools. The SDK wants one to detect the
-        # resource, even just to import its logs module.
-        pooled, resources.get_aggregated_resources = resources.get_aggregated_resources, _detect_in_turn
+@cache
+def _instance(_pid: int) -> Resource:
+    """Older SDKs give a process no id, and a back end would take the totals of several processes for one series."""
+    return Resource({"service.instance.id": str(uuid.uuid4())})
+
+
+def _exporter(signal: str, name: str) -> Callable[[], Any]:
+    if (signal, name) == ("metrics", "prometheus"):
         try:
-            return _build(signal, exporters, resource)
-        finally:
-            resources.get_aggregated_resources = pooled
+            from otelctx.export.telemetry.scrape import ScrapeEndpoint
+        except ImportError:
+            raise UnusableExporter("scraping needs `pip install 'otelctx[prometheus]'`.") from None
+        return ScrapeEndpoint  # it takes its port only when the provider is built
+    found = entry_points(group=f"opentelemetry_{signal}_exporter", name=name)
+    if not found:
+        raise UnusableExporter(f"OTEL_{signal.upper()}_EXPORTER names {name!r}, which is not installed.")
+    exporter = found[name].load()()  # some import their HTTP client as they are constructed
+    return lambda: exporter
+
+
+# otelctx shuts these providers down itself, after its last call and with a deadline.
+
+
+def _tracer_provider(sdk: Any, export: Any, exporters: Exporters, resource: Resource) -> Any:
+    provider = sdk.TracerProvider(resource=resource, shutdown_on_exit=False)
+    for exporter in exporters:
+        provider.add_span_processor(export.BatchSpanProcessor(exporter()))
+    return provider
+
+
+def _logger_provider(sdk: Any, export: Any, exporters: Exporters, resource: Resource) -> Any:
+    provider = sdk.LoggerProvider(resource=resource, shutdown_on_exit=False)
+    for exporter in exporters:
+        provider.add_log_record_processor(export.BatchLogRecordProcessor(exporter()))
+    return provider
+
+
+def _meter_provider(sdk: Any, export: Any, exporters: Exporters, resource: Resource) -> Any:
+    readers = [
+        it if isinstance(it, export.MetricReader) else export.PeriodicExportingMetricReader(_OwnProcessOnly(it))
+        for it in (exporter() for exporter in exporters)
+    ]
+    return sdk.MeterProvider(readers, resource=resource, shutdown_on_exit=False)
+
+
+_BUILDERS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "traces": ("opentelemetry.sdk.trace", _tracer_provider),
+    "metrics": ("opentelemetry.sdk.metrics", _meter_provider),
+    "logs": (_LOGS_SDK, _logger_provider),
+}
+
+
+class _OwnProcessOnly(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """The SDK restarts a metric reader in a forked child, which would export its parent's totals as its own."""
+
+    def __init__(self, exporter: object) -> None:
+        super().__init__(exporter)
+        self._self_owner = os.getpid()
+
+    def export(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__.export(*args, **kwargs) if os.getpid() == self._self_owner else None
+
+
+@contextmanager
+def _usable_after_main_thread() -> Iterator[None]:
+    """Once the main thread has ended, Python starts no thread pool.
+
+    The SDK detects a resource in one, even just to import its logs module, and has no option to do without.
+    """
+    pooled = resources.get_aggregated_resources
+    if not main_thread().is_alive():
+        resources.get_aggregated_resources = _detect_in_turn
+    try:
+        yield
+    finally:
+        resources.get_aggregated_resources = pooled
 
 
 def _detect_in_turn(
-    detectors: Sequence[resources.ResourceDetector],
-    initial_resource: resources.Resource | None = None,
-    timeout: int = 5,
-) -> resources.Resource:
+    detectors: Sequence[ResourceDetector], initial_resource: Resource | None = None, timeout: int = 5
+) -> Resource:
     found = (detector.detect() for detector in detectors)
-    return reduce(resources.Resource.merge, found, initial_resource or resources.Resource.get_empty())
-
-
-def _build(signal: str, exporters: list[str], resource: resources.Resource | None) -> Any:
-    from opentelemetry.sdk.logs import LoggerProvider
-    from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
-
-    # otelctx shuts these down itself, after its last call and with a deadline.
-    options: dict[str, Any] = {"resource": resource or resources.Resource.create(), "shutdown_on_exit": False}
-    if signal == "metrics":
-        return MeterProvider([_reader(name) for name in exporters], **options)
-    if signal == "traces":
-        traces = TracerProvider(**options)
-        for name in exporters:
-            traces.add_span_processor(BatchSpanProcessor(_exporter(signal, name)))
-        return traces
-    logs = LoggerProvider(**options)
-    for name in exporters:
-        logs.add_log_record_processor(BatchLogRecordProcessor(_exporter(signal, name)))
-    return logs
-
-
-def _exporter(signal: str, name: str) -> Any:
-    for entry_point in entry_points(group=f"opentelemetry_{signal}_exporter", name=name):
-        return entry_point.load()()
-    raise Unusable(f"OTEL_{signal.upper()}_EXPORTER names {name!r}, which is not installed.")
-
-
-def _reader(name: str) -> MetricReader:
-    if name == "prometheus":
-        try:
-            from otelctx.export.telemetry.scrape import ScrapeEndpoint
-
-            return ScrapeEndpoint()
-        except ImportError:
-            raise Unusable("scraping needs `pip install 'otelctx[prometheus]'`.") from None
-        except OSError as error:
-            raise Unusable(f"cannot listen on OTEL_EXPORTER_PROMETHEUS_PORT ({error.strerror}).") from None
-    exporter = _exporter("metrics", name)
-    return exporter if isinstance(exporter, MetricReader) else _OwnProcessReader(exporter)
-
-
-class _OwnProcessReader(PeriodicExportingMetricReader):
-    """The SDK restarts a reader in a forked child, which would report its parent's totals as its own."""
-
-    def __init__(self, exporter: MetricExporter) -> None:
-        self._owner = os.getpid()
-        super().__init__(exporter)
-
-    def _receive_metrics(self, *args: Any, **kwargs: Any) -> None:
-        if os.getpid() == self._owner:
-            super()._receive_metrics(*args, **kwargs)
+    return reduce(Resource.merge, found, initial_resource or Resource.get_empty())

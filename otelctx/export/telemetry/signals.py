@@ -5,7 +5,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
@@ -13,20 +14,29 @@ log = logging.getLogger("otelctx")
 
 T = TypeVar("T")
 
-# Each signal's API module, and its function that returns the global provider.
-GLOBALS = {
-    "traces": ("opentelemetry.trace", "get_tracer_provider"),
-    "metrics": ("opentelemetry.metrics", "get_meter_provider"),
-    "logs": ("opentelemetry.logs", "get_logger_provider"),
+# Each signal's API module, and its function that returns the global provider. Logs got their public name in 1.46.
+APIS = {
+    "traces": (["opentelemetry.trace"], "get_tracer_provider"),
+    "metrics": (["opentelemetry.metrics"], "get_meter_provider"),
+    "logs": (["opentelemetry.logs", "opentelemetry._logs"], "get_logger_provider"),
 }
+
+
+class UnusableExporter(Exception):
+    """An exporter cannot be set up. The message is safe to log."""
+
+
+def loaded_api(signal: str) -> Any:
+    """The signal's API module, or None if nothing has imported it."""
+    return next(filter(None, map(sys.modules.get, APIS[signal][0])), None)
 
 
 def application_provider(signal: str) -> Any:
     """The global provider, if one has been set. An application that never imported the API has set none."""
-    module, function = GLOBALS[signal]
-    get = getattr(sys.modules.get(module), function, None)
+    api = loaded_api(signal)
+    get = getattr(api, APIS[signal][1], None)
     provider = get and get()
-    placeholder = type(provider).__module__.startswith(module) and "Proxy" in type(provider).__name__
+    placeholder = "Proxy" in type(provider).__name__ and type(provider).__module__.startswith(api.__name__)
     return None if placeholder else provider
 
 
@@ -53,15 +63,23 @@ def exporter_names(signal: str) -> list[str]:
 
 
 class Signal(Generic[T]):
-    """Traces, metrics or logs. `make` turns a provider into whatever records through it."""
+    """Traces, metrics or logs. `make` turns a provider into whatever records through it.
+
+    Only the constructor imports anything, so the rest may run on a background thread.
+    """
 
     def __init__(self, name: str, given: Any, make: Callable[[Any], T]) -> None:
         self._name, self._make = name, make
-        self._application = given
+        self._application = application_provider(name) if given is None else given
         self._private: Any = None
-        self._tried_private = False
+        self._build_private: Callable[[Any], Any] | None = None
         self._busy: threading.Thread | None = None
-        self.recorder = None if given is None else make(given)
+        self.recorder = None if self._application is None else make(self._application)
+        if self._application is None and (exporters := exporter_names(name)):
+            with self._warning_on_failure():
+                from otelctx.export.telemetry import private
+
+                self._build_private = private.prepare(name, exporters)
 
     def refresh(self) -> T | None:
         if self._application is not None:
@@ -70,29 +88,26 @@ class Signal(Generic[T]):
             if self._private:
                 self.start_closing()
             self._application, self.recorder = provider, self._make(provider)
-        elif not self._tried_private:
-            # Not before the first result: by then, an application that has providers has usually set them up.
-            self._tried_private = True
-            if exporters := exporter_names(self._name):
-                self._build_private(exporters)
+        elif build := self._build_private:
+            # This waits for the first result: by then, an application that has providers has usually set them up.
+            self._build_private = None
+            with self._warning_on_failure():
+                # An application with traces alone still names the service that the other signals belong to.
+                self._private = build(getattr(application_provider("traces"), "resource", None))
+                self.recorder = self._make(self._private)
         return self.recorder
 
-    def _build_private(self, exporters: list[str]) -> None:
-        from otelctx.export.telemetry import private
-
-        # An application with traces alone still names the service that the other signals belong to.
-        resource = getattr(application_provider("traces"), "resource", None)
+    @contextmanager
+    def _warning_on_failure(self) -> Iterator[None]:
         try:
-            self._private = private.provider(self._name, exporters, resource)
-        except private.Unusable as error:
+            yield
+        except UnusableExporter as error:
             log.warning("otelctx will export no %s: %s", self._name, error)
         except Exception as error:  # its message may quote an endpoint or a header
             log.warning("otelctx will export no %s: check the OTEL_* variables (%s).", self._name, type(error).__name__)
-        else:
-            self.recorder = self._make(self._private)
 
     def start_flushing(self) -> threading.Thread | None:
-        """None if there is nothing to wait for, or an earlier flush is still stuck."""
+        """Returns the thread to wait for, or None if there is nothing to flush or an earlier flush is stuck."""
         flush = getattr(self._private or self._application, "force_flush", None)
         if flush is None or (self._busy and self._busy.is_alive()):
             return None
