@@ -1,5 +1,6 @@
 """Loopback servers that take what otelctx sends, and ways to wait for it."""
 
+import itertools
 import json
 import os
 import socket
@@ -9,9 +10,12 @@ import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.needs import ROOT
+
+_ports_given = itertools.count(os.getpid() * 97)  # so that two runs at once start far apart
 
 
 def until(probe, seconds=60):
@@ -28,8 +32,13 @@ def until(probe, seconds=60):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
+    """A port that stays free until it is used: the system hands out none this low, and each worker has its own."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(20_000 + worker, 30_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    while True:
+        port = ports[next(_ports_given) % len(ports)]
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def run_python(source, launcher=(), **variables):
