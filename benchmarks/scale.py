@@ -123,13 +123,12 @@ def exchange(conversation, turn, tools=10):
 
 def converse(path, conversations, turns):
     """Interleave conversations. Gives the store's size in KB, and the time to recall one call in microseconds."""
-    from otelctx.pipeline import Pipeline
+    from tests.support.pipeline import Pipeline
 
     store = Store(path)
     pipeline, keys = Pipeline(Settings(), store), []
     for turn in range(turns):
-        results = [pipeline.process(exchange(conversation, turn)) for conversation in range(conversations)]
-        store.write(results)
+        results = pipeline.process_all(exchange(conversation, turn) for conversation in range(conversations))
         keys = [result.state.keys for result in results[-20:]]
     store.close()
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # as a conversation that moves to another worker
@@ -151,7 +150,7 @@ def bench_growth(folder):
 
 
 def bench_writes(folder):
-    from otelctx.pipeline import Pipeline
+    from tests.support.pipeline import Pipeline
 
     print("Writes, into an empty store and into one of 100,000 calls")
     pipeline = Pipeline(Settings())
@@ -172,14 +171,14 @@ def bench_writes(folder):
 
 def peak_memory(path):
     """Peak MB after 100,000 calls and after 200,000, with 10,000 conversations live throughout."""
-    from otelctx.pipeline import Pipeline
+    from tests.support.pipeline import Pipeline
 
     store = Store(path)
     pipeline, peaks = Pipeline(Settings(), store), []
     for wave in range(4):
         for turn in range(5):
             for first in range(wave * 10_000, (wave + 1) * 10_000, 50):
-                store.write([pipeline.process(exchange(n, turn)) for n in range(first, first + 50)])
+                pipeline.process_all(exchange(n, turn) for n in range(first, first + 50))
         peaks.append(
             resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
         )

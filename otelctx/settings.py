@@ -36,6 +36,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     db: str | None = None
     store: bool = True
     excerpts: bool = False
+    release: str | None = None
     window: Count | None = None
     models: dict[str, ModelSettings] = {}  # by name or glob
     hosts: dict[str, str] = {}  # a gateway's host, and the provider whose rules and prices it passes on

@@ -155,5 +155,5 @@ def simulate(*answers: Answer, default: Answer = "ok", **settings: Any) -> Itera
             "NO_PROXY": direct,
             "no_proxy": direct,
         }
-        with patch.dict(os.environ, variables), diverted([simulation._capture], **{"excerpts": True} | settings):
+        with patch.dict(os.environ, variables), diverted([simulation._capture], **settings):
             yield simulation

@@ -10,7 +10,7 @@ from otelctx.analysis.attribution import Attributor, Loss
 from otelctx.analysis.evidence import Evidence
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.memory import Memory, StateStore, key
-from otelctx.analysis.request import Request, id_key, named_keys
+from otelctx.analysis.request import Request, named_keys
 from otelctx.analysis.spans import TextOf
 from otelctx.analysis.summaries import Summary
 from otelctx.analysis.waste import WasteWatch
@@ -21,7 +21,6 @@ from otelctx.records.findings import Analysed, Result
 from otelctx.records.state import Branch, CallState
 from otelctx.settings import Settings
 
-_UNIQUE_ID = 20  # characters; mocks and some local servers hand out shorter ids again and again
 _MARKS_RECALLED = 400
 
 
@@ -110,19 +109,6 @@ class Analyser:
             return found
         self._fetch(keys)
         return self._memory.latest(*keys)
-
-    def identify(self, call: Call) -> str:
-        """The response id, unless the server has used it for another call."""
-        if found := call.response_id:
-            if not call.seen:
-                return found
-            look_up = self._latest if len(found) < _UNIQUE_ID else self._memory.latest
-            other = look_up(id_key(found))
-            same = other and (other.id, other.started, other.line) == (found, call.started, call.origin.line)
-            if same or not other or not other.head:
-                return found
-        last = [message.digest for message in call.prompt.messages[-1:]]
-        return _name(found, call.started, call.duration, call.origin.line, call.origin.run, call.usage, last)
 
     def _place(self, request: Request) -> tuple[Link | None, Summary | None, str | None]:
         """The parent, the summary that replaced its history if any, and the thread that this call quotes."""

@@ -1,9 +1,6 @@
 """`otelctx import`."""
 
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -14,71 +11,46 @@ TOP = 5
 @click.command("import")
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False, path_type=Path))
 @click.option("--watch", is_flag=True, help="Then follow the files, and raise alerts.")
-def command(paths: tuple[Path, ...], watch: bool) -> None:
-    """Read Claude Code's transcripts into the store.
+@click.option("--excerpts", is_flag=True, help="Store and show the text of each change, not only its shape.")
+def command(paths: tuple[Path, ...], watch: bool, excerpts: bool) -> None:
+    """Read your coding agents' logs into the store.
 
-    Given transcripts, recordings or folders, it reads those instead. Only what is new is read.
+    Given logs, recordings or folders, it reads those instead. Only what is new is read.
     """
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
     from otelctx.cli.refusal import printing, refusing
+    from otelctx.report import show
     from otelctx.settings import SettingsError, load
-    from otelctx.sources import price_server
-    from otelctx.sources.files import BadInput, claude_folders, find
-    from otelctx.sources.grouping import helpers
-    from otelctx.sources.reading import pending, remaining
-    from otelctx.storage import Store, StoreError
-    from otelctx.text import printable
+    from otelctx.sources import BadInput, FileImport
+    from otelctx.sources.files import default_folders, find
+    from otelctx.sources.watch import Watch
+    from otelctx.storage import StoreError, open_store
+    from otelctx.text import counted, printable
 
     with refusing(BadInput, StoreError, SettingsError):
-        settings, places = load(), paths or claude_folders()
-        store = Store(settings.db_path)
-        sources = find(places, must_exist=bool(paths))
-        jobs = [] if watch else pending(sources, store.progress)
-        with price_server.serving(helpers(jobs)) as prices:
-            # Only now, so that these load while the prices do.
-            from otelctx.report import show
-            from otelctx.sources import parallel
-            from otelctx.sources.importer import Importer
-
-            importer = Importer(settings, store, resume=True)
-            if watch:
-                from otelctx.sources.watch import Watch
-
-                watcher = Watch(importer, places, settings)
-                jobs = pending(sources := watcher.changed(), store.progress)
-            with _progress_bar(remaining(jobs)) as advance:
-                tally = parallel.read(settings, jobs, prices, advance) if prices else importer.run(jobs, advance)
-        importer.tick()
-        tally.unchanged = len(sources) - len(jobs)
-        if not watch:
-            tally.require_input(places)
+        settings = load(excerpts=True) if excerpts else load()
+        store, places, files = open_store(settings), paths or default_folders(), find(paths)
+        watcher = Watch(settings, store, paths) if watch else None
+        if watcher:
+            reader, files = watcher.files, watcher.changed()
+        else:
+            reader = FileImport(settings, store, resume=True)
+        columns = ("Importing", BarColumn(), DownloadColumn(), TimeRemainingColumn())
+        with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+            task = bar.add_task("", total=sum(file.size for file in files))
+            tally = reader.read(files, lambda size: bar.advance(task, size))
+        if not (watch or tally.files or tally.unchanged or tally.waiting):
+            raise tally.nothing_in(places)
         with printing():
+            if tally.formats:
+                click.echo(f"Read {', '.join(counted(n, name) for name, n in tally.formats.items())}.")
             click.echo(f"Imported {tally}.\n")
             show(store, limit=TOP, brief=True, rest="otelctx report --all")
             if not watch:
                 click.echo("\nFor compactions, context and advice: otelctx report, or otelctx dashboard")
-        if watch:
+        if watcher:
             where = printable(" and ".join(map(str, places)))
             watcher.follow(lambda: click.echo(f"\nWatching {where}. Press Ctrl-C to stop."))
         store.close()
-
-
-@contextmanager
-def _progress_bar(total: int) -> Iterator[Callable[[int], None]]:
-    if not sys.stderr.isatty():
-        yield lambda done: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
-
-    columns = ("Importing", BarColumn(), DownloadColumn(), TimeRemainingColumn())
-    # No refreshing thread, since the import may fork.
-    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
-        task, due = bar.add_task("", total=total), 0.0
-
-        def advance(done: int) -> None:
-            nonlocal due
-            if (now := time.monotonic()) >= due:
-                bar.update(task, completed=done, refresh=True)
-                due = now + 0.1
-
-        yield advance

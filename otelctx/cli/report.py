@@ -14,6 +14,7 @@ import click
 @click.option("--agent", metavar="NAME", help="Only this agent.")
 @click.option("--model", metavar="NAME", help="Only this model.")
 @click.option("--all", "everything", is_flag=True, help="List everything, not just the top of each list.")
+@click.option("--excerpts", is_flag=True, help="Show the text of each change in PATH, not only its shape.")
 @click.option(
     "--fail-on",
     metavar="WHAT",
@@ -29,14 +30,13 @@ def command(
     agent: str | None,
     model: str | None,
     everything: bool,
+    excerpts: bool,
     fail_on: tuple[str, ...],
 ) -> None:
     """Show cache problems, ranked by dollars.
 
     They come from the store. Given recordings, transcripts or folders, it analyses those instead and stores nothing.
     """
-    from msgspec.structs import replace
-
     from otelctx import sources as files
     from otelctx.cli.refusal import printing, refusing
     from otelctx.cli.times import moment
@@ -47,7 +47,7 @@ def command(
     from otelctx.text import counted
 
     with refusing(ValueError):
-        settings = load()
+        settings = load(excerpts=True) if excerpts else load()
         gate = Gate(fail_on)
         start = None if since is None else moment("--since", since)
         end = None if until is None else moment("--until", until)
@@ -57,7 +57,7 @@ def command(
 
     with refusing(files.BadInput, StoreError, SettingsError):
         store = Store(None if paths else settings.db_path)
-        tally = files.analyse(paths, replace(settings, excerpts=True), store) if paths else files.Tally()
+        tally = files.analyse(paths, settings, store) if paths else files.Tally()
         left_out = (
             (tally.damaged, "damaged line", "skipped"),
             (tally.passed_over, "line", "held no model call"),

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from otelctx.export.notify import Notifier
+from otelctx.export.telemetry import Telemetry
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
+from otelctx.storage import Store, open_store
 
 
 class Output(Protocol):
@@ -16,10 +19,6 @@ class Output(Protocol):
     def close(self, timeout: float, /) -> None: ...
 
 
-def default_outputs(settings: Settings, **providers: Any) -> list[Output]:
-    from otelctx.export.notify import Notifier
-    from otelctx.export.telemetry import Telemetry
-    from otelctx.storage import Store
-
+def default_outputs(settings: Settings, **providers: Any) -> list[Output | Store]:
     # The store comes last because it is the one that may have to wait for a lock.
-    return [Notifier(settings), Telemetry(**providers), *([Store(settings.db_path)] if settings.store else [])]
+    return [Notifier(settings), Telemetry(**providers), *([open_store(settings)] if settings.store else [])]

@@ -83,3 +83,4 @@ class CompactionNote(Struct, frozen=True):
     pre_tokens: int | None = None
     post_tokens: int | None = None
     messages_summarised: int | None = None
+    id: str | None = None  # the same in every copy of a log

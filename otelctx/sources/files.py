@@ -1,87 +1,90 @@
 """Finding the files to read."""
 
 # A watch lists thousands of files every second, and pathlib is several times slower at that.
-# ruff: noqa: PTH116, PTH118, PTH119, PTH122, PTH206
+# ruff: noqa: PTH116, PTH118, PTH119
 
+import fnmatch
 import os
+import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from otelctx.sources.registry import SOURCES
+from otelctx.sources.source import Source
 from otelctx.text import printable
-
-SUFFIXES = (b".jsonl", b".ndjson")  # of the files in a folder that are worth a look
 
 
 class BadInput(ValueError):
     """Nothing usable is there. The message is one line that names the path and the cause."""
 
 
-class Source(Struct, frozen=True):
-    path: bytes  # as the user would write it
-    real: bytes  # the same however it is written
+class InputFile(Struct, frozen=True):
+    path: str  # as the user would write it
+    real: str  # the same however it is written
     named: bool  # by the user, rather than met in a folder
     regular: bool  # not a pipe
     size: int
     modified: int  # nanoseconds
 
     def __str__(self) -> str:
-        return printable(os.fsdecode(self.path))
+        return printable(self.path)
 
     @property
     def key(self) -> str:
-        return f"file:{os.fsdecode(self.real)}"
+        return f"file:{self.real}"
 
 
-def claude_folders() -> list[Path]:
-    """Where Claude Code keeps its transcripts."""
-    if chosen := os.environ.get("CLAUDE_CONFIG_DIR"):
-        return [Path(chosen).expanduser() / "projects"]
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return [Path.home() / ".claude" / "projects", config / "claude" / "projects"]
+def default_folders() -> list[Path]:
+    return [folder for source in SOURCES for folder in source.folders()]
 
 
-def find(paths: Sequence[Path], *, must_exist: bool) -> list[Source]:
-    """Named files in the order given, and each folder's files in the order that best tells originals from copies."""
-    found: dict[str, Source] = {}
-    for path in paths:
+def find(paths: Sequence[Path], *, must_exist: bool = True) -> list[InputFile]:
+    """The files in the order given, or with no paths those in every source's own folders."""
+    # In an agent's own folder only its logs are opened: its credentials may be there too.
+    places = [(path, SOURCES) for path in paths] or [(path, [it]) for it in SOURCES for path in it.folders()]
+    found: dict[str, InputFile] = {}
+    for path, sources in places:
         try:
-            sources = _within(path) if path.is_dir() else [_source(bytes(path), bytes(path.resolve()), named=True)]
+            files = _within(path, sources) if path.is_dir() else [_file(str(path), str(path.resolve()), named=True)]
         except OSError as error:
-            if must_exist:
+            if must_exist and paths:
                 raise BadInput(f"{printable(str(path))}: {error.strerror}") from None
             continue
-        for source in sources:
-            found.setdefault(source.key, source)
+        for file in files:
+            found.setdefault(file.key, file)
     return list(found.values())
 
 
-def session(source: Source) -> tuple[str, str]:
-    """The names of a conversation's project folder and of its transcript, given that or one of its subagents'."""
-    *folders, name = source.real.decode(errors="replace").split(os.sep)
-    # <project>/<session>/subagents/, which may have folders of its own
-    nested = [index for index in range(2, len(folders)) if folders[index] == "subagents"]
-    return (folders[nested[-1] - 2], folders[nested[-1] - 1]) if nested else (folders[-1], os.path.splitext(name)[0])
-
-
-def _within(folder: Path) -> list[Source]:
-    sources = []
-    shown, real = os.path.join(bytes(folder), b""), os.path.join(bytes(folder.resolve()), b"")
-    os.scandir(folder).close()  # `walk` would pass over a folder that cannot be listed without a word
+def _within(folder: Path, sources: Sequence[Source]) -> list[InputFile]:
+    """Oldest first, because a resumed conversation repeats the calls of the one that it came from."""
+    wanted = _matcher(pattern for source in sources for pattern in source.patterns)
+    last = _matcher(pattern for source in sources for pattern in source.read_last)
+    files = []
+    shown, real = os.path.join(folder, ""), os.path.join(folder.resolve(), "")
+    os.scandir(folder).close()  # raises if the folder cannot be listed, which `walk` would keep quiet about
     for parent, _, names in os.walk(shown):
         for name in names:
-            if name.lower().endswith(SUFFIXES):
+            if wanted(name.lower().removesuffix(".gz")):
                 path = os.path.join(parent, name)
-                with suppress(OSError):  # Claude Code deletes old transcripts as it starts
-                    sources.append(_source(path, real + path[len(shown) :], named=False))
-    # A resumed conversation repeats calls of an older one, and some subagents repeat those of their parent.
-    sources.sort(key=lambda source: (os.path.basename(source.path).startswith(b"agent-"), source.modified, source.path))
-    return [source for source in sources if source.regular]
+                with suppress(OSError):  # agents delete their old logs at any time
+                    files.append(_file(path, real + path[len(shown) :], named=False))
+    files.sort(key=lambda file: (bool(last(os.path.basename(file.path))), file.modified, file.path))
+    return [file for file in files if file.regular]
 
 
-def _source(path: bytes, real: bytes, *, named: bool) -> Source:
+def _matcher(patterns: Iterable[str]) -> Callable[[str], object]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "$^").match
+
+
+def _file(path: str, real: str, *, named: bool) -> InputFile:
     status = os.stat(path)
-    return Source(path, real, named, stat.S_ISREG(status.st_mode), status.st_size, status.st_mtime_ns)
+    size, modified = status.st_size, status.st_mtime_ns
+    if real.endswith(".db"):
+        with suppress(FileNotFoundError):  # an SQLite database's latest changes are in its write-ahead log
+            log = os.stat(f"{real}-wal")
+            size, modified = size + log.st_size, max(modified, log.st_mtime_ns)
+    return InputFile(path, real, named, stat.S_ISREG(status.st_mode), size, modified)

@@ -1,12 +1,14 @@
-"""A recording is JSON Lines, one HTTP exchange a line."""
+"""otelctx's own format: one JSON record for each HTTP exchange."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
 from msgspec.json import Decoder
 
 from otelctx.records.exchange import Exchange, Origin, bare, kept
-from otelctx.sources.jsonl import Damaged, decode, moment
+from otelctx.sources.jsonl import Records, decode, moment
+from otelctx.sources.source import Batch, Damaged, OpenFile, Sample, Source
 
 _NULL = Raw(b"null")
 
@@ -26,6 +28,20 @@ class _Line(Struct):
 
 _line = Decoder(_Line, strict=False)
 _text = Decoder(str)
+
+
+def _recognises(sample: Sample) -> bool:
+    return "url" in sample.keys and bool(sample.keys & {"request", "status", "response", "response_sse"})
+
+
+def _read(file: OpenFile) -> Iterator[Batch]:
+    def read_line(line: bytes, number: int, batch: Batch) -> None:
+        if found := exchange(line, number):
+            batch.items.append(found)
+        else:
+            batch.passed_over += 1
+
+    return Records(file).batches(read_line)
 
 
 def exchange(line: bytes, number: int) -> Exchange | None:
@@ -64,3 +80,8 @@ def _kept(headers: dict[str, object] | None) -> dict[str, str]:
     found = kept((name, str(value)) for name, values in lists for value in values if value is not None)
     found.pop("content-encoding", None)  # recorded bodies are already decompressed
     return found
+
+
+SOURCE = Source(
+    id="recording", name="recording", recognises=_recognises, read=_read, patterns=("*.jsonl", "*.ndjson", "*.json")
+)

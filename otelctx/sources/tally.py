@@ -1,19 +1,44 @@
-"""What a pass over some files came to."""
+"""What a pass over some files came to, and how to say it."""
 
+from collections import Counter
 from collections.abc import Sequence
-from operator import add
 from pathlib import Path
 
-from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec import Struct, field
 
 from otelctx.sources.files import BadInput
+from otelctx.sources.registry import SOURCES
+from otelctx.sources.source import Batch
 from otelctx.text import counted, printable
+
+LINES_NAMED = 20
+
+
+class FileTally(Struct):
+    understood: bool  # something in it is a call or a conversation
+    damaged: int = 0
+    examples: list[str] = []  # the first damaged lines
+    passed_over: int = 0
+    waiting: bool = False
+
+    def add(self, batch: Batch) -> None:
+        self.understood |= batch.started
+        self.damaged += len(batch.damaged)
+        self.examples += [f"line {n} ({why})" for n, why in sorted(batch.damaged)[: LINES_NAMED - len(self.examples)]]
+        self.passed_over += batch.passed_over
+        self.waiting = batch.waiting
+
+    def damage(self) -> str:
+        more = f" and {self.damaged - len(self.examples):,} more" if self.damaged > len(self.examples) else ""
+        return f"skipped {counted(self.damaged, 'damaged line')}: {', '.join(self.examples)}{more}"
+
+    def why_unusable(self) -> str:
+        return f"no model call could be read: {self.examples[0]}" if self.examples else "no line holds a model call"
 
 
 class Tally(Struct):
-    files: int = 0  # recordings and transcripts that were read
-    unchanged: int = 0  # those that had nothing new
+    formats: Counter[str] = field(default_factory=Counter)  # the files that were read, by `Source.name`
+    unchanged: int = 0  # files that had nothing new
     calls: int = 0
     repeats: int = 0  # calls that were known already
     damaged: int = 0  # lines
@@ -21,13 +46,20 @@ class Tally(Struct):
     waiting: int = 0  # files whose last line is still being written
     refused: list[str] = []  # files in a folder that could not be used, each with the reason
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*map(add, astuple(self), astuple(other)))
+    @property
+    def files(self) -> int:
+        return self.formats.total()
 
-    def require_input(self, paths: Sequence[Path]) -> None:
-        if not (self.files or self.unchanged or self.waiting):
-            places = " or ".join(printable(str(path)) for path in paths)
-            raise BadInput(f"Found no Claude Code transcripts or recordings (*.jsonl) in {places}")
+    def add(self, format: str, file: FileTally) -> None:
+        self.formats[format] += 1
+        self.damaged += file.damaged
+        self.passed_over += file.passed_over
+        self.waiting += file.waiting
+
+    def nothing_in(self, paths: Sequence[Path]) -> BadInput:
+        places = " or ".join(printable(str(path)) for path in paths)
+        formats = " or ".join(f"{source.name}s" for source in SOURCES)
+        return BadInput(f"Found no model calls in {places}. otelctx reads {formats}.")
 
     def __str__(self) -> str:
         notes = (

@@ -7,29 +7,34 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from otelctx.export.outputs import default_outputs
+from otelctx.export.notify import Notifier
+from otelctx.export.outputs import Output
+from otelctx.export.telemetry import Telemetry
+from otelctx.faults import log
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
-from otelctx.sources.files import Source, find
-from otelctx.sources.importer import Importer, log
-from otelctx.storage import StoreError
+from otelctx.sources.files import InputFile, find
+from otelctx.sources.importing import FileImport
+from otelctx.storage import Store, StoreError
 
 POLL_SECONDS = 1.0
 CLOSE_SECONDS = 5.0
 
 
 class Watch:
-    def __init__(self, importer: Importer, paths: Sequence[Path], settings: Settings) -> None:
-        self._importer, self._paths = importer, paths
-        self._outputs = default_outputs(replace(settings, store=False))  # the importer writes the store
-        self._began = time.time()
-        self._read: set[Source] = set()
-        importer.announce = self._announce_recent
+    def __init__(self, settings: Settings, store: Store, paths: Sequence[Path]) -> None:
+        self._settings, self._store, self._paths = settings, store, paths
+        self._news = _News(settings)
+        self._start_afresh()
 
-    def changed(self) -> list[Source]:
+    def _start_afresh(self) -> None:
+        self.files = FileImport(self._settings, self._store, resume=True, outputs=[self._news])
+        self._read: set[InputFile] = set()
+
+    def changed(self) -> list[InputFile]:
         # A file that is empty or unreadable now may be fine later, so none ends the watch.
-        present = [replace(source, named=False) for source in find(self._paths, must_exist=False)]
-        changed = [source for source in present if source not in self._read]
+        present = [replace(file, named=False) for file in find(self._paths, must_exist=False)]
+        changed = [file for file in present if file not in self._read]
         self._read = set(present)
         return changed
 
@@ -38,27 +43,42 @@ class Watch:
         stops: list[int] = []
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda number, _: stops.append(number))
-        self._importer.announce = self._announce
+        self._news.since = None
         say_ready()
         trouble = None
         while not stops:
             time.sleep(POLL_SECONDS)
             try:
-                self._importer.read(self.changed())
-                self._importer.tick()
+                self.files.read(self.changed())
                 trouble = None
             except StoreError as error:
                 if str(error) != trouble:
                     log.warning("%s Trying again.", trouble := str(error))
-                self._importer.forget()
-                self._read.clear()
-        for output in self._outputs:
-            output.close(CLOSE_SECONDS)
+                self._start_afresh()
+        self._news.close(CLOSE_SECONDS)
 
-    def _announce_recent(self, results: Sequence[Result]) -> None:
-        """History is stored without a word, but calls go on while it is read."""
-        self._announce([it for it in results if it.analysed and (it.analysed.call.started or 0) >= self._began])
 
-    def _announce(self, results: Sequence[Result]) -> None:
+class _News:
+    """Alerts and telemetry. While the history is being read, they hear only of calls made `since` the watch began."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.since: float | None = time.time()
+        self._outputs: list[Output] = [Notifier(settings), Telemetry()]
+
+    def write(self, results: Sequence[Result]) -> None:
+        if since := self.since:
+            results = [it for it in results if it.analysed and (it.analysed.call.started or 0) >= since]
         for output in self._outputs:
             output.write(results)
+
+    def count(self, what: str, n: int = 1) -> None:
+        for output in self._outputs:
+            output.count(what, n)
+
+    def close(self, timeout: float) -> None:
+        for output in self._outputs:
+            output.close(timeout)
+
+    def flush(self, timeout: float) -> None:
+        for output in self._outputs:
+            output.flush(timeout)

@@ -9,9 +9,10 @@ from typing import Any
 from msgspec import Struct, json, msgpack
 from msgspec.structs import replace
 
-from otelctx.records.call import Call, Rates, Usage
+from otelctx.records.call import Call, Rates, Usage, Visibility
 from otelctx.records.findings import Analysed, Break, Context
 from otelctx.records.prompt import Marker
+from otelctx.records.sighting import Sighting, Witness
 from otelctx.records.state import CallState
 from otelctx.storage import prompts, rollups
 from otelctx.storage.prompts import Packer
@@ -60,6 +61,13 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
     head: int  # the same for calls with the same tools and system prompt; 0 if unknown
     calls_tool: bool
     tool_result: str  # the tool that gave the largest result that this call added
+    sighting: Sighting | None = None  # where the request was seen, and never in format 1
+
+    def sighted(self) -> Sighting:
+        witness: Witness = "log" if self.line else "hook" if self.call_site else "proxy"
+        tokens = (self.usage.prompt, self.usage.read or 0) if self.usage else None
+        visible: Visibility = "request" if self.seen else "usage"
+        return self.sighting or Sighting(witness, visible, self.started, self.duration, tokens)
 
 
 _encode = msgpack.Encoder().encode
@@ -97,6 +105,11 @@ def row(analysed: Analysed, memo: CallState | None, packer: Packer, now: float) 
 def stored(db: Connection, ids: Iterable[str]) -> set[str]:
     found = db.execute("SELECT calls.id FROM json_each(?) CROSS JOIN calls ON calls.id = value", listed(ids))
     return {id for (id,) in found}
+
+
+def sightings(db: Connection, ids: Iterable[str]) -> dict[str, Sighting]:
+    found = db.execute("SELECT calls.id, record FROM json_each(?) CROSS JOIN calls ON calls.id = value", listed(ids))
+    return {id: decode(record).sighted() for id, record in found}
 
 
 def add(db: Connection, rows: Sequence[Row]) -> int:
@@ -194,6 +207,7 @@ def _values(analysed: Analysed, packed: prompts.Packed | None, now: float) -> tu
         packed.memo.head if packed else 0,
         bool(call.reply.tool_calls),
         tool,
+        Sighting.of(call) if call.seen else None,
     )
     values = (
         analysed.id,

@@ -11,6 +11,7 @@ from msgspec import msgpack
 
 from otelctx.records.events import Alert
 from otelctx.records.findings import Result
+from otelctx.records.sighting import Sighting
 from otelctx.records.state import Branch, CallState
 from otelctx.settings import Settings
 from otelctx.storage import calls, entries, events, prompts, pruning
@@ -133,6 +134,9 @@ class Store:
     def known(self, call_ids: Iterable[str]) -> set[str]:
         wanted = list(call_ids)
         return self._database.look(lambda db: calls.stored(db, wanted), set())
+
+    def sightings(self, call_ids: Sequence[str]) -> dict[str, Sighting]:
+        return self._database.look(lambda db: calls.sightings(db, call_ids), {})
 
     def progress(self, key: str) -> bytes | None:
         row = self._database.look(

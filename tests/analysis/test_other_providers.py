@@ -2,9 +2,9 @@
 
 import pytest
 
-from otelctx.pipeline import Pipeline
 from otelctx.settings import Settings
 from tests.support.exchanges import CHAT, CONVERSE, GEMINI, MARK, MESSAGES, exchange, tokens
+from tests.support.pipeline import Pipeline
 
 RULES = "".join(f"Rule {number}: follow the handbook to the letter.\n" for number in range(500))
 POINT = {"cachePoint": {"type": "default"}}

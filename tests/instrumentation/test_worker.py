@@ -13,10 +13,11 @@ import httpx2
 import pytest
 
 import otelctx
+from otelctx.analysis.analyser import Analyser
 from otelctx.instrumentation import diverted, session, worker
 from otelctx.instrumentation.worker import Worker
-from otelctx.pipeline import Pipeline
 from otelctx.records.exchange import Exchange
+from otelctx.records.findings import Result
 from otelctx.settings import Settings
 from otelctx.storage import Store
 from tests.support.live import MANUAL, PATIENCE, Canned, Collector, eventually, report, request
@@ -67,17 +68,16 @@ def test_a_burst_is_bounded_and_counted_and_the_next_call_is_not_blamed(claude, 
 
 def test_the_gap_is_reported_where_it_fell(monkeypatch):
     events = []
-    monkeypatch.setattr(Pipeline, "gap", lambda _: events.append("gap"))
-    process = Pipeline.process
-    monkeypatch.setattr(Pipeline, "process", lambda self, item: events.append(item.status) or process(self, item))
+    monkeypatch.setattr(Analyser, "gap", lambda _: events.append("gap"))
+    monkeypatch.setattr(Analyser, "add", lambda _, call, id: events.append(call.status) or Result())
     queue = Worker(Settings(max_queue_bytes=7000, strict=True), [output := Slow()])
     for status, size in [(1, 0), (2, 0), (3, 4000), (4, 4000), (5, 0)]:
-        queue.submit(Exchange("http://localhost/v1/messages", bytes(size), status=status))
+        queue.submit(Exchange("http://localhost/v1/messages", b'{"messages": []}' + b" " * size, status=status))
         output.busy.wait(PATIENCE)
     output.go.set()
     queue.close()
     assert events == [1, 2, "gap", 5]
-    assert output.counts == {"dropped": 2, "unreadable": 3}
+    assert output.counts == {"dropped": 2}
 
 
 def test_one_outputs_fault_does_not_stop_another(claude, caplog):
@@ -92,7 +92,7 @@ def test_one_outputs_fault_does_not_stop_another(claude, caplog):
 
 
 def test_strict_raises_a_fault_from_flush_and_not_from_the_call(claude, found, monkeypatch):
-    monkeypatch.setattr(Pipeline, "process", lambda *_: 1 / 0)
+    monkeypatch.setattr(Analyser, "add", lambda *_: 1 / 0)
     claude.messages.create(**request())
     with pytest.raises(ZeroDivisionError):
         otelctx.flush()
@@ -113,7 +113,7 @@ def test_flush_and_close_give_up_on_a_stuck_output(claude, monkeypatch, caplog):
 def test_an_idle_worker_ticks(claude, monkeypatch):
     ticks = []
     monkeypatch.setattr(worker, "TICK_SECONDS", 0.01)
-    monkeypatch.setattr(Pipeline, "tick", lambda _, now: ticks.append(now) or [])
+    monkeypatch.setattr(Analyser, "tick", lambda _, now: ticks.append(now) or [])
     with diverted([]):
         claude.messages.create(**request())
         eventually(lambda: len(ticks) > 2)

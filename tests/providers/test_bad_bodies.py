@@ -6,7 +6,6 @@ import random
 import msgspec
 import pytest
 
-from otelctx.pipeline import Pipeline
 from otelctx.providers import Unreadable
 from otelctx.records.exchange import Exchange
 from otelctx.settings import Settings
@@ -23,6 +22,7 @@ from tests.support.exchanges import (
     sse,
     tokens,
 )
+from tests.support.pipeline import Pipeline
 
 TEXT = "A canary sings in the prompt, for long enough to be recognised. " * 12
 USE = {"type": "tool_use", "id": "t", "name": "f", "input": {"a": 1}}

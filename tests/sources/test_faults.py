@@ -10,9 +10,8 @@ from contextlib import closing
 import pytest
 
 from otelctx.settings import load
-from otelctx.sources import analyse
+from otelctx.sources import FileImport, analyse
 from otelctx.sources.files import find
-from otelctx.sources.importer import Importer
 from otelctx.storage import Store, StoreError, database
 from tests.support.commands import OTELCTX, otelctx, report
 from tests.support.receivers import Inbox, until
@@ -70,8 +69,8 @@ def test_import_refuses_a_store_that_it_cannot_use_and_changes_neither_file(db, 
 def test_what_a_locked_store_refused_comes_with_the_next_import(db, session, tmp_path, monkeypatch):
     def read():
         with closing(Store(db)) as store:
-            sources = find([session.save(tmp_path / "session.jsonl")], must_exist=True)
-            return Importer(load(), store, resume=True).read(sources).calls
+            sources = find([session.save(tmp_path / "session.jsonl")])
+            return FileImport(load(), store, resume=True).read(sources).calls
 
     monkeypatch.setattr(database, "PATIENCE", 0.1)
     assert read() == 1

@@ -15,9 +15,8 @@ from hypothesis import strategies as st
 
 from otelctx.settings import Settings, load
 from otelctx.simulator import Provider
-from otelctx.sources import BadInput, analyse, reading
+from otelctx.sources import BadInput, FileImport, analyse, jsonl
 from otelctx.sources.files import find
-from otelctx.sources.importer import Importer
 from otelctx.storage import Store, queries
 from tests.support.commands import OTELCTX, otelctx, report
 from tests.support.receivers import Collector, Inbox, until
@@ -77,7 +76,7 @@ SAMPLES = {"transcript": eventful().bytes(), "recording": b"".join(recording(*"a
 
 
 def imported(store, *paths):
-    return Importer(Settings(), store, resume=True).read(find(paths, must_exist=True))
+    return FileImport(Settings(), store, resume=True).read(find(paths))
 
 
 def contents(store):
@@ -140,9 +139,9 @@ def test_with_nothing_to_import_it_says_where_it_looked(project):
         (None, "No such file"),
         (b"\n", "empty"),
         (b"name,tokens\na,1\n", "not a recording or a Claude Code transcript"),
-        (b'{"type": "span"}\n', "neither"),
+        (b'{"type": "span"}\n', "without the fields"),
         ('{"url": "u", "request": {}}\n'.encode("utf-16"), "UTF-8"),
-        (b'{"url": "https://h/v1/messages", "request": {}, "time": "1/2/26"}\n', "line 1: its time is not ISO 8601"),
+        (b'{"url": "https://h/v1/messages", "request": {}, "time": "1/2/26"}\n', r"line 1 \(its time is not ISO 8601"),
     ],
 )
 def test_an_unusable_file_is_refused_with_the_cause(tmp_path, content, cause):
@@ -287,7 +286,7 @@ def test_small_batches_change_nothing(project, monkeypatch):
         eventful(f"session-{number}").save(project / f"{number}.jsonl")
     (project / "calls.jsonl").write_bytes(b"".join(recording("a", "b")))
     expected = whole(project)
-    monkeypatch.setattr(reading, "BATCH_BYTES", 1)
+    monkeypatch.setattr(jsonl, "BATCH_BYTES", 1)
     assert whole(project) == expected
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otelctx.sources.jsonl import Damaged
 from otelctx.sources.recording import exchange
+from otelctx.sources.source import Damaged
 from tests.support.mutations import mutated
 
 LINE = {

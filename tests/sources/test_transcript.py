@@ -9,8 +9,8 @@ from otelctx.providers import Unreadable
 from otelctx.providers.catalog import Catalog
 from otelctx.settings import Settings
 from otelctx.sources.claude_code import calls as claude_code
-from otelctx.sources.claude_code.transcript import Shed, Transcript, Turn, agent_name
-from otelctx.sources.jsonl import Damaged
+from otelctx.sources.claude_code.transcript import Transcript, Turn, agent_name
+from otelctx.sources.source import Damaged
 from tests.support.exchanges import claude
 from tests.support.mutations import mutated
 from tests.support.transcripts import Session
@@ -23,7 +23,7 @@ def read(session):
     transcript, found = Transcript("shop"), {}
     for number, line in enumerate(session.bytes().splitlines(), 1):
         transcript.read(line, number, found)
-    return [it.note if isinstance(it, Shed) else claude_code.read(it, CATALOG) for it in found.values()]
+    return [claude_code.read(it, CATALOG) if isinstance(it, Turn) else it for it in found.values()]
 
 
 def chain(session):

@@ -15,8 +15,8 @@ import pytest
 
 from otelctx.report import json_pieces
 from otelctx.settings import Settings
+from otelctx.sources import FileImport
 from otelctx.sources.files import find
-from otelctx.sources.importer import Importer
 from otelctx.storage import Store, queries, rollups, schema
 from otelctx.storage.queries import Filter
 from tests.sources.recorded import Recorded
@@ -35,7 +35,7 @@ def report(store):
 
 
 def read(store, path):
-    return Importer(Settings(), store, resume=True).read(find([path], must_exist=True))
+    return FileImport(Settings(), store, resume=True).read(find([path], must_exist=True))
 
 
 def rekey(db, old, new):

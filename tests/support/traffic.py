@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from otelctx.pipeline import Pipeline
 from otelctx.records.exchange import Exchange, Origin
 from otelctx.records.findings import Analysed
 from otelctx.settings import Settings
 from otelctx.simulator import Provider, Reply, ToolCall
+from tests.support.pipeline import Pipeline
 from tests.support.wires import WIRES
 
 WORDS = (
@@ -69,9 +69,6 @@ class World:
 
     def process(self, item):
         self.results.append(self.pipeline.process(item))
-        if self.memory:
-            self.memory.write(self.results[-1:])
-            self.memory.flush(30)
         return self.results[-1]
 
     def prose(self, tokens):

@@ -46,6 +46,9 @@ class Telemetry:
         self._unsettled: dict[str, Unsettled] = {}
         self._reported: OrderedDict[str, None] = OrderedDict()  # compaction ids
 
+    def resource(self) -> Any:
+        return self._traces.resource() or self._logs.resource()
+
     def write(self, results: Sequence[Result]) -> None:
         if results and any([signal.refresh() for signal in self._signals]):  # noqa: C419 (each must refresh)
             for result in results:

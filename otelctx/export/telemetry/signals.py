@@ -81,6 +81,10 @@ class Signal(Generic[T]):
 
                 self._build_private = private.prepare(name, exporters)
 
+    def resource(self) -> Any:
+        """That of the application's provider, if it has one."""
+        return getattr(self._application or application_provider(self._name), "resource", None)
+
     def refresh(self) -> T | None:
         if self._application is not None:
             return self.recorder

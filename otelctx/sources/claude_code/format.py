@@ -9,7 +9,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct
 from msgspec.json import Decoder
 
-from otelctx.sources.jsonl import Damaged, decode
+from otelctx.sources.jsonl import decode
+from otelctx.sources.source import Damaged
 
 Count = Annotated[int, Meta(ge=0, lt=2**40)]
 ABSENT = Raw()
@@ -34,33 +35,6 @@ class Message(Struct, gc=False):
     content: list[Part] | str | None = None
     usage: Raw = ABSENT
     diagnostics: Raw = ABSENT
-
-
-class Written(Struct, gc=False):
-    ephemeral_1h_input_tokens: Count | None = None
-
-
-class Iteration(Struct, gc=False):
-    pass  # only their number is of interest here
-
-
-class Counts(Struct, gc=False):
-    """A reply's usage."""
-
-    input_tokens: Count | None = None
-    cache_read_input_tokens: Count | None = None
-    cache_creation_input_tokens: Count | None = None
-    output_tokens: Count | None = None
-    cache_creation: Written | None = None
-    speed: str | None = None
-    service_tier: str | None = None
-    inference_geo: str | None = None
-    server_tool_use: dict[str, Any] | None = None
-    iterations: tuple[Iteration, ...] | None = None
-
-    def any(self) -> bool:
-        cached = self.cache_read_input_tokens or self.cache_creation_input_tokens
-        return bool(self.output_tokens or self.input_tokens or cached)
 
 
 class Boundary(Struct, rename="camel", gc=False):
@@ -96,6 +70,7 @@ class Record(Envelope, rename="camel", gc=False):
     agent_id: str | None = None
     is_sidechain: bool | None = None
     cwd: str | None = None
+    version: Any = None
     timestamp: str | None = None
     message: Message | None = None
     is_meta: bool | None = None
@@ -111,7 +86,7 @@ class Record(Envelope, rename="camel", gc=False):
 _record = Decoder(Record, strict=False)  # log pipelines write 5 as 5.0 or "5"
 _envelope = Decoder(Envelope)
 _parts = Decoder(list[Part])
-_counts = Decoder(Counts | None, strict=False)
+_object = Decoder(dict[str, Any] | None)
 _attachment = Decoder(Attachment)
 
 
@@ -135,8 +110,9 @@ def parts(content: Raw) -> list[Part]:
     return decode(_parts, content)
 
 
-def counts(usage: Raw) -> Counts | None:
-    return decode(_counts, usage) if usage else None
+def parsed(field: Raw) -> dict[str, Any]:
+    """A reply's usage or diagnostics, as the API reported them."""
+    return (decode(_object, field) if field else None) or {}
 
 
 def attachment_type(attachment: Raw) -> str:

@@ -7,18 +7,22 @@ response is written as several records, which repeat its id and usage.
 import re
 from functools import lru_cache
 from pathlib import PureWindowsPath
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from xxhash import xxh3_64_intdigest
 
+from otelctx.providers.dialect import count
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.prompt import Block
 from otelctx.sources.claude_code import blocks
-from otelctx.sources.claude_code.format import UNSTATED, Boundary, Counts, Message, Record, counts, record
-from otelctx.sources.jsonl import Damaged, moment
+from otelctx.sources.claude_code.format import UNSTATED, Boundary, Message, Record, parsed, record
+from otelctx.sources.jsonl import moment
+from otelctx.sources.source import Damaged
 
 MAIN = "main"
 _NOTES = {"compact_boundary": "summary", "microcompact_boundary": "context_edit"}
+_COUNTS = ("output_tokens", "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _OVERFLOW = re.compile(rb"(prompt|input) is too long", re.IGNORECASE)
 
 
@@ -32,24 +36,16 @@ class Turn(Struct, gc=False):
     started: float | None
     blocks: list[Block]  # what joined the context since `previous_id`, starting with that call's reply
     ended: float | None = None
-    counts: Counts | None = None
-    usage: bytes = b""  # the same as JSON, as the API reported it
-    diagnostics: bytes = b"null"  # likewise
+    usage: dict[str, Any] = {}  # as the API reported it
+    diagnostics: dict[str, Any] = {}  # likewise
     tool_calls: tuple[Block, ...] = ()
     overflow: bool = False
 
 
-class Shed(Struct, gc=False):
-    """A boundary record. Copies of it in resumed and forked conversations have the same `uuid`."""
-
-    uuid: str | None
-    note: CompactionNote
+Found = dict[str | int, Turn | CompactionNote]  # by response id, or line
 
 
-Found = dict[str | int, Turn | Shed]  # by response id, or line
-
-
-class Stretch(Struct, array_like=True, gc=False):
+class Segment(Struct, array_like=True, gc=False):
     """The records from one response up to the next request."""
 
     thread: str
@@ -64,8 +60,8 @@ class Transcript(Struct):
 
     project: str  # the folder's name
     agent: str | None = None
-    stretches: list[Stretch] = []
-    # Each of these leads to an index into `stretches`.
+    segments: list[Segment] = field(default_factory=list, name="stretches")
+    # Each of these leads to an index into `segments`.
     records: dict[int, int] = {}  # by the hash of a uuid
     calls: dict[str, int] = {}
     latest: dict[str, int] = {}  # by thread
@@ -79,7 +75,7 @@ class Transcript(Struct):
         self._take(outer, number, found)
         if (progress := outer.data) and progress.agent_id and isinstance(inner := progress.message, Record):
             inner.session_id, inner.agent_id, inner.parent_uuid = outer.session_id, progress.agent_id, UNSTATED
-            inner.timestamp = inner.timestamp or outer.timestamp
+            inner.timestamp, inner.version = inner.timestamp or outer.timestamp, outer.version
             self._take(inner, number, found)
 
     def _take(self, record: Record, number: int, found: Found) -> None:
@@ -94,39 +90,39 @@ class Transcript(Struct):
         elif again:
             return
         elif kind == "user" or kind == "attachment":
-            stretch = self.stretches[index]
-            if (time := moment(record.timestamp)) and time > (stretch.time or 0.0):
-                stretch.time = time
-            stretch.blocks.extend(blocks.user(record, self.tools) if kind == "user" else blocks.attachment(record))
+            segment = self.segments[index]
+            if (time := moment(record.timestamp)) and time > (segment.time or 0.0):
+                segment.time = time
+            segment.blocks.extend(blocks.user(record, self.tools) if kind == "user" else blocks.attachment(record))
         elif kind == "system" and record.subtype in _NOTES:
-            stretch = self.stretches[index]
-            found[number] = Shed(record.uuid, self._note(record, stretch, number))
+            segment = self.segments[index]
+            found[number] = self._note(record, segment, number)
             if record.subtype == "compact_boundary":
-                stretch.blocks, stretch.time = [], moment(record.timestamp)
+                segment.blocks, segment.time = [], moment(record.timestamp)
         if key:
             self.records[key] = index
 
     def _place(self, record: Record) -> int:
-        """The stretch that a record follows on from."""
+        """The index of the segment that a record belongs to."""
         # Before subagents had ids, only their root told them apart.
         thread = record.agent_id or (None if record.is_sidechain else MAIN)
         parent = record.parent_uuid or record.logical_parent_uuid
         index = self.records.get(xxh3_64_intdigest(parent.encode())) if parent else None
         if index is not None:
-            found = self.stretches[index].thread
+            found = self.segments[index].thread
             if found == thread or (thread is None and found != MAIN):
                 return index
         # Claude Code leaves some records unwritten and writes others late, so a missing parent is no new start.
         elif thread in self.latest and (parent or record.type == "assistant" or record.subtype in _NOTES):
             return self.latest[thread]
         thread = thread or record.uuid or "sidechain"
-        self.stretches.append(Stretch(thread))
-        self.latest.setdefault(thread, len(self.stretches) - 1)
-        return len(self.stretches) - 1
+        self.segments.append(Segment(thread))
+        self.latest.setdefault(thread, len(self.segments) - 1)
+        return len(self.segments) - 1
 
     def _reply(self, record: Record, message: Message, index: int, again: bool, number: int, found: Found) -> int:
-        """The stretch that the reply begins."""
-        id, model, before = message.id, message.model, self.stretches[index]
+        """Add a record of a reply to its call. Returns the index of the segment that the reply begins."""
+        id, model, before = message.id, message.model, self.segments[index]
         if model == "<synthetic>":  # written by Claude Code itself
             if id and record.is_api_error_message and _says_too_long(message):
                 origin, time = self._origin(record, before, number), moment(record.timestamp)
@@ -134,16 +130,15 @@ class Transcript(Struct):
             return index
         if not id or not model:
             raise Damaged("a reply with no id or no model")
-        time, usage, own = moment(record.timestamp), bytes(message.usage), self.calls.get(id)
+        time, usage, own = moment(record.timestamp), parsed(message.usage), self.calls.get(id)
         turn = found.get(id)
         assert turn is None or isinstance(turn, Turn)
-        count = None if turn and turn.usage == usage else counts(message.usage)
         # A reply that a compaction kept is copied with its usage zeroed. It is history, not a call.
-        kept = count and not count.any()
+        kept = usage and not any(count(usage.get(name)) for name in _COUNTS)
 
         if own is None:
-            own = self.calls[id] = self.latest[before.thread] = len(self.stretches)
-            self.stretches.append(Stretch(before.thread, id, model, before.blocks if kept else []))
+            own = self.calls[id] = self.latest[before.thread] = len(self.segments)
+            self.segments.append(Segment(before.thread, id, model, before.blocks if kept else []))
             if not kept:
                 origin = self._origin(record, before, number)
                 turn = found[id] = Turn(origin, id, before.call, model, before.time or time, before.blocks)
@@ -152,37 +147,42 @@ class Transcript(Struct):
             turn = found[id] = Turn(self._origin(record, before, number), id, None, model, time, [])
 
         said = [] if again else blocks.reply(message.content, self.tools)
-        self.stretches[own].blocks.extend(said)
+        self.segments[own].blocks.extend(said)
         if turn and not kept:
-            if count and not (turn.counts and (turn.counts.output_tokens or 0) > (count.output_tokens or 0)):
-                turn.counts, turn.usage = count, usage
-            if len(message.diagnostics) > len(turn.diagnostics):
-                turn.diagnostics = bytes(message.diagnostics)
+            if usage and _output(usage) >= _output(turn.usage):
+                turn.usage = usage
+            turn.diagnostics |= {name: value for name, value in parsed(message.diagnostics).items() if value}
             turn.ended = time
             for block in said:
                 if block.kind == "tool_call":
                     turn.tool_calls += (block,)
         return own
 
-    def _note(self, record: Record, stretch: Stretch, number: int) -> CompactionNote:
+    def _note(self, record: Record, segment: Segment, number: int) -> CompactionNote:
         facts = record.compact_metadata or record.microcompact_metadata or Boundary()
         left = facts.post_tokens
         if left is None and facts.pre_tokens and facts.tokens_saved:
             left = max(facts.pre_tokens - facts.tokens_saved, 0)
         return CompactionNote(
-            origin=self._origin(record, stretch, number),
+            id=record.uuid,
+            origin=self._origin(record, segment, number),
             time=moment(record.timestamp),
             kind=_NOTES[record.subtype or ""],
             trigger=facts.trigger,
             duration=None if facts.duration_ms is None else facts.duration_ms / 1000,
-            previous_id=stretch.call,
+            previous_id=segment.call,
             pre_tokens=facts.pre_tokens,
             post_tokens=left,
             messages_summarised=facts.messages_summarized,
         )
 
-    def _origin(self, record: Record, stretch: Stretch, number: int) -> Origin:
-        return Origin(self.agent or self.project, record.session_id, stretch.thread, line=number)
+    def _origin(self, record: Record, segment: Segment, number: int) -> Origin:
+        release = record.version if isinstance(record.version, str) else None
+        return Origin(self.agent or self.project, record.session_id, segment.thread, line=number, release=release)
+
+
+def _output(usage: dict[str, Any]) -> int:
+    return count(usage.get("output_tokens")) or 0
 
 
 def _says_too_long(message: Message) -> bool:

@@ -1,0 +1,108 @@
+"""Give each call an id, and recognise a call that has been seen before.
+
+A response id alone is not enough, because mocks, gateways and scrubbed cassettes reuse ids, and a refused call has
+none. So a call has up to three candidate ids, and takes the first that no other call holds:
+
+1. its response id;
+2. a hash of that and its request;
+3. a hash of everything that tells two sends of one request apart.
+
+A later record of the same call tries the same candidates, and so finds it.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+
+from xxhash import xxh3_64_intdigest
+
+from otelctx.records.call import Call
+from otelctx.records.sighting import Sighting
+
+REMEMBERED = 20_000  # calls; an older one is looked up in the store
+
+
+class CallIndex:
+    """`stored` returns the sightings that the store has for some ids."""
+
+    def __init__(self, stored: Callable[[list[str]], Mapping[str, Sighting]]) -> None:
+        self._stored = stored
+        self._recent: OrderedDict[str, Sighting] = OrderedDict()
+        self._fetched: dict[str, Sighting | None] = {}
+
+    def prefetch(self, calls: Iterable[Call]) -> None:
+        """Look up a batch's response ids in one query."""
+        ids = [call.response_id for call in calls if call.response_id and call.response_id not in self._recent]
+        self._fetched = dict.fromkeys(ids)
+        self._fetched.update(self._stored(ids) if ids else {})
+
+    def identify(self, call: Call) -> tuple[str, Sighting | None]:
+        """The call's id, and the earlier record of it if there is one."""
+        sighting = Sighting.of(call)
+        call_id, earlier = self._search(call, sighting)
+        if not earlier or (call.seen and earlier.visible == "usage"):
+            self._recent[call_id] = sighting
+            if len(self._recent) > REMEMBERED:
+                self._recent.popitem(last=False)
+        return call_id, earlier
+
+    def _search(self, call: Call, sighting: Sighting) -> tuple[str, Sighting | None]:
+        response_id = call.response_id
+        if response_id:
+            holder = self._holder(response_id)
+            if not holder or _same_call(holder, sighting):
+                return response_id, holder
+        if call.origin.line and (holder := self._holder(old_id := _format_1_id(call))):
+            return old_id, holder
+        # With neither an id nor a time, only its line tells a repeated record from a request that was sent again.
+        line = None if response_id or call.started is not None else call.origin.line
+        by_request = _hash(response_id, call.status, sighting.request, sighting.tokens, line)
+        holder = self._holder(by_request)
+        if not holder or (_same_call if response_id else _same_call_without_id)(holder, sighting):
+            return by_request, holder
+        by_send = _hash(by_request, call.started, call.duration, sighting.reply, call.origin.run)
+        return by_send, self._holder(by_send)
+
+    def _holder(self, call_id: str) -> Sighting | None:
+        if found := self._recent.get(call_id):
+            return found
+        return self._fetched[call_id] if call_id in self._fetched else self._stored([call_id]).get(call_id)
+
+
+def _same_call(a: Sighting, b: Sighting) -> bool:
+    """Whether two records with one response id are of one call."""
+    if "usage" in (a.visible, b.visible):
+        return True  # an agent's log has no request to compare, and rewrites its counts as a reply streams
+    if _differ(a.request, b.request) or _differ(a.tokens, b.tokens):
+        return False
+    if a.witness != b.witness:
+        return True
+    if _differ(a.reply, b.reply):
+        return False
+    # The same request was sent twice unless the times agree. Two programs that log one call time it a little apart.
+    return not _differ(a.started, b.started) or (a.witness == "log" and _overlap(a, b))
+
+
+def _same_call_without_id(a: Sighting, b: Sighting) -> bool:
+    """Whether two records of one request, neither with a response id, are of one call."""
+    return a == b if a.witness == b.witness else _overlap(a, b)
+
+
+def _differ(a: object, b: object) -> bool:
+    return a is not None and b is not None and a != b
+
+
+def _overlap(a: Sighting, b: Sighting) -> bool:
+    """Whether both started within the first half of the call. A retry starts only once the call is over."""
+    if a.started is None or b.started is None:
+        return False
+    return abs(a.started - b.started) <= min(a.duration or 0, b.duration or 0) / 2
+
+
+def _format_1_id(call: Call) -> str:
+    """The id that store format 1 gave a call that could not use its response id."""
+    origin, last = call.origin, [message.digest for message in call.prompt.messages[-1:]]
+    return _hash(call.response_id, call.started, call.duration, origin.line, origin.run, call.usage, last)
+
+
+def _hash(*parts: object) -> str:
+    return f"{xxh3_64_intdigest(repr(parts).encode()) >> 1:016x}"

@@ -1,0 +1,126 @@
+"""Put calls in the order in which they were made, and recognise one that comes too late for that.
+
+The order is by start time, except that a call always follows the call whose reply it carries. That settles what times
+cannot: clocks that disagree between hosts, times rounded to the second, and records with no time.
+"""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from itertools import islice
+from operator import attrgetter
+
+from msgspec import Struct
+
+from otelctx.records.call import Call
+from otelctx.records.exchange import CompactionNote
+from otelctx.records.findings import Analysed
+
+TURNS_AWAITED = 8  # the longest run of missing calls that is recognised when they turn up; each costs a hash
+REMEMBERED = 20_000  # calls
+
+
+class Pending(Struct, gc=False):
+    """A record that awaits analysis."""
+
+    record: Call | CompactionNote
+    id: str = ""
+    replaces: bool = False  # the call is known already, but only by its usage
+    after_gap: bool = False  # calls were lost just before it
+    time: float = 0.0  # its place in the order
+    due: float = 0.0  # when it has waited long enough, on the monotonic clock
+
+
+class ReorderBuffer:
+    """Holds each record for `wait` seconds, so that earlier ones can catch up. With no wait it changes no order."""
+
+    def __init__(self, wait: float) -> None:
+        self._wait = wait
+        self._held: list[Pending] = []
+        self._last_time = 0.0
+        self._thread_times: dict[tuple[str | None, str], float] = {}
+
+    def push(self, pending: Pending, now: float) -> None:
+        record = pending.record
+        # A record with no time stays behind the one that came before it.
+        time = (record.started if isinstance(record, Call) else record.time) or self._last_time
+        if record.origin.thread:  # a source that names threads knows their order better than their times do
+            thread = record.origin.conversation, record.origin.thread
+            time = self._thread_times[thread] = max(time, self._thread_times.get(thread, time))
+        pending.time = self._last_time = time
+        pending.due = now + self._wait
+        self._held.append(pending)
+
+    def pop(self, now: float) -> list[Pending]:
+        """The records that have waited long enough, and all that belong before them."""
+        ordered = _causal(sorted(self._held, key=attrgetter("time"))) if self._wait else self._held
+        end = max((count for count, pending in enumerate(ordered, 1) if pending.due <= now), default=0)
+        self._held = ordered[end:]
+        if not self._held:
+            self._thread_times.clear()
+        return ordered[:end]
+
+
+class MissingCalls:
+    """The calls that analysed requests have shown to exist, but that have not arrived."""
+
+    def __init__(self) -> None:
+        # By `_produced` key: the conversation and thread that a missing call belongs to, or None once it has arrived.
+        self._calls: OrderedDict[Hashable, tuple[str, str] | None] = OrderedDict()
+
+    def claim(self, call: Call) -> tuple[str, str] | None:
+        """If the call's successor has been analysed without it, the conversation and thread of that successor."""
+        if not call.seen:
+            return None
+        places = [self._calls.get(key) for key in _produced(call)]
+        return next(filter(None, places), None)
+
+    def add(self, analysed: Analysed) -> None:
+        if not analysed.call.seen:
+            return
+        for key in islice(_carried(analysed.call), TURNS_AWAITED):
+            if key in self._calls:
+                break
+            self._calls[key] = analysed.conversation, analysed.thread
+        self._calls.update(dict.fromkeys(_produced(analysed.call)))
+        while len(self._calls) > REMEMBERED:
+            self._calls.popitem(last=False)
+
+
+def _causal(records: list[Pending]) -> list[Pending]:
+    """The same order, but with each call moved ahead of the first call that carries its reply."""
+    calls = {index: it.record for index, it in enumerate(records) if isinstance(it.record, Call) and it.record.seen}
+    producers = {key: index for index in reversed(calls) for key in _produced(calls[index])}
+    ordered: list[Pending] = []
+    placed: set[int] = set()
+    for first in range(len(records)):
+        chain: list[Pending] = []
+        index: int | None = first
+        while index is not None and index not in placed:
+            placed.add(index)
+            chain.append(records[index])
+            index = producers.get(next(_carried(calls[index]), None)) if index in calls else None
+        ordered += reversed(chain)
+    return ordered
+
+
+def _produced(call: Call) -> list[Hashable]:
+    """The keys by which the next turn refers to this call."""
+    if not call.reply.digest:
+        return []
+    return [_turn_key(call, len(call.prompt.messages), call.reply.digest), *filter(None, [call.response_id])]
+
+
+def _carried(call: Call) -> Iterator[Hashable]:
+    """A key for each earlier call whose reply is in this request, latest first."""
+    if call.previous_id:
+        yield call.previous_id
+        return
+    messages = call.prompt.messages
+    for index in range(len(messages) - 1, 0, -1):
+        if messages[index].from_model and not messages[index - 1].from_model:
+            yield _turn_key(call, index, messages[index].reply)
+
+
+def _turn_key(call: Call, length: int, reply: int) -> int:
+    history = [message.digest for message in call.prompt.messages[:length]]
+    return hash((call.origin.conversation, reply, *history))

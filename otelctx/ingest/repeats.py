@@ -1,0 +1,74 @@
+"""Drop the records that have been seen before, and keep what a second record adds to the first."""
+
+from collections.abc import Mapping
+
+from otelctx.ingest.identity import CallIndex
+from otelctx.ingest.order import Pending
+from otelctx.records.call import Call
+from otelctx.records.exchange import CompactionNote
+from otelctx.records.findings import Analysed, Result
+from otelctx.records.sighting import Sighting
+from otelctx.storage import Store, StoreError
+
+ThreadKey = tuple[str | None, str | None]  # a conversation, and a thread in it
+
+
+class RepeatFilter:
+    """A `live` call is analysed even if a log or the proxy told of it first. Its id keeps it from counting twice."""
+
+    def __init__(self, store: Store | None, *, live: bool) -> None:
+        self._store, self._live = store, live
+        self._index = CallIndex(self._stored)
+        self._repeating: set[ThreadKey] = set()  # the threads whose latest call was a repeat
+        self._marks: dict[str, bytes] = {}
+
+    def split(self, arrived: list[Pending]) -> tuple[list[Pending], list[Result]]:
+        """The records to analyse, with their ids, and the repeats from which the store may take more output tokens."""
+        self._index.prefetch(pending.record for pending in arrived if isinstance(pending.record, Call))
+        fresh: dict[int, Pending] = {}
+        recounted = []
+        notes: dict[ThreadKey, int] = {}  # where in `fresh` a thread has a note that no call has followed yet
+        for number, pending in enumerate(arrived):
+            record = pending.record
+            thread = record.origin.conversation, record.origin.thread
+            if isinstance(record, CompactionNote):
+                if self._is_new(record):
+                    fresh[number], notes[thread] = pending, number
+                continue
+            if record.overflow and not record.seen and thread in self._repeating:
+                continue  # whoever saw the call before it saw this refusal too, though under another id
+            pending.id, earlier = self._index.identify(record)
+            note = notes.pop(thread, None) if record.prompt.messages else None
+            if not earlier or self._live:
+                fresh[number] = pending
+                self._repeating.discard(thread)
+            elif not record.seen:
+                recounted.append(Result(Analysed(id=pending.id, call=record, conversation="", thread="")))
+                self._repeating.add(thread)
+                if note is not None:
+                    del fresh[note]  # whoever saw the first call after a compaction has counted the compaction
+            elif earlier.visible == "usage":
+                fresh[number], pending.replaces = pending, True
+        return list(fresh.values()), recounted
+
+    def take_marks(self) -> dict[str, bytes]:
+        """The notes seen since the last write, to be saved among the cursors."""
+        marks, self._marks = self._marks, {}
+        return marks
+
+    def _is_new(self, note: CompactionNote) -> bool:
+        if not note.id:
+            return True
+        key = f"boundary:{note.id}"
+        if key in self._marks or (self._store and self._store.cursors.get(key)):
+            return False
+        self._marks[key] = b"read"
+        return True
+
+    def _stored(self, ids: list[str]) -> Mapping[str, Sighting]:
+        try:
+            return self._store.state.sightings(ids) if self._store else {}
+        except StoreError:
+            if not self._live:
+                raise
+            return {}  # the other outputs still get the call, and the write reports the fault

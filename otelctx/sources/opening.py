@@ -1,0 +1,108 @@
+"""Open a file or a pipe, decompress it, and tell its format from its content."""
+
+import gzip
+import io
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, cast
+
+from msgspec import Raw
+from msgspec.json import Decoder
+
+from otelctx.sources import jsonl
+from otelctx.sources.files import InputFile
+from otelctx.sources.registry import SOURCES
+from otelctx.sources.source import Damaged, Sample, Source
+
+SAMPLE_BYTES = 64 * 2**10
+SAMPLED_RECORDS = 100  # a log that was cut or mixed with other output may open with lines that say nothing
+_GZIP = b"\x1f\x8b"
+
+_keys = Decoder(dict[str, Raw])
+
+
+class Unrecognised(Damaged):
+    pass
+
+
+class Unfinished(Damaged):
+    """The file's first record is still being written."""
+
+
+@contextmanager
+def opened(file: InputFile, limit: int) -> Iterator[tuple[Source, BinaryIO]]:
+    """The file's source, and its content."""
+    with open(file.path, "rb", buffering=0) as raw:  # noqa: PTH123
+        pipe = None if raw.seekable() else _Rewindable(raw)
+        stream: BinaryIO = io.BufferedReader(pipe or raw, 2**18)
+        if _start(stream).startswith(_GZIP):
+            stream = cast(BinaryIO, gzip.GzipFile(fileobj=stream))
+        source = _recognise(stream, limit)
+        stream.seek(0)
+        if pipe:
+            pipe.keeping = False
+        yield source, stream
+
+
+def _recognise(stream: BinaryIO, limit: int) -> Source:
+    start = _start(stream).removeprefix(BOM_UTF8)
+    if not start.strip():
+        raise Unrecognised("the file is empty")
+    if source := _source_of(Sample(start)):
+        return source
+    in_array = jsonl.is_array(stream)
+    records = jsonl.elements(stream, limit) if in_array else iter(lambda: stream.readline(limit), b"")
+    faults = []
+    for number, record in zip(range(1, SAMPLED_RECORDS + 1), records, strict=False):
+        cut = not (in_array or record.endswith(b"\n"))
+        if cut and len(record) == limit:
+            faults.append(f"line {number}: {jsonl.too_long(limit)}")
+            if not start.lstrip().startswith(b"{"):
+                break  # there may be no end to it
+        elif not record.isspace():
+            try:
+                if source := _source_of(Sample(start, frozenset(jsonl.decode(_keys, record)))):
+                    return source
+                faults.append(f"line {number}: a JSON object without the fields of any of them")
+            except Damaged as error:
+                if cut and not faults and record.removeprefix(BOM_UTF8).startswith(b"{"):
+                    raise Unfinished(f"line {number}: {error}") from None
+                faults.append(f"line {number}: not a JSON object in UTF-8")
+    formats = " or ".join(f"a {source.name}" for source in SOURCES)
+    raise Unrecognised(f"not {formats} ({faults[0] if faults else 'it opens with blank lines'})")
+
+
+def _source_of(sample: Sample) -> Source | None:
+    return next((source for source in SOURCES if source.recognises(sample)), None)
+
+
+def _start(stream: BinaryIO) -> bytes:
+    start = stream.read(SAMPLE_BYTES)
+    stream.seek(0)
+    return start
+
+
+class _Rewindable(io.RawIOBase):
+    """A pipe that keeps what is read from it until its format is known, so that reading can then start again."""
+
+    def __init__(self, pipe: io.RawIOBase) -> None:
+        self.keeping = True
+        self._pipe, self._kept = pipe, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._kept.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        if size := self._kept.readinto(buffer):
+            return size
+        size = self._pipe.readinto(buffer) or 0
+        if self.keeping:
+            self._kept.write(buffer[:size])
+        return size

@@ -1,0 +1,63 @@
+"""What a format provides in order to be imported, and what it is given."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec import Struct, field
+
+from otelctx.providers.catalog import Catalog
+from otelctx.records.call import Call
+from otelctx.records.exchange import CompactionNote, Exchange
+
+
+class Sample(Struct, frozen=True):
+    """Enough of a file to tell its format."""
+
+    start: bytes  # the first bytes, decompressed and without a byte-order mark
+    keys: frozenset[str] = frozenset()  # of one of its first JSON records
+
+
+class Cursor(Struct):
+    """How far a file has been read. It is stored with the calls, so it holds no text, and a new field has a default."""
+
+    format: str | None = None  # a `Source.id`
+    finished: tuple[int, int] | None = None  # the file's size and modification time when it was read to the end
+    state: bytes = field(default=b"", name="transcript")  # whatever the source needs in order to go on
+    # For `jsonl.Records`.
+    offset: int = 0
+    lines: int = 0  # that end before `offset`
+    seal: int = 0  # a hash of the bytes at both ends of what was read, to notice a file that was replaced
+
+
+class OpenFile(Struct):
+    path: Path  # resolved, for a source that takes names from it or opens the file with a library
+    stream: BinaryIO  # decompressed, at its start
+    cursor: Cursor  # bring it up to date before each batch, or leave it alone to be read whole after every change
+    resumable: bool  # a later import will go on from the cursor, so a half-written end can wait
+    limit: int  # bytes in one record
+    catalog: Catalog
+
+
+class Batch(Struct):
+    """A part of a file. An `Exchange` is read as a live call is. Each item's `origin.line` says where it stands."""
+
+    items: list[Exchange | Call | CompactionNote] = []
+    damaged: list[tuple[int, str]] = []  # a line's number, and what is wrong with it
+    passed_over: int = 0  # records that are sound, but no model call
+    started: bool = False  # the file holds a conversation, though perhaps no call yet
+    waiting: bool = False  # the last line is still being written
+
+
+class Source(Struct, frozen=True, kw_only=True):
+    id: str  # stored in cursors
+    name: str  # of one file, for people: "Claude Code transcript"
+    recognises: Callable[[Sample], bool]
+    read: Callable[[OpenFile], Iterator[Batch]]  # raises `Damaged` to refuse the file as a whole
+    patterns: tuple[str, ...]  # the lower-case names that are worth opening in a folder, without any ".gz"
+    read_last: tuple[str, ...] = ()  # the names of files that may repeat the calls of others
+    folders: Callable[[], list[Path]] = list  # where its program keeps them
+
+
+class Damaged(ValueError):
+    """A record or a file that cannot be used. The message says why, and quotes nothing from it."""
