@@ -37,15 +37,15 @@ class ReorderBuffer:
         self._wait = wait
         self._held: list[Pending] = []
         self._last_time = 0.0
-        self._thread_times: dict[tuple[str | None, str], float] = {}
+        self._log_times: dict[str | None, float] = {}
 
     def push(self, pending: Pending, now: float) -> None:
         record = pending.record
         # A record with no time stays behind the one that came before it.
         time = (record.started if isinstance(record, Call) else record.time) or self._last_time
-        if record.origin.thread:  # a source that names threads knows their order better than their times do
-            thread = record.origin.conversation, record.origin.thread
-            time = self._thread_times[thread] = max(time, self._thread_times.get(thread, time))
+        if record.origin.thread:  # only an agent's own log names threads, and it is in order within a conversation
+            conversation = record.origin.conversation
+            time = self._log_times[conversation] = max(time, self._log_times.get(conversation, time))
         pending.time = self._last_time = time
         pending.due = now + self._wait
         self._held.append(pending)
@@ -56,7 +56,7 @@ class ReorderBuffer:
         end = max((count for count, pending in enumerate(ordered, 1) if pending.due <= now), default=0)
         self._held = ordered[end:]
         if not self._held:
-            self._thread_times.clear()
+            self._log_times.clear()
         return ordered[:end]
 
 
