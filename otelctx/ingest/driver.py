@@ -33,8 +33,9 @@ _WARNINGS = {
 class Ingest:
     """One thread owns it, and uses it in one of two ways.
 
-    Live calls go through `take` and `write`, which count a fault and carry on. Records that can be read again, such
-    as a file's, go through `add` and `commit`, which raise. After a `StoreError`, start again with a new `Ingest`.
+    Live calls go through `take` and `write`, which count any fault and carry on. Records that can be read again, such
+    as a file's, go through `add` and `commit`, which raise for bad input and for a store that fails. After a
+    `StoreError`, start again with a new `Ingest`.
 
     `wait` is how many seconds a record is held so that earlier ones can catch up. It is 0 for live calls, which are
     in order already. The first `Store` among the outputs also keeps what analysis must remember.
@@ -143,10 +144,12 @@ class Ingest:
     def _analyse_call(self, call: Call, call_id: str) -> Result:
         if self._live:
             return self._analyser.add(call, call_id)
-        if place := self._missing.claim(call):
+        if later := self._missing.successor_of(call):
             # Its thread has moved on, so it would look like a rewind. It is counted, and not judged.
             ledger = Ledger(unjudged=call.usage.prompt) if call.usage else None
-            result = Result(Analysed(id=call_id, call=call, conversation=place[0], thread=place[1], ledger=ledger))
+            result = Result(
+                Analysed(id=call_id, call=call, conversation=later.conversation, thread=later.thread, ledger=ledger)
+            )
         else:
             result = self._analyser.add(call, call_id)
         if result.analysed:

@@ -16,6 +16,7 @@ from otelctx.records.exchange import CompactionNote
 from otelctx.records.findings import Analysed
 
 TURNS_AWAITED = 8  # the longest run of missing calls that is recognised when they turn up; each costs a hash
+CLOCK_SKEW = 60.0  # seconds; a call that seems to start any later than its successor is another run of the same script
 REMEMBERED = 20_000  # calls
 
 
@@ -60,19 +61,23 @@ class ReorderBuffer:
         return ordered[:end]
 
 
+class Successor(Struct, frozen=True, gc=False):
+    conversation: str
+    thread: str
+    started: float | None
+
+
 class MissingCalls:
     """The calls that analysed requests have shown to exist, but that have not arrived."""
 
     def __init__(self) -> None:
-        # By `_produced` key: the conversation and thread that a missing call belongs to, or None once it has arrived.
-        self._calls: OrderedDict[Hashable, tuple[str, str] | None] = OrderedDict()
+        # By `_produced` key: the call that showed it to be missing, or None once it has arrived.
+        self._calls: OrderedDict[Hashable, Successor | None] = OrderedDict()
 
-    def claim(self, call: Call) -> tuple[str, str] | None:
-        """If the call's successor has been analysed without it, the conversation and thread of that successor."""
-        if not call.seen:
-            return None
-        places = [self._calls.get(key) for key in _produced(call)]
-        return next(filter(None, places), None)
+    def successor_of(self, call: Call) -> Successor | None:
+        """The later call of its thread that has been analysed without it, if any."""
+        found = next(filter(None, map(self._calls.get, _produced(call))), None) if call.seen else None
+        return found if found and call.started and call.started <= (found.started or 0) + CLOCK_SKEW else None
 
     def add(self, analysed: Analysed) -> None:
         if not analysed.call.seen:
@@ -80,7 +85,7 @@ class MissingCalls:
         for key in islice(_carried(analysed.call), TURNS_AWAITED):
             if key in self._calls:
                 break
-            self._calls[key] = analysed.conversation, analysed.thread
+            self._calls[key] = Successor(analysed.conversation, analysed.thread, analysed.call.started)
         self._calls.update(dict.fromkeys(_produced(analysed.call)))
         while len(self._calls) > REMEMBERED:
             self._calls.popitem(last=False)
@@ -95,7 +100,7 @@ def _causal(records: list[Pending]) -> list[Pending]:
     for first in range(len(records)):
         chain: list[Pending] = []
         index: int | None = first
-        while index is not None and index not in placed:
+        while index is not None and index not in placed and records[index].time <= records[first].time + CLOCK_SKEW:
             placed.add(index)
             chain.append(records[index])
             index = producers.get(next(_carried(calls[index]), None)) if index in calls else None

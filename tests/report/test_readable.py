@@ -22,7 +22,7 @@ def test_a_problem_says_where_what_how_much_and_what_to_do(cli, agent, tmp_path)
     for minute in range(3):
         agent.system[1] = f"It is 10:0{minute}:00. {agent.system[1][16:]}"
         agent.step()
-    said = flat(cli("report", agent.world.save(tmp_path / "calls.jsonl")))
+    said = flat(cli("report", "--excerpts", agent.world.save(tmp_path / "calls.jsonl")))
     lost = sum(sent.lost for sent in agent.world.sent[1:])
     assert "1. System prompt changed at system[1] (system_changed)" in said
     assert f"${lost * 3.45 / 1e6:.4f} ({lost:,} tokens) on 2 calls" in said

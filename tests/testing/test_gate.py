@@ -40,7 +40,7 @@ def python(folder, *arguments):
 
 
 def test_a_failure_gives_the_place_an_excerpt_the_line_and_the_fix():
-    with simulate() as simulation:
+    with simulate(excerpts=True) as simulation:
         chat(with_clock)
     with pytest.raises(AssertionError) as failure:
         simulation.assert_keeps_cache()
