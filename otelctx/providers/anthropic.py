@@ -28,6 +28,10 @@ from otelctx.records.call import Usage
 
 TIERED_BY = ("speed", "service_tier", "inference_geo")  # the fields of usage that set the price
 _SAMPLING = ("message", "fallback_message")
+TRUNCATED = ("max_tokens", "model_context_window_exceeded")  # stop reasons
+_DEFAULT_COMPACT_THRESHOLD = 150_000
+# A refusal before any output is free, except in these categories. Source: "Refusals and fallback pricing".
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 
 
 def read_system(system: Any) -> Iterator[Piece]:
@@ -65,13 +69,18 @@ def _piece(role: str, block: Json, where: str) -> Piece:
 def read_ask(body: Json) -> Ask:
     previous_id = word(dig(body, "thread", "previous_message_id"))
     may_clear = "cache_edits" in body or "context_hint" in body
-    return Ask(spread(body, "output_config"), previous_id, inherits_head=bool(previous_id), may_clear=may_clear)
+    ask = Ask(spread(body, "output_config"), previous_id, inherits_head=bool(previous_id), may_clear=may_clear)
+    for edit in dig(body, "context_management", "edits") or ():
+        if str(dig(edit, "type")).startswith("compact"):
+            ask.compact_threshold = count(dig(edit, "trigger", "value")) or _DEFAULT_COMPACT_THRESHOLD
+    return ask
 
 
 def read_answer(events: Iterable[Json]) -> Answer:
     answer = Answer()
     usage: Json = {}
     opening = None
+    stop: Json = {}
     for event in events:
         if "bytes" in event:  # Bedrock's wrapping
             event = msgspec.json.decode(base64.b64decode(event["bytes"]))
@@ -88,12 +97,16 @@ def read_answer(events: Iterable[Json]) -> Answer:
             message = event.get("message") if kind == "message_start" else event
             if isinstance(message, dict):
                 _read_envelope(message, answer)
+                stop = message.get("delta") or (message if message.get("stop_reason") else stop)
                 # A delta's counters are cumulative.
                 usage |= {key: value for key, value in (message.get("usage") or {}).items() if value is not None}
             if kind == "message_start":
                 usage.pop("output_tokens", None)  # a placeholder, wrong for a stream that is cut short
                 opening = _usage(usage)
     read_usage(usage, answer)
+    answer.truncated = stop.get("stop_reason") in TRUNCATED
+    if stop.get("stop_reason") == "refusal" and answer.usage and not answer.usage.output and len(answer.passes) < 2:
+        answer.unbilled = dig(stop, "stop_details", "category") not in _BILLED_REFUSALS
     if opening and answer.summed > 1 and not answer.passes:
         answer.passes = [opening]
     if answer.compaction:
@@ -122,6 +135,8 @@ def _read_block(block: Json, answer: Answer) -> None:
             answer.tool_calls[str(block.get("id"))] = str(block.get("name"))
         case "server_tool_use" | "mcp_tool_use":
             answer.summed += 1
+        case "fallback" if dig(block, "trigger", "category") not in _BILLED_REFUSALS:
+            answer.free_refusals.append(word(dig(block, "from", "model")))
         case "compaction":
             answer.compaction, answer.summaries = "done", [block.get("content") or ""]
 
@@ -136,21 +151,28 @@ def read_usage(usage: Json, answer: Answer) -> None:
     """The top level sums the sampling passes, and leaves out compaction and advisor passes."""
     answer.usage = _usage(usage)
     answer.tier = {key: usage[key] for key in TIERED_BY if word(usage.get(key))}
+    answer.splits_writes = bool(usage.get("cache_creation"))
+    models: list[str | None] = []  # of `answer.passes`
     for step in usage.get("iterations") or ():
         if not (part := _usage(step)):
             continue
-        if step.get("type") == "fallback_message":
-            # The attempts before it were refused, but billed.
-            answer.side_passes += [(None, attempt) for attempt in answer.passes]
-            answer.passes, answer.fallback = [], word(step.get("model")) or answer.model
+        if step.get("type") == "fallback_message":  # the attempts before it were refused
+            attempts = zip(models, answer.passes, strict=True)
+            answer.side_passes += [(model, it) for model, it in attempts if it.output or not _free(model, answer)]
+            answer.passes, models, answer.fallback = [], [], word(step.get("model")) or answer.model
         if step.get("type") in _SAMPLING:
             answer.passes.append(part)
+            models.append(word(step.get("model")))
         else:
             answer.side_passes.append((word(step.get("model")), part))
         if step.get("type") == "compaction":
             answer.compaction_pass = part
     if answer.passes:
         answer.summed = 1
+
+
+def _free(model: str | None, answer: Answer) -> bool:
+    return model in answer.free_refusals if model else bool(answer.free_refusals)
 
 
 def _usage(usage: Json) -> Usage | None:

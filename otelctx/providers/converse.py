@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from otelctx.providers.anthropic import TRUNCATED
 from otelctx.providers.dialect import (
     Answer,
     Ask,
@@ -23,7 +24,7 @@ from otelctx.providers.dialect import (
 )
 from otelctx.records.call import Usage
 
-_INVOKE_EVENTS = ("contentBlockStart", "contentBlockDelta", "metadata")
+_INVOKE_EVENTS = ("contentBlockStart", "contentBlockDelta", "messageStop", "metadata")
 
 
 def read_tools(config: Any) -> Iterator[Piece]:
@@ -61,7 +62,7 @@ def _piece(role: str, block: Json, where: str) -> Piece:
 
 
 def read_ask(body: Json) -> Ask:
-    params = spread(body, "additionalModelRequestFields", "toolConfig")
+    params = spread(body, "additionalModelRequestFields", "toolConfig", "inferenceConfig")
     params.pop("toolConfig.tools", None)
     return Ask(params)
 
@@ -75,6 +76,9 @@ def read_answer(events: Iterable[Json]) -> Answer:
             if call_id := word(dig(block, "toolUse", "toolUseId")):
                 answer.tool_calls[call_id] = str(dig(block, "toolUse", "name"))
         answer.fallback = answer.fallback or word(dig(event, "trace", "promptRouter", "invokedModelId"))
+        answer.truncated |= event.get("stopReason") in TRUNCATED
+        if tier := word(dig(event, "serviceTier", "type")):
+            answer.tier = {"service_tier": tier}
         usage = event.get("usage") or {}
         if (fresh := count(usage.get("inputTokens"))) is not None:
             # The cache counters are left out when they are zero.
@@ -85,6 +89,7 @@ def read_answer(events: Iterable[Json]) -> Answer:
             long = sum(
                 count(part["inputTokens"]) or 0 for part in usage.get("cacheDetails") or () if part["ttl"] == "1h"
             )
+            answer.splits_writes = bool(usage.get("cacheDetails"))
             answer.usage = Usage(fresh + read + write, read, write, count(usage.get("outputTokens")), long)
     return answer
 

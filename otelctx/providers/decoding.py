@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 from msgspec.structs import replace
@@ -64,17 +65,23 @@ def _deflate(body: bytes, most: int) -> bytes:
         return zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, most)
 
 
-# Brotli and zstd are not dependencies: installing them would change the Accept-Encoding that the application sends.
-# A client asks for them only if it has one of these libraries.
+def _library(*names: str) -> ModuleType:
+    """Brotli and zstd are not dependencies: installing them would change the application's Accept-Encoding.
+
+    A client that asks for them has loaded its library, so the worker thread of an application imports nothing here.
+    """
+    loaded = next(filter(None, map(sys.modules.get, names)), None)
+    return loaded or import_module(next(name for name in names if find_spec(name.partition(".")[0])))
+
+
 def _brotli(body: bytes, most: int) -> bytes:
-    brotli = import_module("brotli" if find_spec("brotli") else "brotlicffi")
-    return bytes(brotli.Decompressor().process(body, output_buffer_limit=most))
+    return bytes(_library("brotli", "brotlicffi").Decompressor().process(body, output_buffer_limit=most))
 
 
 def _zstd(body: bytes, most: int) -> bytes:
-    if zstandard := sys.modules.get("zstandard"):
-        return bytes(zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read(most))
-    zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    zstd = _library("zstandard", "compression.zstd", "backports.zstd")
+    if zstd.__name__ == "zstandard":
+        return bytes(zstd.ZstdDecompressor().stream_reader(body, read_across_frames=True).read(most))
     return _frames(zstd.ZstdDecompressor, body, most)
 
 

@@ -15,7 +15,18 @@ Json = dict[str, Any]
 MARKER_KEYS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 IMAGE_SIZE = 6_000  # about 1,500 tokens, however many bytes it takes
 
-_CLEARED = re.compile(r"clear|remov|omit|elid|prun|redact|mask|no longer|compact|^\W.*truncat", re.IGNORECASE)
+# A placeholder says that a result is gone. A real result may use the same verbs: "Removed 3 files."
+_GONE = r"\b(?:cleared|removed|omitted|elided|pruned|redacted|masked|compacted|truncated|trimmed|no longer)\b"
+_PLACEHOLDER = re.compile(
+    r'(?:\{"\w+":")?(?:'  # Gemini wraps every result in an object
+    rf'[\s.…]*[\[<(](?=[^\]>"]*{_GONE})[^\]>"]*[\]>)]+[\s.…]*(?:"\}})?$'  # "[cleared]", "<output omitted>"
+    rf"|\W*(?:(?:the|this|old|older|earlier|previous|stale|tool|call|environment) )*"
+    rf"(?:result|output|content|observation|response)s?\b[^.\n]{{0,30}}{_GONE}"  # "Old output: (50 lines omitted)"
+    rf"|.{{0,80}}{_GONE}.{{0,30}}\b(?:context|(?:save|reduce) (?:space|tokens))\b"  # "Removed to save context"
+    r")",
+    re.IGNORECASE,
+)
+_LONGEST_PLACEHOLDER = 200
 _SUMMARY = re.compile(
     r"<(?:\w+[_-])?summary>|being continued from a previous|^\[summary\b"
     r"|summary of (?:the |our |your )?(?:conversation|session|earlier|previous|prior|work)"
@@ -53,6 +64,7 @@ class Ask(Struct):
     conversation: str | None = None
     inherits_head: bool = False
     may_clear: bool = False
+    compact_threshold: int = 0  # the size at which the server is asked to compact
 
 
 class Answer(Struct):
@@ -62,6 +74,13 @@ class Answer(Struct):
     model: str | None = None
     fallback: str | None = None  # the model that answered in place of the one asked for
     usage: Usage | None = None
+    splits_writes: bool = False  # the usage says which writes were for the long lifetime
+    billed_usage: Usage | None = None  # where the provider bills other counts than `usage`
+    charged_usd: float | None = None  # what the provider says that it charged
+    unbilled: bool = False  # a refusal that is free of charge, though it reports usage
+    free_refusals: list[str | None] = []  # the models that refused likewise, before a fallback answered
+    truncated: bool = False  # cut off at the output limit, or at the end of the window
+    retention: str | None = None  # the `prompt_cache_retention` that the server applied
     texts: list[str] = []
     tool_calls: dict[str, str] = {}  # names by id
     passes: list[Usage] = []
@@ -142,7 +161,7 @@ def text_kind(role: str, text: str) -> Kind:
 
 
 def result_kind(text: str) -> Kind:
-    placeholder = len(text) < 200 and _CLEARED.search(text[:80])
+    placeholder = len(text) < _LONGEST_PLACEHOLDER and _PLACEHOLDER.match(text)
     return "cleared" if placeholder or text.startswith("<persisted-output>") else "tool_result"
 
 
@@ -167,7 +186,7 @@ def result_piece(ref: Any, content: Any, where: str, marker: tuple[str, Json] | 
         marker = marker or inner
         if isinstance(value.get("text"), str):
             texts.append(value["text"])
-        elif any(name in str(value.get("type") or list(value)) for name in ("image", "document", "file")):
+        elif any(name in str(value.get("type") or list(value)) for name in ("image", "document", "file", "screenshot")):
             media.append(value)
         else:
             texts.append(as_json(value))

@@ -6,12 +6,13 @@ from functools import lru_cache
 # Each group is named after a dialect.
 _ENDPOINTS = re.compile(
     r"(?P<anthropic>/v1/messages|/publishers/anthropic/models/(?!count-tokens)[^/]+(?::|%3A)(?:streamR|r)awPredict)/?$"
-    r"|(?P<chat>/chat/completions)/?$"
-    r"|(?P<responses>/(?:v\d+|openai|codex)/responses(?:/compact)?|^https?://[^/]+/responses(?:/compact)?)/?$"
+    r"|(?P<chat>/chat/completions|/publishers/mistralai/models/[^/]+(?::|%3A)(?:streamR|r)awPredict)/?$"
+    r"|(?P<cohere>/v2/chat)$"
+    r"|(?P<responses>/(?:v\d+|openai|codex|serving-endpoints)/responses(?:/compact)?|^https?://[^/]+/responses(?:/compact)?)/?$"
     r"|(?P<converse>/model/.+/converse(?:-stream)?)$"
     r"|(?P<invoke>/model/(?!.*(?:embed|rerank|image|canvas|stability)).+/invoke(?:-with-response-stream)?)$"
     r"|(?P<gemini>(?::|%3A)(?:streamG|g)enerateContent)$"
-    r"|(?P<interactions>/v1(?:alpha|beta)\d*/interactions)$"
+    r"|(?P<interactions>/v1(?:(?:alpha|beta)\d*)?(?:/projects/[^/]+/locations/[^/]+)?/interactions)$"
 )
 _MODEL = re.compile(r"/(?:model|models|deployments)/(.+?)(?:(?::|%3A)[a-zA-Z]+|/(?:converse|invoke|chat/)[\w-]*)$")
 

@@ -25,6 +25,8 @@ from otelctx.providers.dialect import (
 )
 from otelctx.records.call import Usage
 
+_VERTEX_TIERS = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}  # by `trafficType`
+
 
 def read_tools(tools: Any) -> Iterator[Piece]:
     for where, group in listed([tools] if isinstance(tools, dict) else tools, "tools"):
@@ -69,16 +71,19 @@ def _call_id(call: Json) -> str:
 
 
 def read_ask(body: Json) -> Ask:
-    return Ask(spread(body, "generationConfig"))
+    return Ask(spread(body, "generationConfig", "generation_config"))
 
 
 def read_answer(stream: Iterable[Json]) -> Answer:
     events = list(stream)
     answer = Answer()
+    finished = len(events) == 1
     for event in events:
         answer.id = answer.id or word(event.get("responseId"))
         answer.model = answer.model or word(event.get("modelVersion"))
         for candidate in (event.get("candidates") or ())[:1]:
+            finished |= bool(candidate.get("finishReason"))
+            answer.truncated |= candidate.get("finishReason") == "MAX_TOKENS"
             for part in dig(candidate, "content", "parts") or ():
                 if call := part.get("functionCall"):
                     answer.tool_calls[_call_id(call)] = str(call.get("name"))
@@ -87,10 +92,11 @@ def read_answer(stream: Iterable[Json]) -> Answer:
         usage = event.get("usageMetadata") or {}
         if prompt := count(usage.get("promptTokenCount")):
             # Zeros are left out, but only a stream's last chunk is sure to count the cached tokens.
-            finished = len(events) == 1 or any(c.get("finishReason") for c in event.get("candidates") or ())
             read = count(usage.get("cachedContentTokenCount", 0 if finished else None))
             output = sum(count(usage.get(key)) or 0 for key in ("candidatesTokenCount", "thoughtsTokenCount"))
-            answer.usage = Usage(prompt, read, None, output)
+            answer.usage = Usage(prompt, read, None, output if finished else None)
+            if tier := word(usage.get("serviceTier")) or _VERTEX_TIERS.get(usage.get("trafficType", "")):
+                answer.tier = {"service_tier": tier.lower()}
             extra = count(usage.get("toolUsePromptTokenCount"))
             answer.side_passes = [(None, Usage(extra, 0, None, 0))] if extra else []
     return answer

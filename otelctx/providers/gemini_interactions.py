@@ -3,7 +3,19 @@
 from collections.abc import Iterable
 from functools import partial
 
-from otelctx.providers.dialect import Answer, Ask, Dialect, Json, Piece, count, dig, result_piece, tool_pieces, word
+from otelctx.providers.dialect import (
+    Answer,
+    Ask,
+    Dialect,
+    Json,
+    Piece,
+    count,
+    dig,
+    result_piece,
+    spread,
+    tool_pieces,
+    word,
+)
 from otelctx.providers.openai_chat import call_piece, content_pieces, read_system
 from otelctx.records.call import Usage
 
@@ -21,7 +33,7 @@ def read_message(step: Json) -> tuple[str, Iterable[Piece]]:
 
 
 def read_ask(body: Json) -> Ask:
-    return Ask(body, word(body.get("previous_interaction_id")))
+    return Ask(spread(body, "generation_config"), word(body.get("previous_interaction_id")))
 
 
 def read_answer(events: Iterable[Json]) -> Answer:
@@ -35,10 +47,15 @@ def read_answer(events: Iterable[Json]) -> Answer:
                 answer.tool_calls[str(step.get("id"))] = str(step.get("name"))
             elif step.get("type") == "model_output":
                 answer.texts += [part.get("text") or "" for part in step.get("content") or ()]
+        answer.truncated |= whole.get("status") == "incomplete"
+        if tier := word(whole.get("service_tier")):
+            answer.tier = {"service_tier": tier}
         usage = whole.get("usage") or {}
         if prompt := count(usage.get("total_input_tokens")):
             output = sum(count(usage.get(f"total_{kind}_tokens")) or 0 for kind in ("output", "thought"))
             answer.usage = Usage(prompt, count(usage.get("total_cached_tokens")), None, output)
+            extra = count(usage.get("total_tool_use_tokens"))
+            answer.side_passes = [(None, Usage(extra, 0, None, 0))] if extra else []
     return answer
 
 

@@ -23,7 +23,14 @@ from otelctx.providers.dialect import (
 )
 from otelctx.records.call import Usage
 
-_OTHER_READS = ("prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens")  # as compatible servers say it
+# Where servers put each count: in the details of the prompt's total, or beside that total.
+_READS = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens", "num_cached_tokens")
+_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_WRITE_SPLITS = ("cache_write_tokens_details", "cache_creation_token_details", "cache_creation")
+_LONG_WRITES = ("ttl_12h_tokens", "ephemeral_1h_input_tokens", "ephemeral_12h_input_tokens")
+_TRUNCATED = ("length", "model_length", "model_context_window_exceeded")  # finish reasons; Mistral's and Z.ai's too
+_TICKS_PER_DOLLAR = 10**10  # xAI's unit
+_LARGEST_CHARGE = 1e6  # dollars; anything more is not a charge for one call
 
 
 def read_system(system: Any, path: str = "system") -> Iterator[Piece]:
@@ -53,11 +60,13 @@ def read_message(message: Json) -> tuple[str, Iterable[Piece]]:
     if role in ("tool", "function"):
         pieces = [result_piece(message.get("tool_call_id"), message.get("content") or "", ".content")]
     else:
-        thoughts = ("reasoning_content", "reasoning_details", "thinking_blocks")
+        thoughts = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "tool_plan")
         pieces = [Piece("thinking", message[key], f".{key}") for key in thoughts if message.get(key)]
         pieces += content_pieces(role, message.get("content"))
         for where, call in listed(message.get("tool_calls"), ".tool_calls"):
             pieces.append(call_piece(call.get("id"), call.get("function") or call.get("custom") or {}, where))
+        if function := message.get("function_call"):
+            pieces.append(call_piece("", function, ".function_call"))
     if pieces and (marker := unmarked(message)[1]):
         pieces[-1].marker = marker
     return role, pieces
@@ -67,16 +76,40 @@ def read_ask(body: Json) -> Ask:
     return Ask(spread(body, "reasoning", "prompt_cache_options"))
 
 
-def read_usage(usage: Json, prompt: str, output: str) -> Usage | None:
-    """`prompt` and `output` name the totals, which Chat and Responses spell differently."""
-    if not (total := count(usage.get(prompt))):
-        return None
-    details = usage.get(f"{prompt}_details")
-    reads = (dig(details, "cached_tokens"), *map(usage.get, _OTHER_READS))
-    writes = (dig(details, "cache_write_tokens"), usage.get("cache_creation_input_tokens"))
-    read, write = (next((n for n in map(count, found) if n is not None), None) for found in (reads, writes))
-    long = count(dig(details, "cache_write_tokens_details", "ttl_12h_tokens")) or 0
-    return Usage(total, read, write, count(usage.get(output)), long)
+def read_usage(usage: Json, prompt_key: str, output_key: str, answer: Answer) -> None:
+    """The keys name the totals, which Chat and Responses spell differently."""
+    if (prompt := count(usage.get(prompt_key))) is None:
+        return
+    places = (usage.get(f"{prompt_key}_details") or {}, usage)
+    read, write = _first_count(places, _READS), _first_count(places, _WRITES)
+    split = next((place[key] for place in places for key in _WRITE_SPLITS if place.get(key)), {})
+    long = sum(count(split.get(key)) or 0 for key in _LONG_WRITES)
+    output, cached = count(usage.get(output_key)), (read or 0) + (write or 0)
+    # Tokens that only `total_tokens` counts are cached ones on some gateways, and reasoning on xAI and Gemini.
+    uncounted = (count(usage.get("total_tokens")) or 0) - prompt - (output or 0)
+    if max(read or 0, write or 0) > prompt or uncounted == cached:
+        prompt, uncounted = prompt + cached, uncounted - cached
+    if output is not None and uncounted > 0:
+        output += uncounted
+    if prompt:
+        answer.usage, answer.splits_writes = Usage(prompt, read, write, output, long), bool(split)
+        answer.charged_usd = _charge(usage)
+
+
+def _first_count(places: tuple[Json, ...], keys: tuple[str, ...]) -> int | None:
+    """A gateway may fill its own field with zero beside the upstream's, so any other count comes first."""
+    counts = [n for place in places for key in keys if key in place and (n := count(place[key])) is not None]
+    return next(filter(None, counts), 0) if counts else None
+
+
+def _charge(usage: Json) -> float | None:
+    if ticks := count(usage.get("cost_in_usd_ticks")):
+        return ticks / _TICKS_PER_DOLLAR
+    charges = [dig(usage, "cost", "total_cost") or usage.get("cost")]  # Perplexity's form, or OpenRouter's
+    if usage.get("is_byok"):  # `cost` is then only OpenRouter's fee
+        charges.append(dig(usage, "cost_details", "upstream_inference_cost"))
+    valid = all(type(charge) in (int, float) and 0 <= charge < _LARGEST_CHARGE for charge in charges)
+    return float(sum(charges)) if valid else None
 
 
 def read_answer(events: Iterable[Json]) -> Answer:
@@ -84,19 +117,27 @@ def read_answer(events: Iterable[Json]) -> Answer:
     for event in events:
         answer.id = answer.id or word(event.get("id"))
         answer.model = answer.model or word(event.get("model"))
-        for choice in (event.get("choices") or ())[:1]:
-            message = choice.get("message") or choice.get("delta") or {}
-            if text := word(message.get("content")):
-                answer.texts.append(text)
-            for call in message.get("tool_calls") or ():
-                if call_id := word(call.get("id")):
-                    answer.tool_calls.setdefault(call_id, str(dig(call, "function", "name")))
-        if usage := event.get("usage") or dig(event, "x_groq", "usage"):
-            answer.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
-            answer.upstream = word(event.get("provider"))
-            if tier := word(event.get("service_tier")):
-                answer.tier = {"service_tier": tier}
+        answer.upstream = answer.upstream or word(event.get("provider"))
+        usage = event.get("usage") or dig(event, "x_groq", "usage")
+        for choice in event.get("choices") or ():
+            usage = usage or choice.get("usage")  # where Moonshot's streams have it
+            if not choice.get("index"):
+                _read_choice(choice, answer)
+                break
+        if usage:
+            read_usage(usage, "prompt_tokens", "completion_tokens", answer)
+        if tier := word(event.get("service_tier")) or word(dig(usage, "service_tier")):
+            answer.tier = {"service_tier": tier}
     return answer
+
+
+def _read_choice(choice: Json, answer: Answer) -> None:
+    message = choice.get("message") or choice.get("delta") or {}
+    answer.texts += [part.get("text") or "" for _, part in listed(message.get("content"), "")]
+    for call in message.get("tool_calls") or ():
+        if call_id := word(call.get("id")):
+            answer.tool_calls.setdefault(call_id, str(dig(call, "function", "name") or dig(call, "custom", "name")))
+    answer.truncated |= choice.get("finish_reason") in _TRUNCATED
 
 
 DIALECT = Dialect(

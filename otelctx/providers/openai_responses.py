@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 from otelctx.providers.dialect import (
     Answer,
@@ -31,7 +32,7 @@ def read_message(item: Json) -> tuple[str, Iterable[Piece]]:
     if kind in ("function_call", "custom_tool_call"):
         return "assistant", [call_piece(value.get("call_id"), value, "")]
     if kind.endswith("_output"):
-        return "tool", [result_piece(value.get("call_id"), value.get("output", ""), "", marker)]
+        return "tool", [result_piece(value.get("call_id"), _output(value), "", marker)]
     if kind == "reasoning":
         return "assistant", [Piece("thinking", value.get("id") or value, size=len(as_json(value)) // 2)]
     if kind == "compaction":
@@ -40,6 +41,18 @@ def read_message(item: Json) -> tuple[str, Iterable[Piece]]:
     if kind.endswith("_call") or kind == "item_reference":
         return "assistant", [Piece("tool_call", value, name=kind, ref=value.get("call_id", ""))]
     return "developer", [Piece("reminder", value)]
+
+
+def _output(item: Json) -> Any:
+    if "output" not in item:  # a tool search has `tools`, and a program `result`
+        return as_json(item.get("tools") or item.get("result"))
+    return [item["output"]] if isinstance(item["output"], dict) else item["output"]  # a screenshot stands alone
+
+
+def _runs_on_client(call: Json) -> bool:
+    if call.get("type") == "shell_call":
+        return dig(call, "environment", "type") != "container_reference"
+    return call.get("type") in _CLIENT_CALLS or call.get("execution") == "client"
 
 
 def read_ask(body: Json) -> Ask:
@@ -63,11 +76,13 @@ def read_answer(stream: Iterable[Json]) -> Answer:
             # Each event that shows the item encrypts it anew.
             forms = [item, *(event["item"] for event in events if dig(event, "item", "type") == "compaction")]
             answer.compaction, answer.summaries = "done", [form.get("encrypted_content") or "" for form in forms]
-        elif kind in _CLIENT_CALLS:
+        elif _runs_on_client(item):
             answer.tool_calls[str(item.get("call_id"))] = str(item.get("name", kind))
         elif kind.endswith("_call"):
             answer.summed += 1
-    answer.usage = read_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
+    read_usage(response.get("usage") or {}, "input_tokens", "output_tokens", answer)
+    answer.truncated = dig(response, "incomplete_details", "reason") == "max_output_tokens"
+    answer.retention = word(response.get("prompt_cache_retention"))
     if response.get("object") == "response.compaction":
         answer.compaction_pass = answer.usage
     if tier := word(response.get("service_tier")):

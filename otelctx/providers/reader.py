@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from otelctx.providers import (
     Unreadable,
     anthropic,
+    cohere,
     converse,
     gemini,
     gemini_interactions,
@@ -21,14 +22,16 @@ from otelctx.providers import (
     prices,
 )
 from otelctx.providers.bodies import Body
-from otelctx.providers.catalog import Catalog, Profile
+from otelctx.providers.catalog import UNKNOWN, Catalog, Profile
 from otelctx.providers.dialect import Answer, Ask, Dialect, Json, word
 from otelctx.providers.endpoints import dialect_of, model_in
+from otelctx.providers.errors import error_within, read_overflow
 from otelctx.providers.fingerprint import Fingerprinter, lifetime_of, marker_at
 from otelctx.providers.hashing import digest, marks, reply_digest
-from otelctx.providers.params import fingerprint_params
-from otelctx.providers.rules import family_of, rules_of
-from otelctx.records.call import Call, Reply, Rules, ServerEdit
+from otelctx.providers.params import fingerprint_params, output_limit
+from otelctx.providers.rules import family_of, for_request, rules_of
+from otelctx.providers.servers import Servers
+from otelctx.records.call import Call, Reply, ServerEdit
 from otelctx.records.exchange import Exchange
 from otelctx.records.prompt import Block, Prompt
 from otelctx.settings import Settings
@@ -37,20 +40,19 @@ DIALECTS = {
     "anthropic": anthropic.DIALECT,
     "chat": openai_chat.DIALECT,
     "responses": openai_responses.DIALECT,
+    "cohere": cohere.DIALECT,
     "converse": converse.DIALECT,
     "gemini": gemini.DIALECT,
     "interactions": gemini_interactions.DIALECT,
 }
 # Adapters index and iterate freely, so a field of the wrong type surfaces as one of these.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.MsgspecError)
-_OVERFLOW = re.compile(
-    rb"(prompt|input) is too long|context[_ ](length|window|size|limit)|input token count.{0,40}exceeds", re.IGNORECASE
-)
-_HOST = re.compile(r"\w+://(?:[^/]*@)?([^/]*)")
+_ADDRESS = re.compile(r"\w+://(?:[^/]*@)?(([^/]*).*)")
 _TENANT_HEADERS = ("anthropic-workspace-id", "anthropic-organization-id", "openai-organization")
 _MARKS_KEPT = 3
 _CALL_SIZE = 200  # a guess, used only where the server holds the call and no request shows it
 _LONGEST_NAME = 256
+_LONG_LIFETIME = 3_600
 
 _parse = msgspec.json.Decoder().decode
 _event = msgspec.json.Decoder(Json).decode
@@ -60,6 +62,7 @@ class Reader:
     def __init__(self, settings: Settings) -> None:
         self.catalog = Catalog(settings)
         self.fingerprinter = Fingerprinter()
+        self._servers = Servers()
 
     def read(self, exchange: Exchange) -> Call:
         try:
@@ -78,21 +81,33 @@ class Reader:
         prompt_fields = {dialect.system, dialect.messages, "tools"}
         body = {name: _parse(raw) for name, raw in fields.items() if name not in prompt_fields}
         ask, answer = dialect.read_ask(body), _answer(dialect, exchange)
+        status, error = _outcome(exchange, answer)
+        overflow = read_overflow(status, error)
+        if overflow:
+            answer = Answer()
 
-        host = found[1].lower() if (found := _HOST.match(url)) else ""
+        address, host = found.groups() if (found := _ADDRESS.match(url.lower())) else ("", "")
         model = (word(body.get("model")) or unquote(model_in(url) or "") or "unknown")[:_LONGEST_NAME]
-        # Deployments, inference profiles and routers hide the model until it answers.
-        named = model if rules_of(family_of(model)) or not rules_of(family_of(answer.model or "")) else answer.model
         usage = answer.usage
         genuine = not (dialect is anthropic.DIALECT and usage and usage.read is not None and usage.write is None)
-        asked = self.catalog.profile(host, named, dialect.marker, genuine)
-        profile = self.catalog.profile(host, answer.fallback, dialect.marker) if answer.fallback else asked
-        bill = self.catalog.bill(host, profile, answer, exchange.started, asked)
+        asked = self.catalog.profile(address, _served(model, answer), dialect.marker, genuine)
+        profile = self.catalog.profile(address, answer.fallback, dialect.marker) if answer.fallback else asked
 
         headers = exchange.request_headers | exchange.response_headers
         betas = sorted(beta.strip() for beta in exchange.request_headers.get("anthropic-beta", "").split(","))
         ask.params["anthropic-beta"] = ",".join(betas) or None
         tenant = word(body.get("workspace_id")) or next(filter(None, map(headers.get, _TENANT_HEADERS)), None)
+        route = " ".join(filter(None, (host, tenant, answer.upstream)))[:_LONGEST_NAME]
+        prompt = self._prompt(split, body, dialect, profile, ask, exchange.request_headers)
+        if usage:
+            usage = self._servers.with_omitted_read(route, model, usage)
+            if dialect is anthropic.DIALECT and profile.provider == UNKNOWN:
+                usage = self._servers.without_double_count(route, model, usage, len(exchange.request))
+            # Long lifetimes come first in a prompt, so if the last marker asks for one, they all do.
+            if not answer.splits_writes and prompt.markers and prompt.markers[-1].lifetime >= _LONG_LIFETIME:
+                usage = replace(usage, write_long=usage.write or 0)
+            answer.usage = usage
+        bill = self.catalog.bill(address, profile, answer, exchange.started, asked)
         origin = exchange.origin
         if not origin.conversation and (real := headers.get("x-claude-code-session-id") or ask.conversation):
             origin = replace(origin, conversation=real[:_LONGEST_NAME])
@@ -101,14 +116,16 @@ class Reader:
             provider=profile.provider,
             model=model,
             family=profile.family,
-            route=" ".join(filter(None, (host, tenant, answer.upstream)))[:_LONGEST_NAME],
+            route=route,
             response_id=answer.id or (headers.get("x-amzn-requestid") if usage else None),
-            status=exchange.status,
-            overflow=exchange.status in (400, 413) and bool(_OVERFLOW.search(exchange.response[:4_000])),
+            status=status,
+            overflow=overflow is not None,
+            overflow_size=overflow,
             started=exchange.started,
             duration=exchange.duration,
             first_byte=exchange.first_byte,
-            prompt=self._prompt(split, body, dialect, profile, ask),
+            prompt=prompt,
+            max_tokens=output_limit(ask.params),
             previous_id=ask.previous_id,
             server_conversation=ask.conversation,
             inherits_head=ask.inherits_head,
@@ -118,13 +135,15 @@ class Reader:
             summed=answer.summed,
             cost_usd=bill.cost_usd,
             rates=bill.rates,
-            rules=_adjusted(profile.rules, body, betas),
+            rules=for_request(profile.rules, ask.params, answer.retention),
             server_reason=answer.reason,
             server_missed_tokens=answer.missed_tokens,
             edit=_edit(ask, answer, profile, exchange.started),
         )
 
-    def _prompt(self, split: Body[Any], body: Json, dialect: Dialect, profile: Profile, ask: Ask) -> Prompt:
+    def _prompt(
+        self, split: Body[Any], body: Json, dialect: Dialect, profile: Profile, ask: Ask, headers: dict[str, str]
+    ) -> Prompt:
         lifetime = lifetime_of(ask.params.get("prompt_cache_options.ttl"), profile.rules.lifetime or 0)
         prompt = self.fingerprinter.prompt(split, dialect, profile.marker, lifetime)
         markers, foreign = prompt.markers, prompt.foreign_marker
@@ -137,7 +156,8 @@ class Reader:
             last = prompt.length() - 1
             if not markers or markers[-1].position < last:
                 markers += (marker_at(last, prompt.last_place(), automatic, lifetime),)
-        return replace(prompt, markers=markers, foreign_marker=foreign, params=fingerprint_params(ask.params))
+        params = fingerprint_params(ask.params, headers, profile.family)
+        return replace(prompt, markers=markers, foreign_marker=foreign, params=params)
 
 
 def _dialect(url: str, fields: dict[str, Raw]) -> Dialect:
@@ -158,6 +178,22 @@ def _answer(dialect: Dialect, exchange: Exchange) -> Answer:
             answer.texts = ["".join(answer.texts)]
             return answer
     return Answer()
+
+
+def _outcome(exchange: Exchange, answer: Answer) -> tuple[int | None, bytes]:
+    """The status and the body. A 200 that holds an error in place of a reply counts as that error."""
+    if exchange.status == 200 and not any(answer.texts) and not answer.tool_calls:
+        with suppress(*_MALFORMED):
+            error = error_within(_events(exchange.response))
+            if error and (not answer.usage or read_overflow(*error)):
+                return error
+    return exchange.status, exchange.response
+
+
+def _served(model: str, answer: Answer) -> str:
+    """Deployments, aliases and routers hide the model until it answers. Otherwise the request's name is the fuller."""
+    answered = (answer.model or model)[:_LONGEST_NAME]
+    return answered if family_of(answered) != family_of(model) and rules_of(family_of(answered)) else model
 
 
 def _events(body: bytes) -> Iterator[Json]:
@@ -185,18 +221,7 @@ def _reply(answer: Answer) -> Reply:
     calls = tuple(
         Block("tool_call", _CALL_SIZE, name=name[:128], ref=digest(ref)) for ref, name in answer.tool_calls.items()
     )
-    return Reply(len(text), reply_digest(text, next(iter(answer.tool_calls), "")), tuple(kept), calls)
-
-
-def _adjusted(rules: Rules, body: Json, betas: list[str]) -> Rules:
-    """What one request changes about its model's rules."""
-    if body.get("prompt_cache_retention") == "24h" and not rules.needs_marker:
-        return replace(rules, lifetime=1_800)
-    if body.get("cachedContent") or body.get("cached_content"):
-        return replace(rules, named_cache=True, minimum=0, lifetime=None)
-    if any(beta.startswith("context-1m") for beta in betas):
-        return replace(rules, window=1_000_000)
-    return rules
+    return Reply(len(text), reply_digest(text, next(iter(answer.tool_calls), "")), tuple(kept), calls, answer.truncated)
 
 
 def _edit(ask: Ask, answer: Answer, profile: Profile, time: float | None) -> ServerEdit:
@@ -204,7 +229,7 @@ def _edit(ask: Ask, answer: Answer, profile: Profile, time: float | None) -> Ser
     rates = profile.rates(before.prompt, answer.tier, time) if before else None
     return ServerEdit(
         answer.compaction,
-        before.prompt if before else None,
+        max(before.prompt, ask.compact_threshold) if before else None,
         answer.passes[-1].prompt if before and answer.passes else None,
         prices.cost(before, rates) if before and rates else None,
         answer.cleared_tokens,

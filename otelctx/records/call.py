@@ -66,11 +66,19 @@ class Reply(Struct, frozen=True, omit_defaults=True, gc=False):
     truncated: bool = False  # cut off at the output limit
 
 
+class OverflowSize(Struct, frozen=True, gc=False):
+    """The tokens that an overflow error states. Where `prompt` fits the `window`, it is `output` that does not."""
+
+    window: int | None = None
+    prompt: int | None = None
+    output: int | None = None  # reserved for the reply, where the error counts that against the window
+
+
 class ServerEdit(Struct, frozen=True, gc=False):
     """What the provider did to the context, or was asked to do."""
 
     compaction: Literal["done", "failed"] | None = None
-    pre_tokens: int | None = None
+    pre_tokens: int | None = None  # at least; a server does not report the size of the context that it compacted
     post_tokens: int | None = None
     cost_usd: float | None = None  # of the compaction pass alone
     cleared_tokens: int = 0  # in all; a server reports the same edit again on later calls
@@ -94,6 +102,7 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     response_id: str | None = None
     status: int | None = 200
     overflow: bool = False  # refused as too long for the window
+    overflow_size: OverflowSize | None = None
     started: float | None = None
     duration: float | None = None
     first_byte: float | None = None

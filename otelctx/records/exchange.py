@@ -5,8 +5,23 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+# Providers and gateways send calls with the same value to the same machine, and so to the same cache.
+ROUTING_HEADERS = frozenset(
+    {
+        "conversation_id",  # Codex
+        "session-id",
+        "session_id",
+        "x-affinity",  # Mistral
+        "x-bf-session-id",  # Bifrost
+        "x-grok-conv-id",  # xAI
+        "x-litellm-session-id",
+        "x-opencode-session",
+        "x-session-affinity",  # Fireworks, Cloudflare
+        "x-session-id",  # OpenRouter, and many gateways
+    }
+)
 # The only headers that leave capture, in either direction. None of them holds a credential.
-KEPT_HEADERS = frozenset(
+KEPT_HEADERS = ROUTING_HEADERS | frozenset(
     {
         "anthropic-beta",
         "anthropic-organization-id",

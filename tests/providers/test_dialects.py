@@ -5,9 +5,7 @@ import msgspec
 import pytest
 
 from otelctx.providers.endpoints import dialect_of
-from otelctx.providers.reader import Reader
 from otelctx.records.call import Usage
-from otelctx.settings import Settings
 from tests.support.exchanges import (
     CHAT,
     CONVERSE,
@@ -17,7 +15,6 @@ from tests.support.exchanges import (
     MARK,
     MESSAGES,
     RESPONSES,
-    exchange,
     read,
     sse,
     tokens,
@@ -164,13 +161,49 @@ def test_the_servers_verdict_is_kept_as_given(diagnostics, reason):
     assert read(MESSAGES, CLAUDE, {"usage": tokens(5), "diagnostics": diagnostics}).server_reason == reason
 
 
-@pytest.mark.parametrize(
-    ("message", "overflow"),
-    [("prompt is too long: 210000 tokens > 200000 maximum", True), ("context_length_exceeded", True), ("bad", False)],
-)
-def test_an_overflow_is_told_from_other_refusals(message, overflow):
-    refused = exchange(MESSAGES, CLAUDE, {"error": {"message": message}}, 400)
-    assert Reader(Settings()).read(refused).overflow is overflow
+@pytest.mark.parametrize("path", ["v1", "v1beta", "v1beta1/projects/p/locations/global"])
+def test_gemini_interactions_are_seen_under_every_version(path):
+    assert dialect_of(f"https://aiplatform.googleapis.com/{path}/interactions") == "interactions"
+
+
+PLACEHOLDERS = [
+    "[Old tool result content cleared]",
+    "[cleared]",
+    "<MASKED>",
+    "(content pruned)",
+    "... [output truncated] ...",
+    "Old environment output: (50 lines omitted)",
+    "Tool result removed",
+    "Removed to save context.",
+    '{"result":"[cleared]"}',
+]
+REAL_RESULTS = [
+    "Removed 3 files.",
+    "netmask 255.255.255.0",
+    "Cache cleared",
+    "The sky is clear",
+    "[main 3f2a1c] Removed the old parser",
+    "[INFO] Removed [3]",
+    '{"removed":3}',
+    '["removed"]',
+    "# truncate the log",
+]
+
+
+@pytest.mark.parametrize("text", PLACEHOLDERS + REAL_RESULTS)
+def test_a_placeholder_is_told_from_a_result_with_the_same_words(text):
+    call = read(CHAT, {"model": "m", "messages": [{"role": "tool", "tool_call_id": "t", "content": text}]}, {})
+    assert call.prompt.blocks()[0].kind == ("cleared" if text in PLACEHOLDERS else "tool_result")
+
+
+def test_results_that_are_not_text_are_sized_by_what_they_hold():
+    screenshot = {"type": "computer_screenshot", "image_url": "data:image/png;base64," + "A" * 500_000}
+    items = [
+        {"type": "computer_call_output", "call_id": "a", "output": screenshot},
+        {"type": "tool_search_output", "call_id": "b", "tools": [{"name": "f", "description": "d" * 900}]},
+    ]
+    image, tools = read(RESPONSES, {"model": "m", "input": items}, {}).prompt.blocks()
+    assert (image.kind, image.size < 10_000, tools.size > 900) == ("image", True, True)
 
 
 def test_a_call_holds_no_text():

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from datetime import datetime
 
 import pytest
@@ -5,9 +7,11 @@ from genai_prices import Usage, calc_price
 from pytest import approx
 
 from otelctx.providers.catalog import Catalog
+from otelctx.providers.reader import Reader
 from otelctx.providers.rules import family_of, rules_of
 from otelctx.settings import Settings
-from tests.support.exchanges import CHAT, HELLO, RESPONSES, claude, read, tokens
+from tests.support.exchanges import CHAT, CONVERSE, HELLO, MESSAGES, RESPONSES, claude, exchange, read, sse, tokens
+from tests.support.needs import ROOT
 
 AN_HOUR = {"cache_creation": {"ephemeral_1h_input_tokens": 100_000}}
 
@@ -140,3 +144,150 @@ def test_a_call_pays_the_price_of_its_moment(model, moments):
     ]
     assert ours == approx([float(it.total_price) for it in listed])
     assert ours[0] != ours[1]
+
+
+def chat(host, model, usage=None, request=None, **settings):
+    ask = {"model": model, "messages": HELLO, **(request or {})}
+    usage = {"prompt_tokens": 100_000, **(usage or {})}
+    return read(f"https://{host}/v1/chat/completions", ask, {"usage": usage}, **settings)
+
+
+@pytest.mark.parametrize(
+    ("host", "model", "provider", "listed_as"),
+    [
+        ("api.moonshot.ai", "kimi-k2.5", "moonshotai", ("moonshotai", "kimi-k2.5")),
+        ("api.z.ai/api/paas", "glm-5", "zai", ("zai", "glm-5")),
+        ("api.cerebras.ai", "gpt-oss-120b", "cerebras", ("cerebras", "gpt-oss-120b")),
+        ("api.mistral.ai", "mistral-large-latest", "mistral_ai", ("mistral", "mistral-large-latest")),
+        ("us.api.x.ai", "grok-4.6", "x_ai", ("x-ai", "grok-4.6")),
+        ("eu.openrouter.ai", "openai/gpt-4.1:nitro", "openrouter", ("openrouter", "openai/gpt-4.1")),
+        ("aiplatform.googleapis.com", "google/gemini-3.5-flash", "gcp.vertex_ai", ("google", "gemini-3.5-flash")),
+    ],
+)
+def test_every_listed_host_and_spelling_is_priced(host, model, provider, listed_as):
+    theirs = calc_price(Usage(input_tokens=100_000), listed_as[1], provider_id=listed_as[0]).total_price
+    call = chat(host, model)
+    assert (call.provider, call.cost_usd) == (provider, approx(float(theirs)))
+
+
+def test_a_provider_can_be_known_by_its_path():
+    assert chat("router.huggingface.co/groq", "m").provider == "huggingface_groq"
+
+
+@pytest.mark.parametrize(("name", "provider"), [("x-ai", "x_ai"), ("x_ai", "x_ai"), ("fireworks", "fireworks")])
+def test_a_gateway_can_be_named_as_any_listed_provider(name, provider):
+    assert chat("gateway.example", "m", hosts={"gateway.example": name}).provider == provider
+
+
+def test_a_fault_in_the_price_library_costs_only_the_price(monkeypatch):
+    monkeypatch.setattr("genai_prices.calc_price", lambda: None)
+    call = claude(tokens(1_000))
+    assert (call.usage.prompt, call.cost_usd) == (1_000, None)
+
+
+def test_reading_a_call_imports_nothing():
+    script = """
+import sys
+from tests.support.exchanges import claude, tokens
+before = set(sys.modules)
+assert claude(tokens(1_000, speed="fast"), "claude-opus-4-8").cost_usd
+print(set(sys.modules) - before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).strip() == "set()"
+
+
+def gemini(host, model, time=None, **usage):
+    url = f"https://{host}/v1/models/{model}:generateContent"
+    response = {"usageMetadata": {"promptTokenCount": 300_000, **usage}}
+    return Reader(Settings()).read(exchange(url, {"contents": []}, response, started=time)).cost_usd
+
+
+@pytest.mark.parametrize(
+    ("model", "host", "factor"),
+    [
+        ("claude-opus-5-6", "us-east5-aiplatform.googleapis.com", 1.1),
+        ("claude-sonnet-4-5", "aiplatform.eu.rep.googleapis.com", 1.1),
+        ("claude-sonnet-4@20250514", "us-east5-aiplatform.googleapis.com", 1),
+        ("gemini-4-argon", "aiplatform.us.rep.googleapis.com", 1.1),
+        ("gemini-2.5-flash", "us-central1-aiplatform.googleapis.com", 1),
+        ("gpt-6.1-sol", "eu.api.openai.com", 1.1),
+        ("gpt-4.1", "eu.api.openai.com", 1),
+    ],
+)
+def test_newer_models_cost_more_on_regional_hosts(model, host, factor):
+    worldwide = "api.openai.com" if "openai" in host else "aiplatform.googleapis.com"
+    assert chat(host, model).cost_usd == approx(factor * chat(worldwide, model).cost_usd)
+
+
+def test_gemini_2_5_pro_keeps_its_own_price_on_vertex():
+    time = datetime.fromisoformat("2026-12-30T09:00:00Z").timestamp()
+    assert gemini("aiplatform.googleapis.com", "gemini-2.5-pro", time) == approx(0.75)
+    assert gemini("generativelanguage.googleapis.com", "gemini-2.5-pro", time) == approx(0.225)
+
+
+@pytest.mark.parametrize("model", ["gemini-4-argon", "gemini-3.8-flash"])
+@pytest.mark.parametrize(
+    ("tier", "factor"), [({"serviceTier": "flex"}, 0.5), ({"trafficType": "ON_DEMAND_PRIORITY"}, 1.8)]
+)
+def test_geminis_service_tiers(model, tier, factor):
+    host = "aiplatform.googleapis.com"
+    assert gemini(host, model, **tier) == approx(factor * gemini(host, model))
+
+
+@pytest.mark.parametrize(("tier", "factor"), [("flex", 0.5), ("priority", 1.75)])
+def test_bedrocks_service_tiers(tier, factor):
+    standard, tiered = (
+        read(CONVERSE, {"messages": []}, {"usage": {"inputTokens": 1_000}, "serviceTier": {"type": name}}).cost_usd
+        for name in ("default", tier)
+    )
+    assert tiered == approx(factor * standard)
+
+
+def test_a_batch_costs_half():
+    assert claude(tokens(1_000, service_tier="batch")).cost_usd == approx(0.0015)
+
+
+@pytest.mark.parametrize(
+    ("host", "usage", "dollars"),
+    [
+        ("openrouter.ai", {"cost": 0.25}, 0.25),
+        ("openrouter.ai", {"cost": 0.01, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.2}}, 0.21),
+        ("openrouter.ai", {"cost": -1}, None),
+        ("api.x.ai", {"cost_in_usd_ticks": 2_500_000_000}, 0.25),
+        ("gateway.example", {"cost": 25}, None),
+    ],
+)
+def test_a_stated_charge_is_the_cost_where_its_unit_is_known(host, usage, dollars):
+    assert chat(host, "unlisted", usage).cost_usd == approx(dollars)
+
+
+@pytest.mark.parametrize(
+    ("split", "dollars"), [({}, 0.6), ({"cache_creation": {"ephemeral_5m_input_tokens": 100_000}}, 0.375)]
+)
+def test_writes_without_a_split_have_their_markers_lifetime(split, dollars):
+    usage = {"prompt_tokens_details": {"cache_write_tokens": 100_000}, **split}
+    marker = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    assert chat("openrouter.ai", "anthropic/claude-sonnet-4.5", usage, marker).cost_usd == approx(dollars)
+
+
+@pytest.mark.parametrize(
+    ("category", "output", "dollars"), [("cyber", 0, 0), (None, 0, 0), ("bio", 0, 0.004), ("cyber", 10, 0.0042)]
+)
+def test_a_refusal_before_any_output_is_free_in_most_categories(category, output, dollars):
+    stop = {"stop_reason": "refusal", "stop_details": {"category": category}}
+    streamed = sse(
+        {"type": "message_start", "message": {"usage": tokens(1_000)}},
+        {"type": "message_delta", "delta": stop, "usage": {"output_tokens": output}},
+        {"type": "message_stop"},
+    )
+    for response in stop | {"usage": tokens(1_000, output=output)}, streamed:
+        assert read(MESSAGES, {"model": "claude-opus-5-5", "messages": HELLO}, response).cost_usd == approx(dollars)
+
+
+@pytest.mark.parametrize(("category", "dollars"), [("cyber", 0.005), ("bio", 0.009)])
+def test_so_is_a_refusal_that_a_fallback_follows(category, dollars):
+    refused, fallback = "claude-opus-5-5", "claude-opus-4-8"
+    passes = [tokens(1_000, type="message", model=refused), tokens(1_000, type="fallback_message", model=fallback)]
+    block = {"type": "fallback", "from": {"model": refused}, "trigger": {"category": category}}
+    response = {"content": [block], "usage": tokens(1_000, iterations=passes)}
+    assert read(MESSAGES, {"model": refused, "messages": HELLO}, response).cost_usd == approx(dollars)
