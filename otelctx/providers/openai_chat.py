@@ -82,7 +82,7 @@ def read_usage(usage: Json, prompt_key: str, output_key: str, answer: Answer) ->
         return
     places = (usage.get(f"{prompt_key}_details") or {}, usage)
     read, write = _first_count(places, _READS), _first_count(places, _WRITES)
-    split = next((place[key] for place in places for key in _WRITE_SPLITS if place.get(key)), {})
+    split: Json = next((place[key] for place in places for key in _WRITE_SPLITS if place.get(key)), {})
     long = sum(count(split.get(key)) or 0 for key in _LONG_WRITES)
     output, cached = count(usage.get(output_key)), (read or 0) + (write or 0)
     # Tokens that only `total_tokens` counts are cached ones on some gateways, and reasoning on xAI and Gemini.
@@ -105,7 +105,7 @@ def _first_count(places: tuple[Json, ...], keys: tuple[str, ...]) -> int | None:
 def _charge(usage: Json) -> float | None:
     if ticks := count(usage.get("cost_in_usd_ticks")):
         return ticks / _TICKS_PER_DOLLAR
-    charges = [dig(usage, "cost", "total_cost") or usage.get("cost")]  # Perplexity's form, or OpenRouter's
+    charges: list[Any] = [dig(usage, "cost", "total_cost") or usage.get("cost")]  # Perplexity's form, or OpenRouter's
     if usage.get("is_byok"):  # `cost` is then only OpenRouter's fee
         charges.append(dig(usage, "cost_details", "upstream_inference_cost"))
     valid = all(type(charge) in (int, float) and 0 <= charge < _LARGEST_CHARGE for charge in charges)

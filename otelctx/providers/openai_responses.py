@@ -51,7 +51,7 @@ def _output(item: Json) -> Any:
 
 def _runs_on_client(call: Json) -> bool:
     if call.get("type") == "shell_call":
-        return dig(call, "environment", "type") != "container_reference"
+        return word(dig(call, "environment", "type")) != "container_reference"
     return call.get("type") in _CLIENT_CALLS or call.get("execution") == "client"
 
 

@@ -116,6 +116,20 @@ SAMPLES = {
         {"model": "gemini-3-pro", "input": [{"type": "user_input", "content": [{"type": "text", "text": TEXT}]}]},
         [{"interaction": {"id": "i", "usage": {"total_input_tokens": 9_000, "total_cached_tokens": 0}}}],
     ),
+    "https://api.cohere.com/v2/chat": (
+        {"model": "command-a", "max_tokens": 9, "messages": [{"role": "user", "content": TEXT}]},
+        [
+            {"id": "c", "delta": {"message": {"content": {"text": "canary"}, "tool_calls": {"id": "t"}}}},
+            {"delta": {"usage": {"tokens": {"input_tokens": 9_000}, "billed_units": {"input_tokens": 9}}}},
+        ],
+    ),
+    "https://openrouter.ai/api/v1/chat/completions": (
+        {"model": "openai/gpt-5", "session_id": "canary", "prompt_cache_retention": "24h", "messages": []},
+        [
+            {"model": "openai/gpt-5.1", "service_tier": "flex", "error": {"code": 502, "message": "canary"}},
+            {"usage": {"prompt_tokens": 9_000, "total_tokens": 9_009, "cost": 0.1, "cache_creation": {"a": 1}}},
+        ],
+    ),
 }
 WRONG = (None, True, -1, 10**30, 0.5, "", "x", [], [None], [[]], {}, {"type": 1})
 
