@@ -9,7 +9,7 @@ from tests.support.traffic import World
 class Recorded(World):
     def __init__(self, **options):
         super().__init__(**options)
-        self.lines = []
+        self.exchanges, self.lines = [], []
 
     def process(self, exchange):
         line = {
@@ -20,6 +20,7 @@ class Recorded(World):
             "time": datetime.fromtimestamp(exchange.started, UTC).isoformat(),
             "duration_ms": exchange.duration * 1000,
         }
+        self.exchanges.append(exchange)
         self.lines.append(json.dumps(line) + "\n")
         return super().process(exchange)
 

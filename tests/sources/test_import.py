@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from otelctx.settings import Settings, load
 from otelctx.simulator import Provider
-from otelctx.sources import BadInput, FileImport, analyse, jsonl
+from otelctx.sources import BadInput, FileImport, analyse, importing, jsonl
 from otelctx.sources.files import find
 from otelctx.storage import Store, queries
 from tests.support.commands import OTELCTX, otelctx, report
@@ -287,6 +287,7 @@ def test_small_batches_change_nothing(project, monkeypatch):
     (project / "calls.jsonl").write_bytes(b"".join(recording("a", "b")))
     expected = whole(project)
     monkeypatch.setattr(jsonl, "BATCH_BYTES", 1)
+    monkeypatch.setattr(importing, "CALLS_PER_COMMIT", 1)
     assert whole(project) == expected
 
 
@@ -306,7 +307,6 @@ def test_a_kill_half_way_loses_and_doubles_nothing(project):
         while process.poll() is None and not stored().calls:
             pass
         process.kill()
-        process.stdout.read()  # until the processes that it started have noticed
     before = stored().calls
     assert 0 < before < 12_000
     assert f"Imported {12_000 - before:,} new calls" in otelctx("import").stdout

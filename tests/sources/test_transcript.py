@@ -44,6 +44,12 @@ def test_a_reply_over_several_lines_is_one_call_with_its_largest_output():
     assert call.cost_usd == pytest.approx((3 * 3 + call.usage.write * 3.75 + 300 * 15) / 1e6)
 
 
+def test_the_release_is_claude_codes_version():
+    session = Session(version="2.1.9")
+    session.turn()
+    assert [call.origin.release for call in read(session)] == ["2.1.9"]
+
+
 def test_a_call_starts_with_the_input_before_it():
     session = Session(start=1_780_000_000)
     session.turn()
