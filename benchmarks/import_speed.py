@@ -1,7 +1,7 @@
 """`otelctx import` against ccusage 20.0.24, on the same generated transcripts in the same run.
 
     npm install --prefix .tools ccusage@20.0.24
-    python -m benchmarks.import_speed [--megabytes 250] [--ccusage PATH] [--keep FOLDER]
+    python -m benchmarks.import_speed [--megabytes 250] [--rounds 15] [--ccusage PATH] [--keep FOLDER]
 
 The transcripts are shaped after public ones: about 90 calls and 400 lines a megabyte, two lines a reply, and half of
 the bytes in tool results, most of them small and a few very large. The commands take turns, each
@@ -24,7 +24,6 @@ from tests.support.transcripts import Session
 
 ROOT = Path(__file__).resolve().parents[1]
 OTELCTX = [sys.executable, "-m", "otelctx"]
-ROUNDS = 15
 PROSE = Path(argparse.__file__).read_text() + "naïve → ✓\n"  # source code, so with quotes and line breaks to escape
 EXTRA_USAGE = {"server_tool_use": {"web_search_requests": 0, "web_fetch_requests": 0}, "service_tier": "standard"}
 
@@ -85,6 +84,7 @@ def timed(command: list[str], environment: dict[str, str]) -> tuple[float, float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--megabytes", type=int, default=250)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--ccusage", default=str(ROOT / ".tools/node_modules/.bin/ccusage"))
     parser.add_argument("--keep", type=Path, help="generate the transcripts here, or use those that are here")
     options = parser.parse_args()
@@ -93,7 +93,7 @@ def main() -> None:
         if not (config / "projects").exists():
             generate(config / "projects", options.megabytes)
         runs: dict[str, list[tuple[float, float, str]]] = {}
-        for attempt in range(ROUNDS):
+        for attempt in range(options.rounds):
             environment = {"PATH": os.environ["PATH"], "HOME": home, "CLAUDE_CONFIG_DIR": str(config)}
             environment["OTELCTX_DB"] = f"{home}/{attempt}.db"
             for name, command in {

@@ -63,7 +63,11 @@ def disturbed(items, dice):
 
 def findings(store):
     with store.reading() as db:
-        calls = {it.id: (it.parent, it.link, it.thread, it.usage, it.cache_break) for it in queries.calls(db)}
+        # Refusals of one request are given their ids in order of arrival.
+        calls = {
+            it.id if it.usage else it.started: (it.parent, it.link, it.thread, it.usage, it.cache_break)
+            for it in queries.calls(db)
+        }
         return calls, len(queries.compactions(db, limit=None)), len(queries.alerts(db))
 
 
