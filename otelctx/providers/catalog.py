@@ -57,10 +57,13 @@ class Catalog:
         self._models = settings.models
         self.profile = lru_cache(maxsize=1_024)(self._profile)
 
-    def _profile(self, address: str, model: str, marker: str | None = None, genuine: bool = True) -> Profile:
+    def _profile(
+        self, address: str, model: str, marker: str | None = None, genuine: bool = True, alias: str | None = None
+    ) -> Profile:
         """`address` is a host, with its port and path where known. `marker` is the dialect's own.
 
-        `genuine` is False if the response shows that the model's vendor did not serve it.
+        `genuine` is False if the response shows that the model's vendor did not serve it. `alias` is the name in the
+        request, such as a deployment's, under which the user may have given their own figures.
         """
         family = family_of(model)
         vendor = next((name for pattern, name in VENDORS if re.match(pattern, family)), None) if genuine else None
@@ -80,14 +83,15 @@ class Catalog:
         window = input_limit(family, listing.window) if listing and listing.window else rules.window
         rules = replace(rules, window=window, hints=hints)
 
-        own = self._own(model, family)
+        own = self._own(alias or model) or self._own(model) or ModelSettings()
         if given := {key: value for key, value in asdict(own).items() if value is not None and hasattr(rules, key)}:
             rules = replace(rules, known=rules.known or bool(given.keys() - {"window", "max_output"}), **given)
         return Profile(provider or UNKNOWN, model, family, rules, marker, listing, prices.own_tariff(own))
 
-    def _own(self, model: str, family: str) -> ModelSettings:
+    def _own(self, model: str) -> ModelSettings | None:
+        family = family_of(model)
         matches = (own for glob, own in self._models.items() if fnmatchcase(model, glob) or fnmatchcase(family, glob))
-        return self._models.get(model) or next(matches, ModelSettings())
+        return self._models.get(model) or next(matches, None)
 
     def bill(
         self, address: str, profile: Profile, answer: Answer, time: float | None, asked: Profile | None = None

@@ -126,6 +126,10 @@ def read_answer(events: Iterable[Json]) -> Answer:
                 break
         if usage:
             read_usage(usage, "prompt_tokens", "completion_tokens", answer)
+        elif timings := event.get("timings"):  # llama.cpp ends a stream with these, even if usage was not asked for
+            read, fresh, output = (count(timings.get(key)) for key in ("cache_n", "prompt_n", "predicted_n"))
+            if read is not None and fresh:
+                answer.usage = Usage(read + fresh, read, None, output)
         if tier := word(event.get("service_tier")) or word(dig(usage, "service_tier")):
             answer.tier = {"service_tier": tier}
     return answer

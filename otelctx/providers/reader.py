@@ -90,7 +90,7 @@ class Reader:
         model = (word(body.get("model")) or unquote(model_in(url) or "") or "unknown")[:_LONGEST_NAME]
         usage = answer.usage
         genuine = not (dialect is anthropic.DIALECT and usage and usage.read is not None and usage.write is None)
-        asked = self.catalog.profile(address, _served(model, answer), dialect.marker, genuine)
+        asked = self.catalog.profile(address, _served(model, answer), dialect.marker, genuine, model)
         profile = self.catalog.profile(address, answer.fallback, dialect.marker) if answer.fallback else asked
 
         headers = exchange.request_headers | exchange.response_headers
@@ -101,7 +101,7 @@ class Reader:
         prompt = self._prompt(split, body, dialect, profile, ask, exchange.request_headers)
         if usage:
             usage = self._servers.with_omitted_read(route, model, usage)
-            if dialect is anthropic.DIALECT and profile.provider == UNKNOWN:
+            if dialect is anthropic.DIALECT and (profile.provider == UNKNOWN or not genuine):
                 usage = self._servers.without_double_count(route, model, usage, len(exchange.request))
             # Long lifetimes come first in a prompt, so if the last marker asks for one, they all do.
             if not answer.splits_writes and prompt.markers and prompt.markers[-1].lifetime >= _LONG_LIFETIME:

@@ -163,6 +163,8 @@ _GPT_INPUT_LIMITS = {400_000: 272_000, 1_000_000: 922_000, 1_050_000: 922_000}
 # The parameters whose default depends on the model. The first row that matches a family applies.
 _MODEL_DEFAULTS: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"claude-(3|4|\w+-4)", {"thinking": {"type": "disabled"}, "output_config.effort": "high"}),
+    (r"claude-(opus|haiku)-5-5", {"thinking": {"type": "adaptive"}, "output_config.effort": "medium"}),
+    (r"claude-([a-z]+-5|sonnet-5-5)$", {"thinking": {"type": "adaptive"}, "output_config.effort": "high"}),
     (r"claude", {"thinking": {"type": "adaptive"}}),
 )
 

@@ -159,6 +159,13 @@ def chat(host, model, usage=None, request=None, **settings):
         ("api.z.ai/api/paas", "glm-5", "zai", ("zai", "glm-5")),
         ("api.cerebras.ai", "gpt-oss-120b", "cerebras", ("cerebras", "gpt-oss-120b")),
         ("api.mistral.ai", "mistral-large-latest", "mistral_ai", ("mistral", "mistral-large-latest")),
+        (
+            "api.fireworks.ai/inference",
+            "accounts/fireworks/models/kimi-k2p5",
+            "fireworks",
+            ("fireworks", "accounts/fireworks/models/kimi-k2p5"),
+        ),
+        ("api.together.ai", "Qwen/Qwen1.5-72B", "together", ("together", "Qwen/Qwen1.5-72B")),
         ("us.api.x.ai", "grok-4.6", "x_ai", ("x-ai", "grok-4.6")),
         ("eu.openrouter.ai", "openai/gpt-4.1:nitro", "openrouter", ("openrouter", "openai/gpt-4.1")),
         ("aiplatform.googleapis.com", "google/gemini-3.5-flash", "gcp.vertex_ai", ("google", "gemini-3.5-flash")),

@@ -75,6 +75,18 @@ def test_stating_a_models_own_default_for_thinking_changes_nothing(model, defaul
     assert [list(found) for found in params] == [[], ["thinking"]]
 
 
+@pytest.mark.parametrize(("model", "default"), [("claude-opus-5", "high"), ("claude-opus-5-5", "medium")])
+def test_so_does_its_default_effort(model, default):
+    efforts = ("medium", "high")
+    silent = [it for it in efforts if not ask(model, MESSAGES, output_config={"effort": it}).prompt.params]
+    assert silent == [default]
+
+
+def test_a_users_own_figures_follow_the_name_in_the_request():
+    request, response = {"model": "gpt-4o-prod", "messages": HELLO}, {"model": "gpt-5.1"}
+    assert read(AZURE, request, response, models={"gpt-4o-prod": {"window": 9_000}}).rules.window == 9_000
+
+
 def test_openrouters_thinking_budget_is_not_the_output_limit():
     call = ask("anthropic/claude-sonnet-4.5", reasoning={"max_tokens": 2_000})
     assert (call.max_tokens, [call.rules.voids[name] for name in call.prompt.params]) == (None, ["messages"])
