@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 NOTHING_SEEN = (
-    "otelctx: no model call came through the proxy. The command must take its base URL from ANTHROPIC_BASE_URL or "
-    "OPENAI_BASE_URL. A base URL in its own settings, Bedrock and Vertex all go round the proxy."
+    "otelctx: no model call came through the proxy. The command must be claude, codex, gemini or opencode, or take its "
+    "base URL from ANTHROPIC_BASE_URL or OPENAI_BASE_URL. Bedrock and Vertex bypass the proxy."
 )
 
 

@@ -2,13 +2,15 @@
 
 import asyncio
 import socket
+import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 import httpx2
 import msgspec
@@ -19,12 +21,15 @@ from otelctx.records.exchange import Exchange, Origin, bare, kept
 Headers = Sequence[tuple[bytes, bytes]]
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
+Rewrite = Callable[[httpx2.URL, httpx2.Headers], httpx2.URL]  # changes the URL that a request goes to
 
 # These describe one connection, not the message (RFC 9110, section 7.6.1).
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
     b"upgrade".split()
 )
+# Encodings that the analysis could not read on this installation.
+_UNREADABLE = {"br": not find_spec("brotli"), "zstd": sys.version_info < (3, 14)}
 
 
 class BadUpstream(ValueError):
@@ -41,46 +46,63 @@ class Tap:
     max_bytes: int
 
 
-@contextmanager
-def proxy(upstreams: Mapping[str, str], tap: Tap) -> Iterator[dict[str, str]]:
-    """Listen on one port for each upstream, and yield the base URLs that stand in for them, under the same names."""
-    urls = [_parse(name, upstream) for name, upstream in upstreams.items()]
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in urls]
-    for listener in listeners:
+class Route(NamedTuple):
+    upstream: httpx2.URL
+    rewrite: Rewrite | None
+
+
+class Proxy:
+    """Listens on one port for each upstream. Add the routes first, and then serve."""
+
+    def __init__(self, tap: Tap) -> None:
+        self._tap = tap
+        self._listeners: list[socket.socket] = []
+        self._routes: dict[int, Route] = {}
+
+    def route(self, name: str, upstream: str, rewrite: Rewrite | None = None) -> str:
+        """Return the base URL that stands in for an upstream. `name` is the setting that it came from."""
+        url = parse_upstream(name, upstream)
+        listener = socket.create_server(("127.0.0.1", 0))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or small stream events wait for one another
-    routes = {listener.getsockname()[1]: url for listener, url in zip(listeners, urls, strict=True)}
-    relay = _Relay(routes, tap)
-    config = uvicorn.Config(
-        relay,
-        interface="asgi3",
-        http="h11",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=86_400,  # closing an idle connection would race with the client's next request
-        timeout_graceful_shutdown=1,
-    )
-    server = uvicorn.Server(config)
+        port = listener.getsockname()[1]
+        self._listeners.append(listener)
+        self._routes[port] = Route(url, rewrite)
+        # A user name and password go to the command, which sends them as it would have without the proxy.
+        return str(url.copy_with(scheme="http", host="127.0.0.1", port=port)).rstrip("/")
 
-    async def serve() -> None:
-        async with relay.client:
-            await server.serve(listeners)
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        relay = _Relay(self._routes, self._tap)
+        config = uvicorn.Config(
+            relay,
+            interface="asgi3",
+            http="h11",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=86_400,  # closing an idle connection would race with the client's next request
+            timeout_graceful_shutdown=1,
+        )
+        server = uvicorn.Server(config)
 
-    thread = threading.Thread(target=lambda: asyncio.run(serve()), name="otelctx-proxy", daemon=True)
-    thread.start()
-    try:
-        bases = [f"http://127.0.0.1:{port}{url.raw_path.decode().rstrip('/')}" for port, url in routes.items()]
-        yield dict(zip(upstreams, bases, strict=True))
-    finally:
-        server.should_exit = True
-        thread.join()
+        async def serve() -> None:
+            async with relay.client:
+                await server.serve(self._listeners)
+
+        thread = threading.Thread(target=lambda: asyncio.run(serve()), name="otelctx-proxy", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
-def _parse(name: str, upstream: str) -> httpx2.URL:
+def parse_upstream(name: str, upstream: str) -> httpx2.URL:
     with suppress(httpx2.InvalidURL):
         if (url := httpx2.URL(upstream)).scheme in ("http", "https") and url.host:
             return url
@@ -88,9 +110,9 @@ def _parse(name: str, upstream: str) -> httpx2.URL:
 
 
 class _Relay:
-    """The ASGI application. The port that a request came in on decides where it goes; nothing in it does."""
+    """The ASGI application. The port that a request came in on decides where it goes: a request cannot name a host."""
 
-    def __init__(self, routes: dict[int, httpx2.URL], tap: Tap) -> None:
+    def __init__(self, routes: dict[int, Route], tap: Tap) -> None:
         self._routes = routes
         self._tap = tap
         # Timeouts, retries, redirects, cookies and concurrency all stay the agent's own business.
@@ -102,10 +124,14 @@ class _Relay:
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
+        upstream, rewrite = self._routes[scope["server"][1]]
         try:
-            url = self._routes[scope["server"][1]].copy_with(raw_path=target)
+            url = upstream.copy_with(raw_path=target)
         except httpx2.InvalidURL:
             return await _refuse(send, 400, "otelctx forwards only to its upstream: ask for a path on it.")
+        if any(name == b"upgrade" and value.lower() == b"websocket" for name, value in scope["headers"]):
+            # On this status Codex falls back to HTTP at once. On any other it retries for seconds.
+            return await _refuse(send, 426, "otelctx does not carry WebSockets: use HTTP.")
         body = bytearray()
         while (event := await receive())["type"] == "http.request":
             body += event["body"]
@@ -113,7 +139,10 @@ class _Relay:
                 break
         else:
             return None
-        headers = [(name, value) for name, value in _end_to_end(scope["headers"]) if name != b"host"]
+        headers = httpx2.Headers([(name, value) for name, value in _end_to_end(scope["headers"]) if name != b"host"])
+        _accept_only_readable(headers)
+        # Any local process can use this port, so the proxy must add no credentials of its own.
+        url = (rewrite(url, headers) if rewrite else url).copy_with(userinfo=b"")
         request = httpx2.Request(scope["method"], url, headers=headers, content=bytes(body))
 
         forwarding = asyncio.ensure_future(self._forward(request, send))
@@ -172,8 +201,15 @@ def _end_to_end(headers: Headers) -> Headers:
     return [(name, value) for name, value in headers if name.lower() not in dropped]
 
 
+def _accept_only_readable(headers: httpx2.Headers) -> None:
+    offered = headers.get_list("accept-encoding", split_commas=True)
+    readable = [coding for coding in offered if not _UNREADABLE.get(coding.partition(";")[0].strip().lower())]
+    if readable != offered:
+        headers["accept-encoding"] = ", ".join(readable) or "identity"
+
+
 async def _refuse(send: Send, status: int, message: str) -> None:
-    """Answer in a shape that both vendors' SDKs show to their user."""
+    """Answer in a shape that the vendors' SDKs show to their user."""
     body = msgspec.json.encode({"type": "error", "error": {"type": "api_error", "message": message}})
     await send({"type": "http.response.start", "status": status, "headers": [(b"content-type", b"application/json")]})
     await send({"type": "http.response.body", "body": body})

@@ -5,21 +5,17 @@ import logging
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from otelctx.export.notify import Notifier
 from otelctx.export.outputs import default_outputs
 from otelctx.instrumentation.worker import Worker
 from otelctx.providers.endpoints import is_model_call
-from otelctx.proxy import child
-from otelctx.proxy.relay import BadUpstream, Tap, proxy
+from otelctx.proxy import agents, child
+from otelctx.proxy.relay import BadUpstream, Proxy, Tap
 from otelctx.records.exchange import Origin
 from otelctx.settings import Settings
-from otelctx.sources.claude_code import calls as claude_code
 from otelctx.sources.files import BadInput
 from otelctx.storage import Store
-
-VENDORS = {"ANTHROPIC_BASE_URL": f"https://{claude_code.VENDOR}", "OPENAI_BASE_URL": "https://api.openai.com/v1"}
 
 
 class Outcome(NamedTuple):
@@ -30,22 +26,23 @@ class Outcome(NamedTuple):
 
 def run(command: Sequence[str], agent: str, settings: Settings) -> Outcome:
     """Raises `OSError` if the command cannot be started."""
-    environment, this_run, held = dict(os.environ), Store(None), _Held()
+    this_run, held = Store(None), _DeferredWarnings()
     worker = Worker(settings, lambda: [*default_outputs(settings), this_run])
-    tap = Tap(is_model_call, worker.submit, Origin(agent), settings.max_body_bytes)
+    proxy = Proxy(Tap(is_model_call, worker.submit, Origin(agent), settings.max_body_bytes))
     logging.root.addHandler(held)
     try:
-        with proxy(upstreams(environment), tap) as urls:
-            status = child.run(command, environment | changes(environment) | urls)
+        launch = agents.prepare(command, os.environ, proxy)
+        with proxy.serving():
+            status = child.run([*launch.program, *launch.arguments], launch.environment)
     except BadUpstream as error:
         raise BadInput(str(error)) from None
     finally:
         worker.close()
         logging.root.removeHandler(held)
-    return Outcome(status, this_run, list(held.messages))
+    return Outcome(status, this_run, [*launch.warnings, *held.messages])
 
 
-class _Held(logging.Handler):
+class _DeferredWarnings(logging.Handler):
     """Keeps every library's warnings off the command's screen, and otelctx's own for afterwards."""
 
     def __init__(self) -> None:
@@ -56,20 +53,3 @@ class _Held(logging.Handler):
         # The notifier's are left out, since the report says the same.
         if record.name == "otelctx" and record.pathname != inspect.getfile(Notifier):
             self.messages[record.getMessage()] = None
-
-
-def upstreams(environment: dict[str, str]) -> dict[str, str]:
-    return {name: environment.get(name, "").strip() or vendor for name, vendor in VENDORS.items()}
-
-
-def changes(environment: dict[str, str]) -> dict[str, str]:
-    """What else the command needs if it is to behave as it would without the proxy."""
-    changed = {}
-    if urlsplit(upstreams(environment)["ANTHROPIC_BASE_URL"]).hostname == claude_code.VENDOR:
-        changed = {name: value for name, value in claude_code.DIRECT_DEFAULTS.items() if name not in environment}
-    # A company's proxy cannot reach this machine's loopback. Ours goes through it on the command's behalf.
-    if any(value for name, value in environment.items() if name.lower() in ("http_proxy", "https_proxy", "all_proxy")):
-        direct = environment.get("no_proxy") or environment.get("NO_PROXY")
-        if direct != "*":
-            changed["no_proxy"] = changed["NO_PROXY"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"
-    return changed

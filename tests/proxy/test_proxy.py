@@ -9,13 +9,15 @@ from contextlib import ExitStack, contextmanager
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from urllib.parse import urlsplit
 
+import httpx2
 import pytest
 
 from otelctx.providers.endpoints import is_model_call
-from otelctx.proxy.relay import BadUpstream, Tap, proxy
+from otelctx.proxy import relay
+from otelctx.proxy.relay import BadUpstream, Proxy, Tap
 from otelctx.records.exchange import Origin
 
-PATIENCE = 20
+TIMEOUT = 20
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\nconnection: close\r\n\r\nok"
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
@@ -50,11 +52,12 @@ class Rig:
     def __init__(self, stack, answer, url="http://{}", limit=10_000):
         self.host, self.requests = stack.enter_context(upstream(answer))
         self.copies = queue.Queue()
-        tap = Tap(is_model_call, self.copies.put, Origin("shop"), limit)
-        self.base = stack.enter_context(proxy({"URL": url.format(self.host)}, tap))["URL"]
+        proxy = Proxy(Tap(is_model_call, self.copies.put, Origin("shop"), limit))
+        self.base = proxy.route("URL", url.format(self.host))
+        stack.enter_context(proxy.serving())
 
     def send(self, target="/v1/messages", body=b"{}", headers=(), method="POST"):
-        connection = http.client.HTTPConnection(urlsplit(self.base).netloc, timeout=PATIENCE)
+        connection = http.client.HTTPConnection("127.0.0.1", urlsplit(self.base).port, timeout=TIMEOUT)
         connection.putrequest(method, target, skip_accept_encoding=True, skip_host="host" in dict(headers))
         for name, value in (*headers, *([("content-length", len(body))] if body else [])):
             connection.putheader(name, value)
@@ -62,7 +65,7 @@ class Rig:
         return connection
 
     def copy(self):
-        return self.copies.get(timeout=PATIENCE)
+        return self.copies.get(timeout=TIMEOUT)
 
 
 @pytest.fixture
@@ -77,7 +80,12 @@ def test_bytes_status_and_headers_pass_unchanged(rig):
     answered.append(("content-length", str(len(zipped))))
     head = "".join(f"{name}: {value}\r\n" for name, value in answered).encode()
     proxied = rig(b"HTTP/1.1 429 Slow\r\n" + head + b"connection: close\r\nkeep-alive: 5\r\n\r\n" + zipped)
-    asked = [("x-api-key", "sk-1"), ("anthropic-beta", "a"), ("anthropic-beta", "b"), ("accept-encoding", "br, gzip")]
+    asked = [
+        ("x-api-key", "sk-1"),
+        ("anthropic-beta", "a"),
+        ("anthropic-beta", "b"),
+        ("accept-encoding", "gzip"),
+    ]
     body = b'{ "z":1,\n"a": "\\u00e9\xff"}'
 
     for _ in range(2):  # the second would carry the first's cookies, if any were kept
@@ -101,7 +109,7 @@ def test_a_stream_is_not_buffered(rig):
 
     def answer(connection):
         connection.sendall(STREAM + chunk(b"data: 1\n\n"))
-        if received.wait(PATIENCE):
+        if received.wait(TIMEOUT):
             connection.sendall(chunk(b"data: 2\n\n") + chunk(b""))
 
     proxied = rig(answer)
@@ -119,11 +127,11 @@ def test_a_client_that_leaves_cancels_the_upstream_call(rig, sent):
     heard = queue.Queue()
     proxied = rig(lambda connection: (connection.sendall(sent), heard.put(connection.recv(1))))
     connection = proxied.send()
-    proxied.requests.get(timeout=PATIENCE)
+    proxied.requests.get(timeout=TIMEOUT)
     if sent:
         connection.getresponse().read(9)
     connection.close()
-    assert heard.get(timeout=PATIENCE) == b""
+    assert heard.get(timeout=TIMEOUT) == b""
     copy = proxied.copy()
     assert (copy.status, copy.response) == ((200, b"data: 1\n\n") if sent else (None, b""))
 
@@ -144,6 +152,30 @@ def test_an_unreachable_upstream_gives_a_502_that_names_it(rig):
     assert response.status == 502
     assert message.startswith(f"otelctx could not reach {host}: ")
     assert "secret" not in message
+
+
+def test_a_password_in_the_upstream_url_is_the_commands_alone(rig):
+    proxied = rig(OK, url="http://user:p%40ss@{}/v1")
+    proxied.send().getresponse().read()
+    assert "authorization" not in dict(proxied.requests.get_nowait()[1])
+    httpx2.post(f"{proxied.base}/messages", trust_env=False)
+    assert dict(proxied.requests.get_nowait()[1])["authorization"] == "Basic dXNlcjpwQHNz"
+    assert proxied.copy().url == proxied.copy().url == f"http://{proxied.host}/v1/messages"
+
+
+def test_a_websocket_is_refused_with_the_status_that_asks_for_http(rig):
+    proxied = rig(OK)
+    asked = [("connection", "Upgrade"), ("upgrade", "WebSocket")]
+    assert proxied.send("/v1/responses", b"", asked, "GET").getresponse().status == 426
+    assert proxied.requests.empty()
+
+
+@pytest.mark.parametrize(("offered", "asked"), [("gzip, br;q=0.5, zstd", "gzip"), ("br", "identity")])
+def test_no_answer_is_asked_for_in_an_encoding_that_could_not_be_read(rig, monkeypatch, offered, asked):
+    monkeypatch.setattr(relay, "_UNREADABLE", {"br": True, "zstd": True})
+    proxied = rig(OK)
+    proxied.send(headers=[("accept-encoding", offered)]).getresponse().read()
+    assert dict(proxied.requests.get_nowait()[1])["accept-encoding"] == asked
 
 
 def test_nothing_in_a_request_or_an_answer_sends_it_elsewhere(rig):
@@ -177,7 +209,7 @@ def test_a_long_response_passes_whole_and_is_copied_only_past_the_limit(rig):
 
 
 def test_parallel_calls_do_not_wait_for_one_another(rig):
-    together = threading.Barrier(120, timeout=PATIENCE)
+    together = threading.Barrier(120, timeout=TIMEOUT)
     proxied = rig(lambda connection: (together.wait(), connection.sendall(OK)))
     with ThreadPoolExecutor(120) as pool:
         assert set(pool.map(lambda _: proxied.send().getresponse().read(), range(120))) == {b"ok"}

@@ -7,10 +7,9 @@ import sys
 
 import pytest
 
-from otelctx.proxy.run import changes, upstreams
 from otelctx.simulator import Simulator
 from tests.support.commands import OTELCTX, otelctx, report
-from tests.support.receivers import Collector
+from tests.support.receivers import Collector, until
 
 CANARY = "canary-52be07"
 AGENT = f"""
@@ -30,7 +29,7 @@ print("the agent's last words", file=sys.stderr)
 sys.exit(3)
 """
 ONE_CALL = """
-import json, os, sys, time, urllib.request
+import json, os, sys, urllib.request
 body = {"model": "claude-sonnet-4-5", "max_tokens": 9, "messages": [{"role": "user", "content": "Hello"}]}
 urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", json.dumps(body).encode()).read()
 """
@@ -65,7 +64,14 @@ def test_an_agent_runs_unchanged_and_the_report_follows(simulator, tmp_path):
 
 def test_a_broken_store_is_mentioned_only_afterwards(tmp_path):
     (tmp_path / "otelctx.db").write_text("This is not a database. " * 100)
-    said = otelctx(*python(f"{ONE_CALL}time.sleep(2); sys.exit('last words')"), status=1).stderr
+    # The agent ends only once the failed write has been counted, by when the warning has been logged.
+    ending = f"{ONE_CALL}input(); sys.exit('last words')"
+    with Collector() as collector:
+        variables = os.environ | collector.variables | {"OTEL_METRIC_EXPORT_INTERVAL": "100"}
+        pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen([*OTELCTX, *python(ending)], env=variables, **pipes) as process:
+            until(lambda: any(collector.totals("otelctx.faults").values()))
+            _, said = process.communicate("\n", timeout=120)
     assert said.startswith("last words\n")
     assert "not being stored" in said
     assert "1 call, " in said
@@ -128,16 +134,6 @@ raise SystemExit(5)
         finally:
             os.close(screen)
             os.close(terminal)
-
-
-def test_claude_code_keeps_its_direct_defaults_only_if_it_was_direct():
-    assert upstreams({"OPENAI_BASE_URL": ""}) == {
-        "ANTHROPIC_BASE_URL": "https://api.anthropic.com",
-        "OPENAI_BASE_URL": "https://api.openai.com/v1",
-    }
-    assert changes({})["ENABLE_TOOL_SEARCH"] == "true"
-    assert "ENABLE_TOOL_SEARCH" not in changes({"ENABLE_TOOL_SEARCH": "false"})
-    assert changes({"ANTHROPIC_BASE_URL": "https://gateway.example"}) == {}
 
 
 def test_a_company_proxy_is_used_for_the_upstream_and_not_for_ours(simulator):

@@ -7,14 +7,14 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from otelctx.export.telemetry import Telemetry
 from otelctx.simulator import Simulator
-from tests.support.otel import logs_export, logs_sdk
+from tests.support.otel import MemoryExporter, logs_export, logs_sdk
 
 
 class Backend:
     """The real SDK, exporting to memory."""
 
     def __init__(self):
-        self._spans, self._logs = InMemorySpanExporter(), logs_export.InMemoryLogRecordExporter()
+        self._spans, self._logs = InMemorySpanExporter(), MemoryExporter()
         self._reader = InMemoryMetricReader()
         traces, logs = TracerProvider(shutdown_on_exit=False), logs_sdk.LoggerProvider(shutdown_on_exit=False)
         traces.add_span_processor(SimpleSpanProcessor(self._spans))

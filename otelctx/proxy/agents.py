@@ -1,0 +1,56 @@
+"""How each agent is pointed at the proxy. Only its variables and arguments change, never its files."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from otelctx.proxy import codex, gemini, opencode, sdks
+from otelctx.proxy.launch import Launch
+from otelctx.proxy.relay import Proxy
+
+Step = Callable[[Launch], None]
+
+
+class KnownAgent(NamedTuple):
+    program: str
+    package: str  # on npm
+    steps: tuple[Step, ...]
+
+
+AGENTS = (
+    KnownAgent("claude", "@anthropic-ai/claude-code", (sdks.route_claude_code,)),
+    KnownAgent("codex", "@openai/codex", (codex.route,)),
+    KnownAgent("gemini", "@google/gemini-cli", (gemini.route,)),
+    KnownAgent("opencode", "opencode-ai", (opencode.route_configured, sdks.route)),
+)
+ANY_OTHER: tuple[Step, ...] = (sdks.route,)
+PACKAGE_RUNNERS = ("npx", "bunx", "pnpx")
+
+
+def prepare(command: Sequence[str], environment: Mapping[str, str], proxy: Proxy) -> Launch:
+    length, steps = _recognise(command)
+    launch = Launch(proxy, list(command[:length]), list(command[length:]), dict(environment))
+    for step in (*steps, _bypass_company_proxy):
+        step(launch)
+    return launch
+
+
+def _recognise(command: Sequence[str]) -> tuple[int, tuple[Step, ...]]:
+    """How many words name the program, and the steps for it."""
+    position, name = 0, Path(command[0]).stem
+    if name in PACKAGE_RUNNERS:
+        position, name = next(((n, word) for n, word in enumerate(command) if n and word[:1] != "-"), (0, name))
+    for agent in AGENTS:
+        if name in (agent.program, agent.package) or name.startswith(f"{agent.package}@"):
+            return position + 1, agent.steps
+    return 1, ANY_OTHER
+
+
+def _bypass_company_proxy(launch: Launch) -> None:
+    """A company's proxy cannot reach this machine's loopback. Ours goes through it on the command's behalf."""
+    proxies = ("http_proxy", "https_proxy", "all_proxy")
+    if any(value for name, value in launch.environment.items() if name.lower() in proxies):
+        direct = launch.variable("no_proxy") or launch.variable("NO_PROXY")
+        if direct != "*":
+            direct = f"{direct},127.0.0.1" if direct else "127.0.0.1"
+            launch.environment.update(no_proxy=direct, NO_PROXY=direct)
