@@ -58,7 +58,7 @@ def test_each_part_imports_only_from_those_listed_above_it():
 
 
 def test_ci_runs_the_readmes_test_command():
-    [command] = re.findall(r"^.*bin/pytest$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    [command] = re.findall(r"^.*bin/pytest.*$", (ROOT / "README.md").read_text(), re.MULTILINE)
     assert command in (ROOT / ".ci/run").read_text()
 
 
