@@ -34,7 +34,7 @@ def filled(folder, count):
     if not path.exists():
         store, results = Store(path.with_suffix(".partial")), analysed_calls(count)
         while batch := list(islice(results, 2000)):
-            store.write(batch)
+            store.sink.write(batch)
         store.close()
         store.path.rename(path)
     return path
@@ -60,7 +60,9 @@ def views(path):
 def script(db, page):
     from otelctx_dashboard.app import frame
 
-    frame(db, page)
+    from otelctx.storage import Store
+
+    frame(Store(db), page)
 
 
 def milliseconds(stores, name, filters, db):

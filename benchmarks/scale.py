@@ -137,7 +137,7 @@ def converse(path, conversations, turns):
 
 def recall(path, keys):
     store = Store(path)
-    return 1e6 * cpu(lambda: [store.recall(some) for some in keys], 9) / len(keys)
+    return 1e6 * cpu(lambda: [store.state.recall(some) for some in keys], 9) / len(keys)
 
 
 def bench_growth(folder):
@@ -161,9 +161,9 @@ def bench_writes(folder):
     for name, count in (("empty", 0), ("full", 100_000)):
         store, filling = Store(folder / f"{name}.db"), analysed_calls(count)
         while batch := list(islice(filling, 2000)):
-            store.write(batch)
-        one = cpu(lambda: [store.write([result]) for result in live], 1)  # noqa: B023
-        many = cpu(lambda: [store.write(imported[n : n + 2000]) for n in range(0, len(imported), 2000)], 1)  # noqa: B023
+            store.sink.write(batch)
+        one = cpu(lambda: [store.sink.write([result]) for result in live], 1)  # noqa: B023
+        many = cpu(lambda: [store.sink.write(imported[n : n + 2000]) for n in range(0, len(imported), 2000)], 1)  # noqa: B023
         figures.append((1e6 * one / len(live), 1e6 * many / len(imported)))
     row("  live call, 40 tools and 110 messages, one a write", figures[0][0], figures[1][0], "us")
     row("  transcript call, 2,000 a write", figures[0][1], figures[1][1], "us")

@@ -13,6 +13,8 @@ from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from otelctx.storage import Store
+
 OPTIONS = {
     "browser.gatherUsageStats": False,
     "client.allowedOrigins": [],
@@ -35,7 +37,7 @@ POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-an
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-def run(db: Path, listener: socket.socket, ready: Callable[[str], None]) -> None:
+def run(store: Store, listener: socket.socket, ready: Callable[[str], None]) -> None:
     """Serve until a signal comes. `ready` is given the address."""
     with _without_user_config():
         import streamlit as st
@@ -49,7 +51,7 @@ def run(db: Path, listener: socket.socket, ready: Callable[[str], None]) -> None
         ready(f"http://127.0.0.1:{listener.getsockname()[1]}")
         yield
 
-    app = st.App(lambda: main(db), lifespan=lifespan, middleware=[Middleware(local_only)])
+    app = st.App(lambda: main(store), lifespan=lifespan, middleware=[Middleware(local_only)])
     headers = [("Content-Security-Policy", POLICY)]
     config = uvicorn.Config(app, headers=headers, log_level="error", timeout_graceful_shutdown=3)
     uvicorn.Server(config).run([listener])

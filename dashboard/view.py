@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from sqlite3 import Connection
 from urllib.parse import urlencode
 
 import streamlit as st
 
-from otelctx.storage.queries import Filter, StoredCall
+from otelctx.records.stored import StoredCall
+from otelctx.storage.queries import Filter, Snapshot
+from otelctx.storage.rows import LABELS
 from otelctx.text import printable
 
-SHARED = ("since", "until", "agent", "model", "live")  # these follow the user from page to page
+SHARED = ("since", "until", *LABELS, "live")  # these follow the user from page to page
 
 
 @dataclass(frozen=True)
 class View:
-    db: Connection
+    db: Snapshot
     scope: Filter
     params: dict[str, str]
 

@@ -1,7 +1,7 @@
 """Figures as people say them."""
 
 from otelctx.analysis.wording import duration
-from otelctx.storage.queries import Loss
+from otelctx.storage.queries import BreakTotals
 from otelctx.text import counted, dollars
 
 
@@ -19,5 +19,5 @@ def amount(usd: float | None, unpriced: int = 0) -> str:
     return "unknown" if usd is None else f"{'≥ ' if unpriced else ''}{dollars(usd)}"
 
 
-def lost(loss: Loss) -> str:
+def lost(loss: BreakTotals) -> str:
     return counted(loss.tokens, "token") if loss.usd is None else amount(loss.usd, loss.unpriced)

@@ -5,8 +5,9 @@ from functools import partial
 import streamlit as st
 
 from otelctx.analysis.composition import PARTS
+from otelctx.records.stored import StoredCall
 from otelctx.storage import queries
-from otelctx.storage.queries import Composition, Part, StoredCall, ToolResult
+from otelctx.storage.queries import Composition, ContextPart, ToolResult
 from otelctx.text import counted
 
 from ..markup import heading, show, tag
@@ -48,15 +49,15 @@ def page(view: View) -> None:
         table("Past the compact line", partial(_late, view), late, "and not compacted")
 
 
-def _part(largest: Part, part: Part) -> Row:
+def _part(largest: ContextPart, part: ContextPart) -> Row:
     return {"Part": text(PARTS.get(part.name, part.name))._replace(spec="td.label"), **_sizes(part, largest, part.name)}
 
 
-def _by_name(title: str, column: str, parts: list[Part], kind: str, empty: str) -> None:
+def _by_name(title: str, column: str, parts: list[ContextPart], kind: str, empty: str) -> None:
     table(title, lambda part: {column: text(part.name or "unknown"), **_sizes(part, parts[0], kind)}, parts, "", empty)
 
 
-def _sizes(part: Part, largest: Part, kind: str) -> Row:
+def _sizes(part: ContextPart, largest: ContextPart, kind: str) -> Row:
     return {
         "Share (%)": bar(part.share, largest.share, PART_COLOURS.get(kind, GREY)),
         "Mean tokens": number(part.mean_tokens),

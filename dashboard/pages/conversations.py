@@ -5,8 +5,9 @@ from functools import partial
 import streamlit as st
 from markupsafe import Markup
 
+from otelctx.records.stored import StoredCall
 from otelctx.storage import queries
-from otelctx.storage.queries import Conversation, PrefixMap, StoredCall, Timeline
+from otelctx.storage.queries import ConversationSummary, PrefixMap, Timeline
 from otelctx.storage.queries.conversations import Order
 from otelctx.text import counted, dollars, period, when
 
@@ -45,7 +46,7 @@ def _listing(view: View) -> None:
     table("Conversations", partial(_listed, view), found, note, "No conversation matches.", whole=True)
 
 
-def _listed(view: View, one: Conversation) -> Row:
+def _listed(view: View, one: ConversationSummary) -> Row:
     return {
         "Conversation": text(one.id, view.link("conversations", id=one.id)),
         "Agent": text(", ".join(one.agents)),

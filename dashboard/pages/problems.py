@@ -4,8 +4,9 @@ from functools import partial
 
 import streamlit as st
 
+from otelctx.records.stored import StoredCall
 from otelctx.storage import queries
-from otelctx.storage.queries import Affected, Problem, StoredCall
+from otelctx.storage.queries import Affected, Problem
 from otelctx.storage.queries.problems import RECENT_BREAKS
 from otelctx.text import counted, period
 
@@ -73,8 +74,8 @@ def _problem(view: View, problem: Problem) -> None:
         ),
     )
     if found := queries.prefix_map(view.db, problem.call):
-        latest = tag("a", "Open this call", href=view.link_to(found.call))
-        note = dotted("the latest break", "blocks are sized by estimated tokens" if found.columns else None, latest)
+        link = tag("a", "Open this call", href=view.link_to(found.call))
+        note = dotted("its costliest kind of break", "blocks are sized by estimated tokens" if found.columns else None, link)
         show(heading("Prefix map", note), tag("div.card", prefix_map(found), facts(findings(found.call))))
 
     left, right = st.columns(2, gap="medium")

@@ -4,7 +4,8 @@ from markupsafe import Markup
 
 from otelctx.analysis.spans import common_start
 from otelctx.records.findings import Context
-from otelctx.storage.queries import PrefixMap, StoredCall
+from otelctx.records.stored import StoredCall
+from otelctx.storage.queries import PrefixMap
 from otelctx.text import counted, dollars
 
 from ..markup import Content, dotted, facts, joined, tag

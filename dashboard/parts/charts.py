@@ -11,7 +11,8 @@ from otelctx.analysis.budget import LINES
 from otelctx.analysis.composition import PARTS
 from otelctx.records.events import Compaction
 from otelctx.records.findings import Lines
-from otelctx.storage.queries import Point, StoredCall, Trend, by_part
+from otelctx.records.stored import StoredCall
+from otelctx.storage.queries import Point, Trend, by_part
 from otelctx.text import counted, when
 
 from ..markup import heading, show, tag

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from markupsafe import Markup
 
 from otelctx.records.findings import Break
-from otelctx.storage.queries import StoredCall, Timeline
+from otelctx.records.stored import StoredCall
+from otelctx.storage.queries import Timeline
 from otelctx.text import counted, dollars, when
 
 from ..markup import dotted, show, tag

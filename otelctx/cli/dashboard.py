@@ -6,11 +6,14 @@ import signal
 import socket
 from contextlib import suppress
 from importlib.util import find_spec
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from otelctx.cli.refusal import refusing
+
+if TYPE_CHECKING:
+    from otelctx.storage import Store
 
 PORTS = range(8501, 8521)
 
@@ -31,31 +34,32 @@ browser_option = click.option("--browser/--no-browser", default=True, help="Open
 def command(port: int | None, browser: bool) -> None:
     """Explore the store in a browser. Only this machine can connect."""
     from otelctx.settings import SettingsError, load
+    from otelctx.storage import StoreError, open_store
 
-    with refusing(SettingsError):
-        settings = load()
-    serve(settings.db_path, port, browser)
+    with refusing(SettingsError, StoreError):
+        store = open_store(load())
+    serve(store, port, browser)
 
 
 def installed() -> bool:
     return bool(find_spec("streamlit") and find_spec("plotly"))
 
 
-def serve(db: Path, port: int | None = None, browser: bool = True) -> None:
-    """Show the store at `db` until Ctrl-C or SIGTERM, then return."""
-    from otelctx.storage import Store, StoreError
+def serve(store: "Store", port: int | None = None, browser: bool = True) -> None:
+    """Show the store until Ctrl-C or SIGTERM, then return."""
+    from otelctx.storage import StoreError
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         with refusing(Unavailable, StoreError):
             if not installed():
                 raise Unavailable("The dashboard is an extra. Install it with: pip install 'otelctx[dashboard]'")
-            with Store(db).reading():
+            with store.reading():
                 listener = _listen(port)
         with listener:
             from otelctx_dashboard.server import run
 
-            run(db, listener, lambda url: _announce(url, browser))
+            run(store, listener, lambda url: _announce(url, browser))
 
 
 def _listen(port: int | None) -> socket.socket:

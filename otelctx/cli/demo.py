@@ -34,4 +34,4 @@ def command(dashboard: bool, port: int | None, browser: bool) -> None:
         if not installed():
             click.echo("\nTo see this in the dashboard, install the extra: pip install 'otelctx[dashboard]'")
             return
-        serve(db, port, browser)
+        serve(Store(db), port, browser)

@@ -17,26 +17,24 @@ import click
 def command(before: str, dry_run: bool) -> None:
     """Delete old calls from the store, and free their space."""
     from otelctx.cli.refusal import refusing
-    from otelctx.cli.times import moment
+    from otelctx.report.times import moment
     from otelctx.settings import load
-    from otelctx.storage import Store, StoreError, queries
+    from otelctx.storage import StoreError, open_store, queries
     from otelctx.text import counted, printable, when
 
-    with refusing(ValueError):
-        path, cutoff = load().db_path, max(moment("--older-than", before), 0)
+    with refusing(ValueError, StoreError):
+        store, cutoff = open_store(load()), max(moment("--older-than", before), 0)
         which = f"from before {when(cutoff)}"
-    if not path.exists():
-        click.echo(f"Nothing to prune: there is no store at {printable(str(path))}.")
+    if not (size := store.size()):
+        click.echo(f"Nothing to prune: there is no store at {printable(str(store.path))}.")
         return
 
     with refusing(StoreError):
-        store, size = Store(path), path.stat().st_size
         with store.reading() as db:
-            old, every = (queries.overview(db, queries.Filter(until=end)).totals.calls for end in (cutoff, None))
+            old, every = queries.call_count(db, queries.Filter(until=cutoff)), queries.call_count(db)
         if dry_run:
             click.echo(f"Would delete {old:,} of {counted(every, 'call')}, {which}.")
             return
         deleted = store.prune(cutoff)
-        store.close()
-    freed = max(size - path.stat().st_size, 0)
+    freed = max(size - store.size(), 0)
     click.echo(f"Deleted {deleted:,} of {counted(every, 'call')}, {which}, and freed {freed / 1e6:,.1f} MB.")

@@ -13,6 +13,9 @@ import click
 @click.option("--until", metavar="WHEN", help="Likewise, for the end.")
 @click.option("--agent", metavar="NAME", help="Only this agent.")
 @click.option("--model", metavar="NAME", help="Only this model.")
+@click.option("--service", metavar="NAME", help="Only this service.")
+@click.option("--host", metavar="NAME", help="Only calls made on this machine.")
+@click.option("--release", metavar="NAME", help="Only this release.")
 @click.option("--all", "everything", is_flag=True, help="List everything, not just the top of each list.")
 @click.option("--excerpts", is_flag=True, help="Show the text of each change in PATH, not only its shape.")
 @click.option(
@@ -29,6 +32,9 @@ def command(
     until: str | None,
     agent: str | None,
     model: str | None,
+    service: str | None,
+    host: str | None,
+    release: str | None,
     everything: bool,
     excerpts: bool,
     fail_on: tuple[str, ...],
@@ -39,10 +45,10 @@ def command(
     """
     from otelctx import sources as files
     from otelctx.cli.refusal import printing, refusing
-    from otelctx.cli.times import moment
     from otelctx.report import Gate, json_pieces, show
+    from otelctx.report.times import moment
     from otelctx.settings import SettingsError, load
-    from otelctx.storage import Store, StoreError
+    from otelctx.storage import Store, StoreError, open_store
     from otelctx.storage.queries import Filter
     from otelctx.text import counted
 
@@ -53,10 +59,10 @@ def command(
         end = None if until is None else moment("--until", until)
         if start is not None and end is not None and start >= end:
             raise ValueError("--since must be earlier than --until.")
-        scope = Filter(start, end, agent, model)
+        scope = Filter(start, end, agent, model, service, host, release)
 
     with refusing(files.BadInput, StoreError, SettingsError):
-        store = Store(None if paths else settings.db_path)
+        store = Store(None) if paths else open_store(settings)
         tally = files.analyse(paths, settings, store) if paths else files.Tally()
         left_out = (
             (tally.damaged, "damaged line", "skipped"),

@@ -8,10 +8,12 @@ from msgspec import Struct, json
 from msgspec.structs import asdict
 
 from otelctx.analysis.advice import advise
+from otelctx.records.findings import Ledger
+from otelctx.records.stored import StoredCall
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import Filter, StoredCall
+from otelctx.storage.queries import Filter
 
-_TIMES = ("time", "started", "ended", "first_seen", "last_seen")
+_TIMES = ("time", "started", "ended", "expires", "first_seen", "last_seen")
 
 
 def json_pieces(store: Store, scope: Filter, extra: Mapping[str, object]) -> Iterator[bytes]:
@@ -27,6 +29,7 @@ def json_pieces(store: Store, scope: Filter, extra: Mapping[str, object]) -> Ite
             "advice": advise(queries.traffic(db, scope)),
             "composition": {name: value for name, value in asdict(composition).items() if name != "fullest"},
             **asdict(overview),
+            "totals": asdict(overview.totals) | _ledger(overview.totals.ledger),
             **extra,
         }
         yield b'{"calls": ['
@@ -45,6 +48,9 @@ def _call(call: StoredCall) -> dict[str, Any]:
         "id": call.id,
         "response_id": call.response_id,
         "agent": call.agent,
+        "service": call.service,
+        "host": call.host,
+        "release": call.release,
         "conversation": call.conversation,
         "thread": call.thread,
         "provider": call.provider,
@@ -59,6 +65,7 @@ def _call(call: StoredCall) -> dict[str, Any]:
         "cache_write_tokens": usage and usage.write,
         "output_tokens": usage and usage.output,
         "cost_usd": call.cost_usd,
+        **_ledger(call.ledger),
         "server_reason": call.server_reason,
         "server_missed_tokens": call.server_missed_tokens,
         "break": call.cache_break,
@@ -70,6 +77,12 @@ def _call(call: StoredCall) -> dict[str, Any]:
         "markers": [asdict(marker) for marker in call.markers] if call.seen else None,
         "context": context and asdict(context) | {"lines": context.lines and asdict(context.lines)},
     }
+
+
+def _ledger(ledger: Ledger | None) -> dict[str, Any]:
+    """The dollars stand apart, so that the values under `ledger` add up to the prompt."""
+    parts = ledger and {name: tokens for name, tokens in asdict(ledger).items() if name != "lost_usd"}
+    return {"ledger": parts, "ledger_lost_usd": ledger and ledger.lost_usd}
 
 
 def _overdue(call: StoredCall) -> dict[str, Any]:

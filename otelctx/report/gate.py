@@ -37,7 +37,10 @@ class Gate:
         with store.reading() as db:
             totals = queries.overview(db, scope).totals
             causes = queries.causes(db, scope)
-            alerts = {alert.kind for alert in queries.alerts(db, scope, None)}
+            # An alert from before the period may only be waiting to expire. It counts if its agent made calls.
+            active = queries.call_counts(db, "agent", scope)
+            found = queries.alerts(db, scope, None)
+            alerts = {alert.kind for alert in found if alert.agent in active or (alert.started or 0) >= scope.start}
         waste, anything = totals.waste, "any" in self.names
         reasons = [f"{counted(n, 'call')} with {cause}" for cause, n in causes.items() if cause in self.names]
         reasons += [f"a {kind} alert" for kind in sorted(alerts) if anything or kind in self.names]

@@ -1,7 +1,6 @@
-"""The report for people: what is on fire, what wastes most, and what could not be seen."""
+"""The report for people: firing alerts, what wastes most, and what could not be seen."""
 
 from collections.abc import Sequence
-from sqlite3 import Connection
 from typing import TextIO
 
 from otelctx.analysis.advice import advise, highlights
@@ -10,8 +9,9 @@ from otelctx.analysis.composition import PARTS
 from otelctx.records.events import Alert, Compaction
 from otelctx.report.page import Page
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import Filter, Loss, Overview, Problem, Totals
+from otelctx.storage.queries import BreakTotals, Filter, Overview, Problem, Snapshot, Totals
 from otelctx.storage.queries.scope import EVERYTHING
+from otelctx.storage.rows import LABELS
 from otelctx.text import counted, dollars, period, when
 
 FEW = 3  # of each of the lesser lists
@@ -67,11 +67,15 @@ def show(
     page.print()
 
 
-def _empty(page: Page, db: Connection, store: Store, scope: Filter) -> None:
-    if others := queries.sources(db):
-        page.say(f"No calls match. Without filters: {counted(sum(it.totals.calls for it in others), 'call')}.")
-        page.fact("Agents", scope.agent and ", ".join(dict.fromkeys(it.agent for it in others)))
-        page.fact("Models", scope.model and ", ".join(dict.fromkeys(it.model for it in others)))
+def _empty(page: Page, db: Snapshot, store: Store, scope: Filter) -> None:
+    if calls := queries.call_count(db):
+        page.say(f"No calls match. Without filters: {counted(calls, 'call')}.")
+        for label in LABELS:
+            if getattr(scope, label):
+                page.say(
+                    ", ".join(filter(None, queries.call_counts(db, label))) or "none known",
+                    f"    {label.capitalize()}s  ",
+                )
         return
     page.say(f"No calls yet in {store.path}." if store.path else "No model calls were found.")
     page.gap()
@@ -111,7 +115,7 @@ def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
     page.more(len(alerts) - len(alerts[:few]))
 
 
-def _problems(page: Page, db: Connection, scope: Filter, limit: int | None, totals: Totals) -> None:
+def _problems(page: Page, db: Snapshot, scope: Filter, limit: int | None, totals: Totals) -> None:
     problems = queries.problems(db, scope, limit)
     if not problems:
         if totals.measured:
@@ -125,7 +129,7 @@ def _problems(page: Page, db: Connection, scope: Filter, limit: int | None, tota
     page.more(count - len(problems))
 
 
-def _problem(page: Page, db: Connection, rank: int, problem: Problem) -> None:
+def _problem(page: Page, db: Snapshot, rank: int, problem: Problem) -> None:
     title = CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
     place = f" at {problem.where}" if problem.where else ""
     page.say(f"{title}{place} ({problem.cause})", f"{rank:>2}. ", "bold")
@@ -142,11 +146,11 @@ def _problem(page: Page, db: Connection, rank: int, problem: Problem) -> None:
     if problem.line and (call := queries.call(db, problem.call)):
         # A transcript's file is named after its conversation.
         session = "" if call.seen else f" of session {problem.conversation}"
-        page.fact("Latest" if problem.calls > 1 else "See", f"line {problem.line}{session}")
+        page.fact("See", f"line {problem.line}{session}")
     page.fact("Fix", problem.fix, "green")
 
 
-def _overdue(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
+def _overdue(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
     late = queries.overdue(db, scope)
     if late:
         page.heading("Past the compact line, and not compacted")
@@ -157,7 +161,7 @@ def _overdue(page: Page, db: Connection, scope: Filter, few: int | None) -> None
     page.more(len(late) - len(late[:few]))
 
 
-def _compactions(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
+def _compactions(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
     totals = queries.compaction_totals(db, scope)
     if not totals.count:
         return
@@ -183,7 +187,7 @@ def _compaction(one: Compaction) -> str:
     return f"{one.agent}: {', '.join(filter(None, facts))}"
 
 
-def _context(page: Page, db: Connection, scope: Filter) -> None:
+def _context(page: Page, db: Snapshot, scope: Filter) -> None:
     found = queries.composition(db, scope)
     if not found.parts:
         return
@@ -195,7 +199,7 @@ def _context(page: Page, db: Connection, scope: Filter) -> None:
             page.say(PARTS.get(part.name, part.name) + (largest and f": {largest}"), f"{part.share:>7.0%}  ")
 
 
-def _advice(page: Page, db: Connection, scope: Filter, few: int | None) -> None:
+def _advice(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
     found = advise(queries.traffic(db, scope))
     shown = found if few is None else highlights(found)[:few]
     if shown:
@@ -235,7 +239,7 @@ def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:
         page.say(line, "  - ", "yellow")
 
 
-def _loss(loss: Loss) -> str:
+def _loss(loss: BreakTotals) -> str:
     if loss.usd is None:
         return f"{loss.tokens:,} tokens (price unknown)"
     return f"{'at least ' if loss.unpriced else ''}{dollars(loss.usd)} ({loss.tokens:,} tokens)"

@@ -1,7 +1,15 @@
-"""One SQLite file that any number of processes write and read at once."""
+"""Where findings are kept, and what analysis and imports need in order to go on after a restart.
 
-from otelctx.storage.database import StoreError
-from otelctx.storage.entries import Entry
+    store.py     a store's parts, and the choice of engine
+    rows.py      findings as flat rows, for any engine
+    prompts.py   prompts as shared chunks, for any engine
+    queries/     every question that reports ask, in SQLAlchemy Core
+    sqlite/      the SQLite engine: tables, inserts, roll-ups, pruning and upgrades
+
+Importing this package loads all that writing needs. Only reading loads SQLAlchemy.
+"""
+
+from otelctx.storage.errors import StoreError
 from otelctx.storage.store import Store, open_store
 
-__all__ = ["Entry", "Store", "StoreError", "open_store"]
+__all__ = ["Store", "StoreError", "open_store"]

@@ -54,7 +54,7 @@ def findings():
 def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("names")
     store = Store(folder / "otelctx.db")
-    store.write(findings())
+    store.sink.write(findings())
     store.close()
     with serving(folder) as served:
         yield served.url

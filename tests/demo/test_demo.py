@@ -8,20 +8,19 @@ import pytest
 
 from otelctx import demo
 from otelctx.simulator import Simulator
-from otelctx.storage import Store
+from otelctx.storage.sqlite.sink import SqliteSink
 
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    seen = []
+    seen, write = [], SqliteSink.write
 
-    class Watched(Store):
-        def write(self, results):
-            seen.extend(results)
-            super().write(results)
+    def watched(sink, results, cursors=None):
+        seen.extend(results)
+        return write(sink, results, cursors)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(demo, "Store", Watched)
+        patch.setattr(SqliteSink, "write", watched)
         demo.run(tmp_path_factory.mktemp("demo") / "demo.db")
     return seen
 

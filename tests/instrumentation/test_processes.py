@@ -144,9 +144,9 @@ def test_a_full_disk_does_not_harm_the_agent(simulator, tmp_path):
 def test_a_stuck_worker_does_not_hang_the_exit(simulator, tmp_path):
     code = """
         import threading
-        from otelctx.storage import Store
+        from otelctx.storage.sqlite.sink import SqliteSink
         from otelctx.instrumentation import worker
-        Store.write = lambda *_: threading.Event().wait()
+        SqliteSink.write = lambda *_: threading.Event().wait()
         worker.STALL_SECONDS = 0.2
         otelctx.instrument()
         ask("a")

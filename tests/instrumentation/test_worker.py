@@ -176,7 +176,7 @@ def test_a_body_past_the_limit_passes_through_and_is_counted(server, body, reply
 
 @pytest.mark.parametrize("fault", ["corrupt", "newer", "no folder", "locked"])
 def test_a_bad_store_is_left_alone_and_said_once(claude, tmp_path, caplog, monkeypatch, fault):
-    monkeypatch.setattr("otelctx.storage.database.PATIENCE", 0.1)
+    monkeypatch.setattr("otelctx.storage.sqlite.database.PATIENCE", 0.1)
     path = tmp_path / "otelctx.db"
     with diverted([Store(path)]):
         claude.messages.create(**request())

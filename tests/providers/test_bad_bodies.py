@@ -154,7 +154,7 @@ def test_fields_of_the_wrong_type(url):
             assert "canary" not in str(error) and error.__cause__ is None
     assert len(results) > 750
     assert b"canary" not in msgspec.json.encode(results)
-    Store(None).write(results)
+    Store(None).sink.write(results)
 
 
 @pytest.mark.parametrize("url", SAMPLES)

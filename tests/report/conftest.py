@@ -33,7 +33,7 @@ def db():
 def store(db):
     def write(*results):
         with closing(Store(db)) as opened:
-            opened.write(results)
+            opened.sink.write(results)
 
     return write
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from otelctx.cli.times import moment
+from otelctx.report.times import moment
 from otelctx.records.findings import Candidate, Context
 from tests.support.commands import OTELCTX, otelctx
 from tests.support.results import START, alert, broke, compaction, mixed, result

@@ -12,7 +12,8 @@ import pytest
 from otelctx.settings import load
 from otelctx.sources import FileImport, analyse
 from otelctx.sources.files import find
-from otelctx.storage import Store, StoreError, database
+from otelctx.storage import Store, StoreError
+from otelctx.storage.sqlite import database
 from tests.support.commands import OTELCTX, otelctx, report
 from tests.support.receivers import Inbox, until
 from tests.support.transcripts import Session

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from otelctx.analysis.advice import lifetime, symptoms, trimming
 from otelctx.analysis.advice.estimate import Advice
-from otelctx.storage.queries import Traffic
+from otelctx.records.stored import Traffic
 
 __all__ = ["Advice", "advise", "highlights"]
 

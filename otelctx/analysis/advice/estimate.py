@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from otelctx.records.call import Rates, Usage
-from otelctx.storage.queries import StoredCall, Traffic
+from otelctx.records.stored import StoredCall, Traffic
 
 WORTH = 0.02  # of the spend; a smaller saving is not worth anyone's attention
 LARGE = 2000  # tokens

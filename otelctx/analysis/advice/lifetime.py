@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from otelctx.analysis.advice.estimate import WORTH, Advice, cause, part, usage
 from otelctx.records.call import Rates
-from otelctx.storage.queries import StoredCall, Traffic
+from otelctx.records.stored import StoredCall, Traffic
 from otelctx.text import counted, dollars
 
 FEWEST_GAPS = 3

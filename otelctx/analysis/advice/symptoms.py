@@ -5,7 +5,7 @@ from collections import Counter
 from otelctx.analysis.advice.estimate import LARGE, Advice, Saving, cause, fresh_rate, miss_rate, usage
 from otelctx.analysis.advice.trimming import SUMMARY_SHARE, compaction_cost
 from otelctx.records.call import Rates
-from otelctx.storage.queries import StoredCall, Traffic
+from otelctx.records.stored import StoredCall, Traffic
 from otelctx.text import counted
 
 FEWEST_CALLS = 3

@@ -8,7 +8,7 @@ from otelctx.analysis.advice.estimate import Advice, Saving, fresh_rate, mean_ra
 from otelctx.analysis.composition import PARTS
 from otelctx.analysis.wording import listing
 from otelctx.records.call import Rates
-from otelctx.storage.queries import StoredCall, Traffic
+from otelctx.records.stored import StoredCall, Traffic
 from otelctx.text import counted
 
 FEWEST_CALLS = 10  # before a tool counts as never used

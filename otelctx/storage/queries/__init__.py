@@ -4,12 +4,19 @@
         top = queries.problems(db, Filter(agent="triage"), limit=5)
 
 Times are seconds since the epoch. `None` is unknown, never zero. A sum of dollars leaves out what has no price, and
-is None if nothing in it has one. No query slows down as the store grows, but for `calls` and a text search.
+is None if nothing in it has one. No query slows down as the store grows, except `calls` and a text search.
 """
 
-from otelctx.storage.calls import StoredCall
-from otelctx.storage.queries.context import Composition, Part, ToolResult, by_part, composition, largest_tool_results
-from otelctx.storage.queries.conversations import Conversation, Timeline, conversations, timeline
+from otelctx.storage.queries.calls import call, calls, overdue, traffic
+from otelctx.storage.queries.context import (
+    Composition,
+    ContextPart,
+    ToolResult,
+    by_part,
+    composition,
+    largest_tool_results,
+)
+from otelctx.storage.queries.conversations import ConversationSummary, Timeline, conversations, timeline
 from otelctx.storage.queries.events import CompactionTotals, alerts, compaction_totals, compactions
 from otelctx.storage.queries.prefix import MapBlock, MapColumn, PrefixMap, prefix_map
 from otelctx.storage.queries.problems import (
@@ -23,23 +30,26 @@ from otelctx.storage.queries.problems import (
     problems,
 )
 from otelctx.storage.queries.scope import Filter
-from otelctx.storage.queries.single import Traffic, call, calls, overdue, traffic
+from otelctx.storage.queries.tables import Snapshot
 from otelctx.storage.queries.totals import (
-    Loss,
+    BreakTotals,
+    ModelTotals,
     Overview,
     Point,
-    Source,
     Totals,
     Trend,
+    by_model,
+    call_count,
+    call_counts,
     overview,
-    sources,
     waste_over_time,
 )
 
 __all__ = [
-    "Affected", "CompactionTotals", "Composition", "Conversation", "Filter", "Loss", "MapBlock", "MapColumn",
-    "Overview", "Part", "Point", "PrefixMap", "Problem", "Source", "StoredCall", "Timeline", "ToolResult", "Totals",
-    "Traffic", "Trend", "affected", "alerts", "breaks", "by_part", "call", "calls", "causes", "compaction_totals",
-    "compactions", "composition", "conversations", "largest_tool_results", "overdue", "overview", "prefix_map",
-    "problem", "problem_count", "problems", "sources", "timeline", "traffic", "waste_over_time",
+    "Affected", "BreakTotals", "CompactionTotals", "Composition", "ContextPart", "ConversationSummary", "Filter",
+    "MapBlock", "MapColumn", "ModelTotals", "Overview", "Point", "PrefixMap", "Problem", "Snapshot", "Timeline",
+    "ToolResult", "Totals", "Trend", "affected", "alerts", "breaks", "by_model", "by_part", "call", "call_count",
+    "call_counts", "calls", "causes", "compaction_totals", "compactions", "composition", "conversations",
+    "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count", "problems", "timeline",
+    "traffic", "waste_over_time",
 ]  # fmt: skip

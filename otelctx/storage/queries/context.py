@@ -1,21 +1,21 @@
 """What fills the window. Token counts here are estimates, scaled to the provider's count for each call."""
 
 from collections import defaultdict
-from sqlite3 import Connection
 
 from msgspec import Struct
+from sqlalchemy import select
 
 from otelctx.records.findings import Context
-from otelctx.storage.calls import StoredCall, decode
-from otelctx.storage.queries.scope import EVERYTHING, PAIRS, WHEN, WHO, Filter, ask, facts
+from otelctx.records.stored import StoredCall
+from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope, series, timed
+from otelctx.storage.queries.tables import CALLS, Snapshot, constant, unindexed
+from otelctx.storage.queries.totals import call_count
+from otelctx.storage.rows import INDEXED_SLOTS, LARGE_RESULT, SCATTER, SLOTS, decode_call
 
 SAMPLE = 1000  # calls, about
 
-# Scatters calls evenly over 65,536 slots. The index `calls_sampled` holds those in the first 1,024.
-_SLOT, _SLOTS, _INDEXED_SLOTS = "seq * 40503 % 65536", 65536, 1024
 
-
-class Part(Struct, frozen=True):
+class ContextPart(Struct, frozen=True):
     name: str  # a key of `analysis.composition.PARTS`, or a tool's or server's name
     share: float  # of all the tokens sent
     mean_tokens: int  # on the calls that hold it
@@ -26,9 +26,9 @@ class Part(Struct, frozen=True):
 class Composition(Struct, frozen=True):
     sampled: int  # calls that this is drawn from: all in scope, or an even spread of about `SAMPLE`
     mean_tokens: int
-    parts: list[Part]  # each list is largest first
-    tools: list[Part]  # results, by tool
-    servers: list[Part]  # MCP schemas, by server
+    parts: list[ContextPart]  # each list is largest first
+    tools: list[ContextPart]  # results, by tool
+    servers: list[ContextPart]  # MCP schemas, by server
     fullest: list[StoredCall]  # the largest sampled call of each of the fullest conversations
 
 
@@ -47,15 +47,12 @@ def by_part(context: Context) -> dict[str, int]:
     return tokens
 
 
-def composition(db: Connection, scope: Filter = EVERYTHING) -> Composition:
-    ((count,),) = ask(db, f"SELECT total(calls) FROM {facts(scope)}", scope)
-    slots = max(1, round(_SLOTS * SAMPLE / max(count, 1)))
-    index, held = ("sampled", f"{_SLOT} < {_INDEXED_SLOTS}") if slots <= _INDEXED_SLOTS else ("by_time", "1")
-    sql = f"""SELECT record FROM {PAIRS} CROSS JOIN calls INDEXED BY calls_{index} USING (agent, model)
-        WHERE {held} AND {WHEN} AND {_SLOT} < :slots"""
-    sample = [
-        (call.context, call) for (record,) in ask(db, sql, scope, slots=slots) if (call := decode(record)).context
-    ]
+def composition(db: Snapshot, scope: Filter = EVERYTHING) -> Composition:
+    slot = CALLS.c.seq * constant(SCATTER) % constant(SLOTS)
+    slots = max(1, round(SLOTS * SAMPLE / max(call_count(db, scope), 1)))
+    query = select(CALLS.c.seq, CALLS.c.record).where(in_scope(scope), slot < slots)
+    found = db.execute(query.where(slot < constant(INDEXED_SLOTS)) if slots <= INDEXED_SLOTS else query)
+    sample = [(call.context, call) for _, record in sorted(found) if (call := decode_call(record)).context]
 
     sizes: dict[str, defaultdict[str, list[int]]] = {kind: defaultdict(list) for kind in ("", "tool_result", "mcp")}
     fullest: dict[str, StoredCall] = {}
@@ -69,8 +66,11 @@ def composition(db: Connection, scope: Filter = EVERYTHING) -> Composition:
                 sizes[part][name].append(tokens)
     total = sum(context.tokens for context, _ in sample)
 
-    def ranked(kind: str) -> list[Part]:
-        parts = [Part(name, sum(n) / (total or 1), sum(n) // len(n), max(n), len(n)) for name, n in sizes[kind].items()]
+    def ranked(kind: str) -> list[ContextPart]:
+        parts = [
+            ContextPart(name, sum(n) / (total or 1), sum(n) // len(n), max(n), len(n))
+            for name, n in sizes[kind].items()
+        ]
         return sorted(parts, key=lambda part: -part.share)
 
     return Composition(
@@ -83,9 +83,11 @@ def composition(db: Connection, scope: Filter = EVERYTHING) -> Composition:
     )
 
 
-def largest_tool_results(db: Connection, scope: Filter = EVERYTHING, limit: int = 20) -> list[ToolResult]:
-    """Single results of 4,000 characters or more, at most one from each call."""
-    sql = f"""SELECT tool_result, record FROM calls INDEXED BY calls_by_tool_result
-        WHERE tool_result >= 4000 AND {WHEN} AND {WHO} ORDER BY tool_result DESC LIMIT :limit"""
-    found = [(size, decode(record)) for size, record in ask(db, sql, scope, limit=limit)]
-    return [ToolResult(call.tool_result, size, call) for size, call in found]
+def largest_tool_results(db: Snapshot, scope: Filter = EVERYTHING, limit: int = 20) -> list[ToolResult]:
+    """Single results of `LARGE_RESULT` characters or more, at most one from each call."""
+    size = CALLS.c.tool_result
+    query = select(CALLS.c.record).where(
+        size >= constant(LARGE_RESULT), timed(CALLS, scope), unindexed(CALLS.c.series).in_(series(scope))
+    )
+    found = map(decode_call, db.scalars(query.order_by(size.desc(), CALLS.c.at.desc()).limit(limit)))
+    return [ToolResult(call.tool_result, call.tool_result_size, call) for call in found]

@@ -1,33 +1,35 @@
 """Conversations: the ranked list, and one in full."""
 
-import heapq
-from collections import Counter
-from sqlite3 import Connection
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from typing import Literal
 
-from msgspec import Struct, json
+from msgspec import Struct
+from sqlalchemy import ColumnElement, TableClause, func, or_, select
 
+from otelctx.analysis.revisions import alert_at
 from otelctx.records.events import Alert, Compaction
-from otelctx.storage.calls import StoredCall, decode
-from otelctx.storage.events import decode_alert, decode_compaction
-from otelctx.storage.queries.scope import EVERYTHING, FOLDED, WHEN, WHO, Filter, ask
-from otelctx.storage.queries.totals import Totals, sources
-from otelctx.storage.rollups import COLUMNS, SUMS
-from otelctx.storage.sql import listed
+from otelctx.records.stored import StoredCall
+from otelctx.storage.queries.scope import EVERYTHING, Filter, labelled, series, sums
+from otelctx.storage.queries.tables import ALERTS, CALLS, COMPACTIONS, CONVERSATIONS, PERIODS, Snapshot, unindexed
+from otelctx.storage.queries.totals import Totals, call_count
+from otelctx.storage.rows import MEASURES, decode_alert, decode_call, decode_compaction
 
 Order = Literal["waste", "cost", "recent"]
 
-# Each has an index of its name.
 _RANKS: dict[Order, tuple[str, ...]] = {
     "waste": ("waste", "wasted", "cost", "prompt"),
     "cost": ("cost", "prompt"),
     "recent": ("last",),
 }
-_FEW_CALLS = 5_000
-_NAMED = "conversation IN (SELECT value FROM json_each(:ids))"
+# A conversation has a row for each series that it touches. Adding up every conversation would take longer as the
+# store grows, so only those with the highest rows are added up: this many rows for each place in the list.
+SHORTLIST = 10
+FEW_CALLS = 50_000  # up to here, finding conversations by their times is quicker than walking down a ranking
 
 
-class Conversation(Struct, frozen=True):
+class ConversationSummary(Struct, frozen=True):
     id: str
     agents: list[str]
     models: list[str]
@@ -40,83 +42,90 @@ class Conversation(Struct, frozen=True):
 
 
 class Timeline(Struct, frozen=True):
-    conversation: Conversation
+    conversation: ConversationSummary
     calls: list[StoredCall]  # oldest first; `idle` is the gap before each, and `context.lines` the four lines
-    threads: list[str]  # the longest strand first, then subagents and side calls as they began
+    threads: list[str]  # the longest thread first, then subagents and side calls as they began
     compactions: list[Compaction]
     alerts: list[Alert]
     left_out: int  # earlier calls, past the limit
 
 
 def conversations(
-    db: Connection, scope: Filter = EVERYTHING, order: Order = "waste", search: str = "", limit: int = 100
-) -> list[Conversation]:
+    db: Snapshot, scope: Filter = EVERYTHING, order: Order = "waste", search: str = "", limit: int = 100
+) -> list[ConversationSummary]:
     """Those under way in scope whose id, agent or model holds the text searched for."""
-    rank = _RANKS[order]
-    needle = search.strip().replace("!", "!!").replace("%", "!%").replace("_", "!_")
-    like, rows = f"%{needle}%", []
+    row = CONVERSATIONS.c
+    rank = row[_RANKS[order]]
+    query = select(row.conversation).where(row.series.in_(series(scope)), row.first < scope.end)
+    if order == "recent" or call_count(db, scope) < FEW_CALLS:
+        query = query.where(row.last >= scope.start)
+    else:
+        # No measure is below zero, but saying so leads the planner to that measure's index.
+        query = query.where(unindexed(row.last) >= scope.start, rank[0] >= 0)
+    if text := search.strip():
+        named = series(scope).where(or_(_holds(PERIODS.c.agent, text), _holds(PERIODS.c.model, text)))
+        query = query.where(or_(_holds(row.conversation, text), unindexed(row.series).in_(named)))
+    shortlist = {*db.scalars(query.order_by(*(column.desc() for column in rank)).limit(SHORTLIST * limit))}
 
-    def found(*columns: str) -> str:
-        return "({})".format(" OR ".join(f"{column} LIKE :like ESCAPE '!'" for column in columns)) if needle else "1"
-
-    for source in sources(db, scope):
-        # Walking down the ranking is quick when many conversations are in scope; otherwise go by their times.
-        index = "recent" if source.totals.calls < _FEW_CALLS and (scope.since or scope.until) else order
-        sql = f"""SELECT {", ".join(rank)}, conversation FROM conversations INDEXED BY conversations_by_{index}
-            WHERE agent = :agent AND model = :model AND last >= :since AND first < :until
-                AND {found(":agent", ":model", "conversation")}
-            ORDER BY {" DESC, ".join(rank)} DESC LIMIT :limit"""
-        rows += ask(db, sql, scope, agent=source.agent, model=source.model, like=like, limit=3 * limit)
-    # A conversation has a row for each agent and model, so take more than enough before adding them up.
-    ids = {row[-1] for row in heapq.nlargest(3 * limit, rows)}
-    fresh = f"""SELECT conversation FROM calls NOT INDEXED
-        WHERE seq > {FOLDED} AND {WHEN} AND {WHO} AND {found("agent", "model", "conversation")}"""
-    ids.update(id for (id,) in ask(db, fresh, scope, like=like))
-    return _summed(db, scope, ids, order, limit)
+    totals = [func.max(row.last)] if order == "recent" else map(func.sum, rank)
+    ranked = select(row.conversation).where(row.conversation.in_(shortlist), labelled(CONVERSATIONS, scope))
+    ranked = ranked.group_by(row.conversation).order_by(*(total.desc() for total in totals), row.conversation)
+    return _summaries(db, scope, db.scalars(ranked.limit(limit)).all())
 
 
-def timeline(db: Connection, id: str, limit: int = 2000) -> Timeline | None:
+def timeline(db: Snapshot, id: str, limit: int = 2000) -> Timeline | None:
     """One conversation, with its latest `limit` calls."""
 
-    def records(table: str) -> list[bytes]:
-        latest = f"SELECT rowid AS n, at, record FROM {table} WHERE conversation = ? ORDER BY rowid DESC LIMIT ?"
-        return [record for (record,) in db.execute(f"SELECT record FROM ({latest}) ORDER BY at, n", (id, limit))]
+    def records(rows: TableClause) -> list[bytes]:
+        latest = select(*rows.c["at", "seq", "record"]).where(rows.c.conversation == id).order_by(rows.c.seq.desc())
+        return [record for _, _, record in sorted(db.execute(latest.limit(limit)))]
 
-    if not (found := _summed(db, EVERYTHING, {id}, "recent", 1)):
+    if not (found := _summaries(db, EVERYTHING, [id])):
         return None
-    calls = [decode(record) for record in records("calls")]
+    calls = [decode_call(record) for record in records(CALLS)]
     lengths = Counter(call.thread for call in calls)
     return Timeline(
         conversation=found[0],
         calls=calls,
         threads=list(dict.fromkeys([*(thread for thread, _ in lengths.most_common(1)), *lengths])),
-        compactions=[decode_compaction(record) for record in records("compactions")],
-        alerts=[decode_alert(record) for record in records("alerts")],
+        compactions=[decode_compaction(record) for record in records(COMPACTIONS)],
+        alerts=[alert_at(decode_alert(record), time.time()) for record in records(ALERTS)],
         left_out=found[0].totals.calls - len(calls),
     )
 
 
-def _summed(db: Connection, scope: Filter, ids: set[str], order: Order, limit: int) -> list[Conversation]:
-    rows = ask(
-        db,
-        f"""SELECT *,
-            (SELECT count(*) FROM compactions WHERE conversation = id_),
-            (SELECT count(*) FROM alerts INDEXED BY alerts_by_conversation WHERE conversation = id_ AND ended IS NULL)
-        FROM (
-            SELECT conversation AS id_, json_group_array(DISTINCT agent), json_group_array(DISTINCT model),
-                min(first), max(last) AS last, ifnull(max(peak), 0), {SUMS}
-            FROM (
-                SELECT conversation, agent, model, first, last, peak, {COLUMNS} FROM conversations WHERE {_NAMED}
-                UNION ALL
-                SELECT conversation, agent, model, at, at, prompt, {COLUMNS} FROM facts
-                WHERE seq > {FOLDED} AND +{_NAMED}
-            ) WHERE {WHO} GROUP BY conversation
-        ) ORDER BY {" DESC, ".join(_RANKS[order])} DESC, id_ LIMIT :limit""",
-        scope,
-        ids=listed(ids)[0],
-        limit=limit,
-    )
-    return [
-        Conversation(id, json.decode(agents), json.decode(models), first, last, peak, shed, alerts, Totals.of(sums))
-        for id, agents, models, first, last, peak, *sums, shed, alerts in rows
-    ]
+def _holds(name: ColumnElement[str], text: str) -> ColumnElement[bool]:
+    return func.instr(func.lower(name), func.lower(text)) > 0
+
+
+def _summaries(db: Snapshot, scope: Filter, ids: Collection[str]) -> list[ConversationSummary]:
+    """Those of the conversations that exist, in the order given."""
+
+    def counts(events: TableClause, *conditions: ColumnElement[bool]) -> dict[str, int]:
+        query = select(events.c.conversation, func.count()).where(events.c.conversation.in_(ids), *conditions)
+        return dict(db.execute(query.group_by(events.c.conversation)).tuples().all())
+
+    row = CONVERSATIONS.c
+    chosen = row.conversation.in_(ids), labelled(CONVERSATIONS, scope)
+    agents, models = defaultdict(set), defaultdict(set)
+    for id, agent, model in db.execute(select(row.conversation, row.agent, row.model).where(*chosen).distinct()):
+        agents[id].add(agent)
+        models[id].add(model)
+    compactions, firing = counts(COMPACTIONS), counts(ALERTS, ALERTS.c.ends > time.time())
+    extremes = func.min(row.first), func.max(row.last), func.max(row.peak)
+    query = select(row.conversation, *extremes, *sums(CONVERSATIONS, MEASURES)).where(*chosen)
+    found = {
+        id: ConversationSummary(
+            id=id,
+            agents=sorted(agents[id]),
+            models=sorted(models[id]),
+            first=first,
+            last=last,
+            peak_tokens=peak,
+            compactions=compactions.get(id, 0),
+            open_alerts=firing.get(id, 0),
+            totals=Totals.of(values),
+        )
+        for id, first, last, peak, *values in db.execute(query.group_by(row.conversation))
+    }
+    return [found[id] for id in ids if id in found]

@@ -1,14 +1,15 @@
 """Compactions and alerts."""
 
-from sqlite3 import Connection
+import time
 
 from msgspec import Struct
+from sqlalchemy import ColumnElement, FromClause, and_, func, or_, select
 
+from otelctx.analysis.revisions import alert_at
 from otelctx.records.events import Alert, Compaction
-from otelctx.storage.events import decode_alert, decode_compaction
-from otelctx.storage.queries.scope import EVERYTHING, WHEN, Filter, ask
-
-_WHO = "(:agent IS NULL OR agent = :agent) AND (:model IS NULL OR model IS NULL OR model = :model)"
+from otelctx.storage.queries.scope import EVERYTHING, Filter, labelled, sums, timed
+from otelctx.storage.queries.tables import ALERTS, COMPACTIONS, Snapshot
+from otelctx.storage.rows import NANODOLLARS, decode_alert, decode_compaction
 
 
 class CompactionTotals(Struct, frozen=True):
@@ -18,21 +19,29 @@ class CompactionTotals(Struct, frozen=True):
     unpriced: int  # compactions that `cost_usd` leaves out
 
 
-def compactions(db: Connection, scope: Filter = EVERYTHING, limit: int | None = 500) -> list[Compaction]:
+def compactions(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 500) -> list[Compaction]:
     """Latest first."""
-    sql = f"""SELECT record FROM compactions WHERE {WHEN} AND {_WHO}
-        ORDER BY at DESC, rowid DESC LIMIT ifnull(:limit, -1)"""
-    return [decode_compaction(record) for (record,) in ask(db, sql, scope, limit=limit)]
+    query = select(COMPACTIONS.c.record).where(timed(COMPACTIONS, scope), _labelled(COMPACTIONS, scope))
+    query = query.order_by(COMPACTIONS.c.at.desc(), COMPACTIONS.c.seq.desc()).limit(limit)
+    return [decode_compaction(record) for record in db.scalars(query)]
 
 
-def compaction_totals(db: Connection, scope: Filter = EVERYTHING) -> CompactionTotals:
-    sql = f"SELECT count(*), total(failed), sum(cost), count(cost) FROM compactions WHERE {WHEN} AND {_WHO}"
-    ((count, failed, cost, priced),) = ask(db, sql, scope)
-    return CompactionTotals(count, int(failed), cost if count else 0.0, count - priced)
+def compaction_totals(db: Snapshot, scope: Filter = EVERYTHING) -> CompactionTotals:
+    query = select(func.count(), *sums(COMPACTIONS, ("failed", "cost", "unpriced")))
+    count, failed, cost, unpriced = db.execute(
+        query.where(timed(COMPACTIONS, scope), _labelled(COMPACTIONS, scope))
+    ).one()
+    return CompactionTotals(count, failed, None if 0 < count == unpriced else cost / NANODOLLARS, unpriced)
 
 
-def alerts(db: Connection, scope: Filter = EVERYTHING, limit: int | None = 200) -> list[Alert]:
-    """Those that were firing at some time in scope: open ones first, then the latest."""
-    sql = f"""SELECT record FROM alerts WHERE at < :until AND (ended IS NULL OR ended >= :since) AND {_WHO}
-        ORDER BY ended IS NULL DESC, at DESC, rowid DESC LIMIT ifnull(:limit, -1)"""
-    return [decode_alert(record) for (record,) in ask(db, sql, scope, limit=limit)]
+def alerts(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 200) -> list[Alert]:
+    """Those that were firing at some time in scope, as they stand now: firing ones first, then the latest."""
+    now, alert = time.time(), ALERTS.c
+    query = select(alert.record).where(alert.at < scope.end, alert.ends >= scope.start, _labelled(ALERTS, scope))
+    query = query.order_by((alert.ends > now).desc(), alert.at.desc(), alert.seq.desc()).limit(limit)
+    return [alert_at(decode_alert(record), now) for record in db.scalars(query)]
+
+
+def _labelled(events: FromClause, scope: Filter) -> ColumnElement[bool]:
+    """An event takes its labels from a call. Of one that had no call, only the agent is known."""
+    return or_(labelled(events, scope), and_(events.c.model == "", labelled(events, Filter(agent=scope.agent))))

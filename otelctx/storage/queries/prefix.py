@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from sqlite3 import Connection
 from typing import Literal
 
 from msgspec import Struct
@@ -12,8 +11,10 @@ from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
 from otelctx.analysis.request import shared_prefix
 from otelctx.records.call import Tier
 from otelctx.records.prompt import Block, Marker, Prompt
-from otelctx.storage.calls import StoredCall
-from otelctx.storage.queries import single
+from otelctx.records.stored import StoredCall
+from otelctx.storage.queries.calls import call as stored_call
+from otelctx.storage.queries.calls import prompt as stored_prompt
+from otelctx.storage.queries.tables import Snapshot
 
 Status = Literal["same", "changed", "added", "removed", "appended"]
 
@@ -51,12 +52,12 @@ class PrefixMap(Struct, frozen=True):
     new: int | None
 
 
-def prefix_map(db: Connection, call_id: str) -> PrefixMap | None:
-    if (call := single.call(db, call_id)) is None:
+def prefix_map(db: Snapshot, call_id: str) -> PrefixMap | None:
+    if (call := stored_call(db, call_id)) is None:
         return None
-    parent = single.call(db, call.parent) if call.parent else None
-    now = single.prompt(db, call.id) or Prompt()
-    then = (parent and now.blocks() and single.prompt(db, parent.id)) or Prompt()
+    parent = stored_call(db, call.parent) if call.parent else None
+    now = stored_prompt(db, call.id) or Prompt()
+    then = (parent and now.blocks() and stored_prompt(db, parent.id)) or Prompt()
     before, after = _blocks(then, parent) if parent else [], _blocks(now, call)
 
     columns: list[MapColumn] = []

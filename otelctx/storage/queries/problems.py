@@ -1,16 +1,19 @@
 """Problems: all the unexpected breaks with one agent, cause and place."""
 
-import heapq
-from collections import Counter
-from sqlite3 import Connection
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Select, func, select
 
 from otelctx.records.findings import Candidate
-from otelctx.storage.calls import StoredCall, decode
-from otelctx.storage.queries.scope import EVERYTHING, WHEN, Filter, ask, facts
-from otelctx.storage.queries.totals import Loss
-from otelctx.storage.sql import AMONG, listed
+from otelctx.records.stored import StoredCall
+from otelctx.storage.queries.calls import LATEST_FIRST
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, sums, timed
+from otelctx.storage.queries.tables import CALLS, Snapshot, constant
+from otelctx.storage.queries.totals import LOSS, BreakTotals
+from otelctx.storage.rows import decode_call
 
 RECENT_BREAKS = 500
 VERDICTS = 20
@@ -28,7 +31,7 @@ class Problem(Struct, frozen=True):
     first_seen: float | None
     last_seen: float | None
     server_reasons: list[str]  # the provider's verdicts on its latest `VERDICTS` breaks, commonest first
-    # The rest is from its latest break.
+    # The rest is from the latest break of its costliest variant: the breaks that share a detail, fix and line.
     call: str
     conversation: str
     line: int | None
@@ -41,106 +44,129 @@ class Problem(Struct, frozen=True):
     excerpt: tuple[str, str] | None
 
     @property
-    def loss(self) -> Loss:
-        return Loss(self.calls, self.lost_tokens, self.lost_usd, self.unpriced)
+    def loss(self) -> BreakTotals:
+        return BreakTotals(self.calls, self.lost_tokens, self.lost_usd, self.unpriced)
 
 
 class Affected(Struct, frozen=True):
     conversation: str
-    loss: Loss
+    loss: BreakTotals
 
 
-def problems(db: Connection, scope: Filter = EVERYTHING, limit: int | None = None) -> list[Problem]:
+class _Share(Struct, frozen=True):
+    """What one variant of a problem lost in one series."""
+
+    variant: int
+    series: int
+    model: str
+    at: float  # roughly when it last broke
+    loss: Sequence[int]  # the measures in `LOSS`
+
+
+def problems(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = None) -> list[Problem]:
     """Costliest first; then those without a price, by tokens."""
-    return [_described(db, scope, id, loss, models) for id, loss, models in _ranked(db, scope, None, limit)]
+    ranked = sorted(_shares(db, scope).items(), key=lambda item: _size(item[1]), reverse=True)
+    return [_described(db, scope, id, shares) for id, shares in ranked[:limit]]
 
 
-def problem(db: Connection, id: str, scope: Filter = EVERYTHING) -> Problem | None:
-    return next((_described(db, scope, id, loss, models) for _, loss, models in _ranked(db, scope, id, 1)), None)
+def problem(db: Snapshot, id: str, scope: Filter = EVERYTHING) -> Problem | None:
+    shares = _shares(db, scope, id).get(id)
+    return _described(db, scope, id, shares) if shares else None
 
 
-def problem_count(db: Connection, scope: Filter = EVERYTHING) -> int:
-    return int(ask(db, f"SELECT count(DISTINCT problem) FROM {facts(scope)} WHERE breaks", scope)[0][0])
+def problem_count(db: Snapshot, scope: Filter = EVERYTHING) -> int:
+    rows = facts(scope, "problem", "breaks")
+    return db.execute(select(func.count(rows.c.problem.distinct())).where(rows.c.breaks > 0)).scalar_one()
 
 
-def causes(db: Connection, scope: Filter = EVERYTHING) -> dict[str, int]:
+def causes(db: Snapshot, scope: Filter = EVERYTHING) -> dict[str, int]:
     """How many breaks each cause has, deliberate ones included."""
-    sql = f"SELECT cause, sum(calls) FROM {facts(scope)} WHERE cause != '' GROUP BY cause ORDER BY 2 DESC"
-    return dict(ask(db, sql, scope))
+    rows = facts(scope, "cause", "calls")
+    query = select(rows.c.cause, func.sum(rows.c.calls)).where(rows.c.cause != "").group_by(rows.c.cause)
+    return dict(db.execute(query.order_by(func.sum(rows.c.calls).desc(), rows.c.cause)).tuples().all())
 
 
-def breaks(db: Connection, id: str, scope: Filter = EVERYTHING, limit: int = 200) -> list[StoredCall]:
+def breaks(db: Snapshot, id: str, scope: Filter = EVERYTHING, limit: int = 200) -> list[StoredCall]:
     """The calls on which a problem showed, latest first."""
-    rows = db.execute(
-        f"SELECT record FROM calls WHERE seq {AMONG} ORDER BY at DESC, seq DESC", listed(_latest(db, scope, id, limit))
-    )
-    return [decode(record) for (record,) in rows]
+    query = _latest(CALLS.c.problem == id, _shares(db, scope, id)[id], scope)
+    return [decode_call(record) for record in db.scalars(query.limit(limit))]
 
 
-def affected(db: Connection, id: str, scope: Filter = EVERYTHING) -> list[Affected]:
+def affected(db: Snapshot, id: str, scope: Filter = EVERYTHING) -> list[Affected]:
     """The conversations of a problem's latest `RECENT_BREAKS` breaks, costliest first."""
-    rows = db.execute(
-        f"""SELECT conversation, total(breaks), total(unpriced_breaks), total(wasted), total(waste)
-        FROM facts WHERE seq {AMONG} GROUP BY conversation ORDER BY 5 DESC, 4 DESC""",
-        listed(_latest(db, scope, id, RECENT_BREAKS)),
-    )
-    return [Affected(conversation, Loss.of(*sums)) for conversation, *sums in rows]
+    latest = _latest(CALLS.c.problem == id, _shares(db, scope, id)[id], scope).limit(RECENT_BREAKS)
+    rows = latest.with_only_columns(CALLS.c.conversation, *CALLS.c[LOSS]).subquery()
+    query = select(rows.c.conversation, *sums(rows, LOSS)).group_by(rows.c.conversation)
+    query = query.order_by(func.sum(rows.c.waste).desc(), func.sum(rows.c.wasted).desc(), rows.c.conversation)
+    return [Affected(conversation, BreakTotals.of(*loss)) for conversation, *loss in db.execute(query)]
 
 
-def _ranked(db: Connection, scope: Filter, id: str | None, limit: int | None) -> list[tuple[str, Loss, list[str]]]:
-    rows = ask(
-        db,
-        f"""SELECT problem, json_group_array(DISTINCT model),
-            total(breaks), total(unpriced_breaks), total(wasted), total(waste)
-        FROM {facts(scope)} WHERE breaks AND (:id IS NULL OR problem = :id)
-        GROUP BY problem ORDER BY 6 DESC, 5 DESC, problem LIMIT ifnull(:limit, -1)""",
-        scope,
-        id=id,
-        limit=limit,
-    )
-    return [(id, Loss.of(*sums), sorted(json.decode(models))) for id, models, *sums in rows]
+def _shares(db: Snapshot, scope: Filter, id: str | None = None) -> defaultdict[str, list[_Share]]:
+    """For each problem in scope, or for the one named."""
+    rows = facts(scope, "problem", "variant", "series", "model", "at", *LOSS)
+    key = rows.c["problem", "variant", "series", "model"]
+    query = select(*key, func.max(rows.c.at), *sums(rows, LOSS)).where(rows.c.breaks > 0).group_by(*key).order_by(*key)
+    found = defaultdict(list)
+    for problem, variant, series, model, at, *loss in db.execute(
+        query if id is None else query.where(rows.c.problem == id)
+    ):
+        found[problem].append(_Share(variant, series, model, at, loss))
+    return found
 
 
-_OF_PROBLEM = f"""FROM calls INDEXED BY calls_by_problem
-    WHERE problem = :id AND problem != '' AND model = :model AND {WHEN} AND NOT expected"""
+def _total(shares: Iterable[_Share]) -> BreakTotals:
+    return BreakTotals.of(*map(sum, zip(*(share.loss for share in shares), strict=True)))
 
 
-def _latest(db: Connection, scope: Filter, id: str, limit: int) -> list[int]:
-    sql = f"SELECT at, seq {_OF_PROBLEM} ORDER BY at DESC, seq DESC LIMIT :limit"
-    models = [model for _, _, models in _ranked(db, scope, id, 1) for model in models]
-    found = [row for model in models for row in ask(db, sql, scope, id=id, model=model, limit=limit)]
-    return [seq for _, seq in heapq.nlargest(limit, found)]
+def _size(shares: Iterable[_Share]) -> tuple[float, int]:
+    loss = _total(shares)
+    return loss.usd or 0, loss.tokens
 
 
-def _described(db: Connection, scope: Filter, id: str, loss: Loss, models: list[str]) -> Problem:
-    def ends(order: str, limit: int) -> list[tuple[float, int, bytes]]:
-        sql = f"SELECT at, seq, record {_OF_PROBLEM} ORDER BY at {order}, seq {order} LIMIT {limit}"
-        return [row for model in models for row in ask(db, sql, scope, id=id, model=model)]
+def _latest(which: ColumnElement[bool], shares: Iterable[_Share], scope: Filter) -> Select[Any]:
+    """The records of some breaks in scope, latest first."""
+    among = CALLS.c.breaks == constant(1), CALLS.c.series.in_({share.series for share in shares}), timed(CALLS, scope)
+    return select(CALLS.c.record).where(which, *among).order_by(*LATEST_FIRST)
 
-    recent = [decode(record) for _, _, record in heapq.nlargest(VERDICTS, ends("DESC", VERDICTS))]
-    first, last = decode(min(ends("ASC", 1))[2]), recent[0]
-    broke = last.cache_break
+
+def _costliest_variant(shares: Iterable[_Share]) -> list[_Share]:
+    variants = defaultdict(list)
+    for share in shares:
+        variants[share.variant].append(share)
+    return max(variants.values(), key=lambda variant: (_size(variant), max(share.at for share in variant)))
+
+
+def _described(db: Snapshot, scope: Filter, id: str, shares: list[_Share]) -> Problem:
+    def one(query: Select[Any]) -> StoredCall:
+        return decode_call(db.scalars(query.limit(1)).one())
+
+    loss, costliest = _total(shares), _costliest_variant(shares)
+    every = _latest(CALLS.c.problem == id, shares, scope)
+    recent = [decode_call(record) for record in db.scalars(every.limit(VERDICTS))]
+    first = one(every.order_by(None).order_by(CALLS.c.at, CALLS.c.seq))
+    example = one(_latest(CALLS.c.variant == costliest[0].variant, costliest, scope))
+    broke = example.cache_break
     assert broke
     return Problem(
         id=id,
-        agent=last.agent,
-        models=models,
+        agent=example.agent,
+        models=sorted({share.model for share in shares}),
         cause=broke.cause,
         calls=loss.breaks,
         lost_tokens=loss.tokens,
         lost_usd=loss.usd,
         unpriced=loss.unpriced,
         first_seen=first.started,
-        last_seen=last.started,
+        last_seen=recent[0].started,
         server_reasons=[it for it, _ in Counter(call.server_reason for call in recent).most_common() if it],
-        call=last.id,
-        conversation=last.conversation,
-        line=last.line,
-        call_site=last.call_site,
+        call=example.id,
+        conversation=example.conversation,
+        line=example.line,
+        call_site=example.call_site,
         where=broke.where,
         detail=broke.detail,
         fix=broke.fix,
         also=broke.also,
-        server_reason=last.server_reason,
+        server_reason=example.server_reason,
         excerpt=broke.excerpt,
     )

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from sqlite3 import Connection
 from typing import Any
 
 from msgspec import Struct
+from sqlalchemy import ColumnElement, FromClause, Select, Subquery, and_, func, select, true, union_all
 
-from otelctx.storage.rollups import MEASURES, SPANS
+from otelctx.storage.queries.tables import CALLS, PERIODS
+from otelctx.storage.rows import LABELS, SPANS
 
 _END = 10**6 * SPANS[0]  # later than any call
 
@@ -17,52 +18,62 @@ class Filter(Struct, frozen=True):
     until: float | None = None  # not included
     agent: str | None = None
     model: str | None = None
+    service: str | None = None
+    host: str | None = None
+    release: str | None = None
+
+    @property
+    def start(self) -> float:
+        return max(self.since or 0, 0)
+
+    @property
+    def end(self) -> float:
+        return _END if self.until is None else min(self.until, _END)
 
 
 EVERYTHING = Filter()
 
-WHO = "(:agent IS NULL OR agent = :agent) AND (:model IS NULL OR model = :model)"
-WHEN = "at >= :since AND at < :until"
-FOLDED = "(SELECT seq FROM folded)"
 
-# The indexes on calls lead with agent and model, so a query goes through the pairs that it wants.
-PAIRS = f"""(
-    SELECT agent, model FROM periods WHERE span = {SPANS[0]} AND {WHO}
-    UNION SELECT agent, model FROM calls NOT INDEXED WHERE seq > {FOLDED} AND {WHO}
-)"""
+def labelled(rows: FromClause, scope: Filter) -> ColumnElement[bool]:
+    return and_(true(), *(rows.c[name] == value for name in LABELS if (value := getattr(scope, name)) is not None))
 
 
-def bounds(scope: Filter) -> tuple[float, float]:
-    return max(scope.since or 0, 0), _END if scope.until is None else min(scope.until, _END)
+def timed(rows: FromClause, scope: Filter) -> ColumnElement[bool]:
+    return and_(rows.c.at >= scope.start, rows.c.at < scope.end)
 
 
-def parameters(scope: Filter) -> dict[str, object]:
-    since, until = bounds(scope)
-    return {"since": since, "until": until, "agent": scope.agent, "model": scope.model}
+def series(scope: Filter) -> Select[Any]:
+    """The series that may have calls in scope. Indexes lead with the series, so a query names those that it wants."""
+    period = PERIODS.c
+    overlapping = period.span == SPANS[0], period.at > scope.start - SPANS[0], period.at < scope.end
+    return select(period.series).where(*overlapping, labelled(PERIODS, scope)).correlate(None)
 
 
-def ask(db: Connection, sql: str, scope: Filter, **values: object) -> list[Any]:
-    return db.execute(sql, parameters(scope) | values).fetchall()
+def in_scope(scope: Filter) -> ColumnElement[bool]:
+    """Picks calls by way of the index on series and time."""
+    return and_(CALLS.c.series.in_(series(scope)), timed(CALLS, scope))
 
 
-def facts(scope: Filter, step: int = SPANS[0]) -> str:
-    """A subquery that adds up to exactly the calls in scope, from as few rows as can be.
+def facts(scope: Filter, *columns: str, step: int = SPANS[0]) -> Subquery:
+    """Rows that add up to exactly the calls in scope, and as few as can be.
 
-    Whole periods come from the roll-ups, none of them across a multiple of `step`; the ragged ends come from single
-    calls, as do those not folded in yet.
+    From 09:58 to 12:07, they are single calls until 10:00, the roll-ups of two hours and of five minutes, and single
+    calls again from 12:05. No roll-up that is used crosses a multiple of `step`.
     """
-    select = f"SELECT at, agent, model, problem, cause, {', '.join(MEASURES)} FROM"
-    parts = [f"{select} facts WHERE seq > {FOLDED} AND +at >= :since AND +at < :until AND {WHO}"]
-    singles = f"{PAIRS} CROSS JOIN facts USING (agent, model) WHERE +seq <= {FOLDED}"
-    for span, start, end in _pieces(*bounds(scope), [span for span in SPANS if step % span == 0]):
-        source = f"periods WHERE span = {span} AND {WHO}" if span else singles
-        parts.append(f"{select} {source} AND at >= {start:.17g} AND at < {end:.17g}")
-    return f"({' UNION ALL '.join(parts)})"
+    parts = []
+    for span, start, end in _pieces(scope.start, scope.end, [span for span in SPANS if step % span == 0]):
+        rows = PERIODS if span else CALLS
+        which = and_(rows.c.span == span, labelled(rows, scope)) if span else rows.c.series.in_(series(scope))
+        parts.append(select(*rows.c[columns]).where(which, rows.c.at >= start, rows.c.at < end))
+    return union_all(*parts).subquery()
+
+
+def sums(rows: FromClause, names: Sequence[str]) -> list[ColumnElement[int]]:
+    return [func.coalesce(func.sum(rows.c[name]), 0) for name in names]
 
 
 def _pieces(start: float, end: float, spans: Sequence[int]) -> Iterator[tuple[int | None, float, float]]:
-    if start >= end:
-        return
+    """Cuts a range of time into the longest whole periods that fit. What is left at the ends has no span."""
     if not spans:
         yield None, start, end
         return
@@ -71,6 +82,8 @@ def _pieces(start: float, end: float, spans: Sequence[int]) -> Iterator[tuple[in
     if first >= last:
         yield from _pieces(start, end, finer)
         return
-    yield from _pieces(start, first, finer)
+    if start < first:
+        yield from _pieces(start, first, finer)
     yield span, first, last
-    yield from _pieces(last, end, finer)
+    if last < end:
+        yield from _pieces(last, end, finer)

@@ -1,19 +1,22 @@
 """Sums: in all, by agent and model, and over time."""
 
 from collections.abc import Sequence
-from sqlite3 import Connection
 
 from msgspec import Struct
+from sqlalchemy import func, select
 
-from otelctx.storage.queries.scope import EVERYTHING, WHEN, Filter, ask, facts
-from otelctx.storage.rollups import MEASURES, SPANS, SUMS
+from otelctx.records.findings import Ledger
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, in_scope, sums
+from otelctx.storage.queries.tables import CALLS, HEALTH, Snapshot
+from otelctx.storage.rows import MEASURES, NANODOLLARS, SPANS, Measures
 
+LOSS = ("breaks", "unpriced_breaks", "wasted", "waste")  # the measures that `BreakTotals.of` takes
 STEPS = (1, 10, 60, 300, 900, 3600, 3 * 3600, 86400, 7 * 86400, 30 * 86400)
 MAX_POINTS = 100
 FEW_CALLS = 5000  # up to here a trend may be finer than the roll-ups
 
 
-class Loss(Struct, frozen=True):
+class BreakTotals(Struct, frozen=True):
     """Some breaks, added up."""
 
     breaks: int
@@ -22,8 +25,8 @@ class Loss(Struct, frozen=True):
     unpriced: int  # breaks that `usd` leaves out
 
     @classmethod
-    def of(cls, breaks: float, unpriced: float, tokens: float, nanodollars: float) -> "Loss":
-        return cls(int(breaks), int(tokens), None if 0 < breaks == unpriced else nanodollars / 1e9, int(unpriced))
+    def of(cls, breaks: int, unpriced: int, tokens: int, nanodollars: int) -> "BreakTotals":
+        return cls(breaks, tokens, None if 0 < breaks == unpriced else nanodollars / NANODOLLARS, unpriced)
 
 
 class Totals(Struct, frozen=True):
@@ -39,36 +42,46 @@ class Totals(Struct, frozen=True):
     hit_rate: float | None  # the share of prompt tokens read from the cache, where the provider says
     cost_usd: float | None
     saved_usd: float | None  # against no cache; below zero where writes did not pay for themselves
-    waste: Loss
-    expected: Loss  # deliberate rebuilds, which are not waste
+    waste: BreakTotals
+    expected: BreakTotals  # deliberate rebuilds, which are not waste
+    ledger: Ledger  # its `lost_usd` leaves out what has no price
 
     @property
     def measured(self) -> int:
         return self.calls - self.unmeasured - self.refused
 
     @classmethod
-    def of(cls, sums: Sequence[float]) -> "Totals":
-        n = {name: int(value) for name, value in zip(MEASURES, sums, strict=True)}
-        unknown = 0 < n["unpriced"] + n["unmeasured"] == n["calls"] - n["refused"]
+    def of(cls, values: Sequence[int]) -> "Totals":
+        n = Measures(*values)
+        unknown = 0 < n.unpriced + n.unmeasured == n.calls - n.refused
         return cls(
-            calls=n["calls"],
-            refused=n["refused"],
-            unmeasured=n["unmeasured"],
-            unpriced=n["unpriced"],
-            from_transcripts=n["unseen"],
-            prompt_tokens=n["prompt"],
-            cache_read_tokens=n["read"],
-            cache_write_tokens=n["write"],
-            output_tokens=n["output"],
-            hit_rate=n["read"] / n["reported"] if n["reported"] else None,
-            cost_usd=None if unknown else n["cost"] / 1e9,
-            saved_usd=None if unknown else n["saved"] / 1e9,
-            waste=Loss.of(n["breaks"], n["unpriced_breaks"], n["wasted"], n["waste"]),
-            expected=Loss.of(n["rebuilds"], n["unpriced_rebuilds"], n["rebuilt"], n["rebuild_cost"]),
+            calls=n.calls,
+            refused=n.refused,
+            unmeasured=n.unmeasured,
+            unpriced=n.unpriced,
+            from_transcripts=n.unseen,
+            prompt_tokens=n.prompt,
+            cache_read_tokens=n.read,
+            cache_write_tokens=n.write,
+            output_tokens=n.output,
+            hit_rate=n.read / n.reported if n.reported else None,
+            cost_usd=None if unknown else n.cost / NANODOLLARS,
+            saved_usd=None if unknown else n.saved / NANODOLLARS,
+            waste=BreakTotals.of(n.breaks, n.unpriced_breaks, n.wasted, n.waste),
+            expected=BreakTotals.of(n.rebuilds, n.unpriced_rebuilds, n.rebuilt, n.rebuild_cost),
+            ledger=Ledger(
+                read=n.ledger_read,
+                new=n.ledger_new,
+                unavoidable=n.ledger_unavoidable,
+                deliberate=n.ledger_deliberate,
+                lost=n.ledger_lost,
+                unjudged=n.ledger_unjudged,
+                lost_usd=None if 0 < n.ledger_lost == n.ledger_lost_unpriced else n.ledger_lost_cost / NANODOLLARS,
+            ),
         )
 
 
-class Source(Struct, frozen=True):
+class ModelTotals(Struct, frozen=True):
     """One agent's calls to one model."""
 
     agent: str
@@ -86,7 +99,7 @@ class Overview(Struct, frozen=True):
 class Point(Struct, frozen=True):
     at: float  # the start of the period; days begin at midnight UTC
     cause: str
-    loss: Loss
+    loss: BreakTotals
 
 
 class Trend(Struct, frozen=True):
@@ -96,41 +109,46 @@ class Trend(Struct, frozen=True):
     points: list[Point]  # oldest first; a period without breaks has none
 
 
-def sources(db: Connection, scope: Filter = EVERYTHING) -> list[Source]:
-    """Costliest first. These are also the choices for a filter."""
-    sql = f"SELECT agent, model, {SUMS} FROM {facts(scope)} GROUP BY agent, model ORDER BY cost DESC, prompt DESC"
-    return [Source(agent, model, Totals.of(sums)) for agent, model, *sums in ask(db, sql, scope)]
+def by_model(db: Snapshot, scope: Filter = EVERYTHING) -> list[ModelTotals]:
+    """Costliest first."""
+    rows = facts(scope, "agent", "model", *MEASURES)
+    pair = rows.c["agent", "model"]
+    query = select(*pair, *sums(rows, MEASURES)).group_by(*pair)
+    query = query.order_by(func.sum(rows.c.cost).desc(), func.sum(rows.c.prompt).desc(), *pair)
+    return [ModelTotals(agent, model, Totals.of(values)) for agent, model, *values in db.execute(query)]
 
 
-def overview(db: Connection, scope: Filter = EVERYTHING) -> Overview:
-    (sums,) = ask(db, f"SELECT {SUMS} FROM {facts(scope)}", scope)
-    totals = Totals.of(sums)
-    models = f"SELECT DISTINCT model FROM {facts(scope)} WHERE unpriced ORDER BY model"
+def call_counts(db: Snapshot, label: str, scope: Filter = EVERYTHING) -> dict[str, int]:
+    """How many calls have each value of a label, such as "host", costliest first. These are a filter's choices."""
+    rows = facts(scope, label, "calls", "cost")
+    query = select(rows.c[label], func.sum(rows.c.calls)).group_by(rows.c[label])
+    return dict(db.execute(query.order_by(func.sum(rows.c.cost).desc(), rows.c[label])).tuples().all())
+
+
+def call_count(db: Snapshot, scope: Filter = EVERYTHING) -> int:
+    return db.execute(select(*sums(facts(scope, "calls"), ["calls"]))).scalar_one()
+
+
+def overview(db: Snapshot, scope: Filter = EVERYTHING) -> Overview:
+    totals = Totals.of(db.execute(select(*sums(facts(scope, *MEASURES), MEASURES))).one())
+    rows = facts(scope, "model", "unpriced")
+    unpriced = select(rows.c.model).where(rows.c.unpriced > 0).distinct().order_by(rows.c.model)
     # Health is counted by the minute.
-    health = "SELECT what, sum(n) FROM health WHERE at > :since - 60 AND at < :until GROUP BY what"
-    unpriced = [model for (model,) in ask(db, models, scope)] if totals.unpriced else []
-    return Overview(totals, unpriced, dict(ask(db, health, scope)))
+    health = select(HEALTH.c.what, func.sum(HEALTH.c.n)).where(HEALTH.c.at > scope.start - 60, HEALTH.c.at < scope.end)
+    counts = dict(db.execute(health.group_by(HEALTH.c.what).order_by(HEALTH.c.what)).tuples().all())
+    return Overview(totals, list(db.scalars(unpriced)) if totals.unpriced else [], counts)
 
 
-def waste_over_time(db: Connection, scope: Filter = EVERYTHING, problem: str | None = None) -> Trend:
+def waste_over_time(db: Snapshot, scope: Filter = EVERYTHING, problem: str | None = None) -> Trend:
     """Waste by cause, or one problem's, in periods that suit the time that the calls cover."""
-    edge = f"(SELECT {{}}(at) FROM calls WHERE agent = source.agent AND model = source.model AND {WHEN})"
-    ((calls, first, last),) = ask(
-        db,
-        f"""SELECT total(n), min({edge.format("min")}), max({edge.format("max")})
-        FROM (SELECT agent, model, total(calls) AS n FROM {facts(scope)} GROUP BY agent, model) AS source""",
-        scope,
-    )
-    if first is None:
+    times = select(CALLS.c.at).where(in_scope(scope)).limit(1)
+    first, last = db.scalar(times.order_by(CALLS.c.at)), db.scalar(times.order_by(CALLS.c.at.desc()))
+    if first is None or last is None:
         return Trend(STEPS[0], None, None, [])
-    finest = max((last - first) / MAX_POINTS, SPANS[-1] if calls > FEW_CALLS else 0)
+    finest = max((last - first) / MAX_POINTS, SPANS[-1] if call_count(db, scope) > FEW_CALLS else 0)
     step = next((step for step in STEPS if step >= finest), STEPS[-1])
-    rows = ask(
-        db,
-        f"""SELECT CAST(at / {step} AS INTEGER) * {step}, cause,
-            total(breaks), total(unpriced_breaks), total(wasted), total(waste)
-        FROM {facts(scope, step)} WHERE breaks AND (:problem IS NULL OR problem = :problem) GROUP BY 1, 2""",
-        scope,
-        problem=problem,
-    )
-    return Trend(step, first, last, [Point(at, cause, Loss.of(*sums)) for at, cause, *sums in rows])
+    rows = facts(scope, "at", "problem", "cause", *LOSS, step=step)
+    key = func.floor(rows.c.at / float(step)).label("period"), rows.c.cause
+    query = select(*key, *sums(rows, LOSS)).where(rows.c.breaks > 0).group_by(*key).order_by(*key)
+    found = db.execute(query if problem is None else query.where(rows.c.problem == problem))
+    return Trend(step, first, last, [Point(int(n) * step, cause, BreakTotals.of(*loss)) for n, cause, *loss in found])

@@ -1,0 +1,77 @@
+"""Reducing an analysed call to what is kept of it."""
+
+from otelctx.records.call import Call
+from otelctx.records.findings import Analysed
+from otelctx.records.sighting import Sighting
+from otelctx.records.state import CallState
+from otelctx.records.stored import CacheTerms, StoredCall
+
+
+def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
+    call = analysed.call
+    origin, rules = call.origin, call.rules
+    size, tool = _largest_new_result(call) if call.usage else (0, "")
+    return StoredCall(
+        id=analysed.id,
+        agent=origin.agent,
+        conversation=analysed.conversation,
+        thread=analysed.thread,
+        provider=call.provider,
+        model=call.model,
+        response_id=call.response_id,
+        line=origin.line,
+        call_site=origin.call_site,
+        status=call.status,
+        started=call.started,
+        duration=call.duration,
+        seen=call.seen,
+        usage=call.usage,
+        cost_usd=call.cost_usd,
+        rates=call.rates,
+        terms=CacheTerms(rules.needs_marker, rules.minimum, rules.lifetime, rules.longest_lifetime),
+        server_reason=call.server_reason,
+        server_missed_tokens=call.server_missed_tokens,
+        parent=analysed.parent,
+        link=analysed.link,
+        idle=analysed.idle,
+        lifetime=analysed.lifetime,
+        reusable_tokens=analysed.reusable_tokens,
+        context=analysed.context,
+        cache_break=analysed.cache_break,
+        markers=call.prompt.markers,
+        head=state.head if state else 0,
+        calls_tool=bool(call.reply.tool_calls),
+        tool_result=tool,
+        tool_result_size=size,
+        service=origin.service,
+        host=origin.host,
+        release=origin.release,
+        ledger=analysed.ledger,
+        sighting=Sighting.of(call) if call.seen else None,
+    )
+
+
+def saved_usd(call: StoredCall) -> float:
+    """What caching saved against no cache at all. It is below zero while writes have not paid for themselves."""
+    usage, rates = call.usage, call.rates
+    if not usage or not rates:
+        return 0.0
+    return (
+        (usage.read or 0) * (rates.input - rates.read)
+        - (usage.write or 0) * (rates.write - rates.input)
+        - usage.write_long * (rates.write_long - rates.write)
+    )
+
+
+def _largest_new_result(call: Call) -> tuple[int, str]:
+    """The size and tool of the largest tool result since the model last spoke."""
+    size, name, ref = 0, "", 0
+    for message in reversed(call.prompt.messages):
+        for block in message.blocks:
+            if block.kind == "tool_result" and block.size > size:
+                size, name, ref = block.size, block.name, block.ref
+            elif block.kind == "tool_call" and block.ref == ref:
+                name = name or block.name
+        if message.from_model:
+            break
+    return size, name

@@ -1,0 +1,74 @@
+"""What the store keeps of a call, and hands back to reports and advice."""
+
+from msgspec import Struct
+
+from otelctx.records.call import Rates, Usage, Visibility
+from otelctx.records.findings import Break, Context, Ledger
+from otelctx.records.prompt import Marker, Prompt
+from otelctx.records.sighting import Sighting, Witness
+
+
+class CacheTerms(Struct, frozen=True, array_like=True, gc=False):
+    """The part of a model's rules that advice needs."""
+
+    needs_marker: bool
+    minimum: int
+    lifetime: int | None
+    longest_lifetime: int | None
+
+
+class StoredCall(Struct, frozen=True, array_like=True, gc=False):
+    """A call and its findings. Fields are stored by position: add new ones last, with a default."""
+
+    id: str
+    agent: str
+    conversation: str
+    thread: str
+    provider: str
+    model: str
+    response_id: str | None
+    line: int | None
+    call_site: str | None
+    status: int | None
+    started: float | None
+    duration: float | None
+    seen: bool  # False for a transcript, which shows no tools, system prompt or markers
+    usage: Usage | None
+    cost_usd: float | None
+    rates: Rates | None
+    terms: CacheTerms
+    server_reason: str | None
+    server_missed_tokens: int | None
+    parent: str | None
+    link: str | None
+    idle: float | None
+    lifetime: int | None
+    reusable_tokens: int | None
+    context: Context | None
+    cache_break: Break | None
+    markers: tuple[Marker, ...]
+    head: int  # the same for calls with the same tools and system prompt; 0 if unknown
+    calls_tool: bool
+    tool_result: str  # the tool that gave the largest result that this call added
+    tool_result_size: int = 0  # of that result, in characters
+    service: str | None = None
+    host: str | None = None
+    release: str | None = None
+    ledger: Ledger | None = None
+    sighting: Sighting | None = None  # where the request was seen, and never in format 1
+
+    def sighted(self) -> Sighting:
+        witness: Witness = "log" if self.line else "hook" if self.call_site else "proxy"
+        tokens = (self.usage.prompt, self.usage.read or 0) if self.usage else None
+        visible: Visibility = "request" if self.seen else "usage"
+        return self.sighting or Sighting(witness, visible, self.started, self.duration, tokens)
+
+
+class Traffic(Struct, frozen=True):
+    """One agent's latest calls to one model, as advice replays them."""
+
+    agent: str
+    model: str
+    calls: list[StoredCall]  # those with usage, oldest first
+    left_out: int  # earlier calls in scope
+    prompts: dict[int, Prompt]  # by `StoredCall.head`: the latest prompt with each of the commonest

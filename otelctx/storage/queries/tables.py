@@ -1,0 +1,41 @@
+"""The relations that the queries read. An engine provides each as a table or a view.
+
+The queries keep to SQL that SQLite and ClickHouse share: no correlated subqueries, no index hints, no arrays or JSON,
+and no reliance on NULL or on the order of ties. Times are floats, and labels that are unknown are empty strings.
+"""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, TableClause, column, literal_column, table
+
+from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES
+
+Snapshot = Connection  # one unchanging view of a store, from `Store.reading`
+
+
+def _relation(name: str, *columns: str) -> TableClause:
+    return table(name, *map(column, columns))
+
+
+# These have one row for each id: the latest that was written. On ClickHouse that takes a view with FINAL.
+# `seq` is the order of arrival.
+CALLS = _relation("calls", "seq", *CALL_COLUMNS)
+COMPACTIONS = _relation("compactions", "seq", "at", *LABELS, "conversation", "failed", "unpriced", "cost", "record")
+ALERTS = _relation("alerts", "seq", "at", *LABELS, "conversation", "ends", "record")  # `ends` may be an expiry
+STATES = _relation("states", "seq", "state")
+CHUNKS = _relation("chunks", "id", "data")
+
+# These may have any number of rows for each key, which the queries add up.
+PERIODS = _relation("periods", "span", "at", "series", *LABELS, "problem", "variant", "cause", *MEASURES)
+CONVERSATIONS = _relation("conversations", "conversation", "series", *LABELS, "first", "last", "peak", *MEASURES)
+HEALTH = _relation("health", "at", "what", "n")
+
+
+def constant(number: int) -> ColumnElement[int]:
+    """A number in the SQL itself, where a partial index can be seen to match it."""
+    return literal_column(str(number))
+
+
+def unindexed(value: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The same number in a form that no index matches, so that the planner takes another."""
+    return value + constant(0)

@@ -1,0 +1,145 @@
+"""Findings as flat rows. Every engine stores these columns, and the queries read no others.
+
+A row also holds its whole record in MessagePack, for what no query filters or adds up.
+"""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import Struct, msgpack
+from msgspec.structs import astuple
+from xxhash import xxh3_64_intdigest
+
+from otelctx.analysis.flatten import saved_usd
+from otelctx.records.events import Alert, Compaction
+from otelctx.records.findings import Break
+from otelctx.records.stored import StoredCall
+
+NANODOLLARS = 10**9  # in a dollar; whole numbers add up alike on every engine, and subtract without a remainder
+LARGEST = 10**15  # of any one measure, so that a false figure cannot overflow the 64-bit sums that hold it
+SPANS = (30 * 86400, 86400, 3600, 300)  # seconds in each roll-up's period; each divides the one before
+LARGE_RESULT = 4000  # characters from which a tool result can be looked up by size
+
+# `seq * SCATTER % SLOTS` spreads calls evenly over slots, for sampling. Engines may index the first `INDEXED_SLOTS`.
+SCATTER, SLOTS, INDEXED_SLOTS = 40503, 65536, 1024
+
+encode = msgpack.Encoder().encode
+decode_call = msgpack.Decoder(StoredCall).decode
+decode_compaction = msgpack.Decoder(Compaction).decode
+decode_alert = msgpack.Decoder(Alert).decode
+
+
+class Labels(NamedTuple):
+    """Who made a call. An unknown label is the empty string."""
+
+    agent: str
+    model: str
+    service: str
+    host: str
+    release: str
+
+    @classmethod
+    def of(cls, call: StoredCall) -> "Labels":
+        return cls(call.agent, call.model, call.service or "", call.host or "", call.release or "")
+
+
+class Measures(Struct, gc=False):
+    """The figures that add up across calls. Money is in nanodollars."""
+
+    calls: int = 0
+    refused: int = 0
+    unmeasured: int = 0
+    unpriced: int = 0
+    unseen: int = 0
+
+    prompt: int = 0
+    reported: int = 0  # prompt tokens of the calls that say how many were read
+    read: int = 0
+    write: int = 0
+    output: int = 0
+    cost: int = 0
+    saved: int = 0
+
+    breaks: int = 0  # unexpected ones
+    unpriced_breaks: int = 0
+    wasted: int = 0  # tokens
+    waste: int = 0
+    rebuilds: int = 0  # deliberate breaks
+    unpriced_rebuilds: int = 0
+    rebuilt: int = 0  # tokens
+    rebuild_cost: int = 0
+
+    ledger_read: int = 0
+    ledger_new: int = 0
+    ledger_unavoidable: int = 0
+    ledger_deliberate: int = 0
+    ledger_lost: int = 0
+    ledger_unjudged: int = 0
+    ledger_lost_cost: int = 0
+    ledger_lost_unpriced: int = 0  # tokens that `ledger_lost_cost` leaves out
+
+
+LABELS = Labels._fields
+MEASURES = Measures.__struct_fields__
+CALL_COLUMNS = (
+    *("id", "at", "series", *LABELS, "conversation", "thread"),
+    *("parent", "link", "idle", "lifetime", "reusable_tokens", "overdue", "tool_result"),
+    *("problem", "variant", "cause", "break_trigger", *MEASURES, "record"),
+)
+
+
+def call_row(call: StoredCall, now: float) -> tuple[object, ...]:
+    """The values of `CALL_COLUMNS`. A call with no time of its own counts as made `now`."""
+    labels, broke, measures = Labels.of(call), call.cache_break, astuple(_measures(call))
+    if max(measures) > LARGEST or min(measures) < -LARGEST:
+        raise OverflowError("a figure is too large to store")
+    return (
+        *(call.id, max(call.started or now, 0.0), _series(labels), *labels, call.conversation, call.thread),
+        *(call.parent, call.link, call.idle, call.lifetime, call.reusable_tokens),
+        *(int(bool(call.context and call.context.overdue)), call.tool_result_size),
+        *((broke.problem, _variant(call, broke), broke.cause, broke.trigger or "") if broke else ("", 0, "", "")),
+        *measures,
+        encode(call),
+    )
+
+
+@lru_cache(1024)
+def _series(labels: Labels) -> int:
+    """One number for each set of labels, so that one index serves a filter on any of them."""
+    return xxh3_64_intdigest(encode(labels)) >> 1
+
+
+def _variant(call: StoredCall, broke: Break) -> int:
+    """One number for the breaks of a problem that come from one line and say the same, figures aside."""
+    words = re.sub(r"[\d,]+", "", broke.detail + broke.fix)
+    return xxh3_64_intdigest(encode((broke.problem, broke.cause, call.call_site, words))) >> 1
+
+
+def _measures(call: StoredCall) -> Measures:
+    row = Measures(calls=1, unseen=int(not call.seen), cost=_nanodollars(call.cost_usd))
+    if usage := call.usage:
+        row.unpriced, row.saved = int(call.cost_usd is None), _nanodollars(saved_usd(call))
+        row.prompt, row.reported = usage.prompt, 0 if usage.read is None else usage.prompt
+        row.read, row.write, row.output = usage.read or 0, usage.write or 0, usage.output or 0
+    elif (call.status or 0) >= 400:
+        row.refused = 1
+    else:
+        row.unmeasured = 1
+    if broke := call.cache_break:
+        usd = None if broke.lost_usd is None else broke.lost_usd + broke.earlier_usd
+        loss = 1, int(usd is None), broke.lost_tokens + broke.earlier_tokens, _nanodollars(usd)
+        if broke.expected:
+            row.rebuilds, row.unpriced_rebuilds, row.rebuilt, row.rebuild_cost = loss
+        else:
+            row.breaks, row.unpriced_breaks, row.wasted, row.waste = loss
+    if ledger := call.ledger:
+        row.ledger_read, row.ledger_new, row.ledger_unavoidable = ledger.read, ledger.new, ledger.unavoidable
+        row.ledger_deliberate, row.ledger_lost, row.ledger_unjudged = ledger.deliberate, ledger.lost, ledger.unjudged
+        row.ledger_lost_cost = _nanodollars(ledger.lost_usd)
+        row.ledger_lost_unpriced = ledger.lost if ledger.lost_usd is None else 0
+    return row
+
+
+def _nanodollars(usd: float | None) -> int:
+    return round(usd * NANODOLLARS) if usd else 0

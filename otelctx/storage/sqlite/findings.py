@@ -1,0 +1,73 @@
+"""Inserting calls, compactions and alerts, within the caller's transaction."""
+
+import sys
+from collections.abc import Mapping
+from sqlite3 import Connection
+
+from otelctx.analysis.revisions import revised_alert, revised_compaction
+from otelctx.records.events import Alert, Compaction
+from otelctx.storage import rows
+from otelctx.storage.rows import CALL_COLUMNS, LABELS, NANODOLLARS, Labels
+from otelctx.storage.sqlite import rollups
+
+_NEVER = sys.float_info.max
+_LABELS = ", ".join(LABELS)
+_INSERT_CALL = f"INSERT INTO calls (seq, {', '.join(CALL_COLUMNS)}) VALUES (?{', ?' * len(CALL_COLUMNS)})"
+
+
+def last_seq(db: Connection) -> int:
+    """The highest `seq` that a call has ever had. None is given out twice, even after pruning."""
+    return int(db.execute("SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = 'calls'").fetchone()[0])
+
+
+def add_calls(db: Connection, by_seq: Mapping[int, tuple[object, ...]]) -> None:
+    db.executemany(_INSERT_CALL, [(seq, *row) for seq, row in by_seq.items()])
+    rollups.add(db, by_seq)
+
+
+def add_compaction(db: Connection, compaction: Compaction, labels: Labels | None, now: float) -> None:
+    """`labels` are those of the call that showed it, if a call did."""
+    if old := db.execute("SELECT record FROM compactions WHERE id = ?", (compaction.id,)).fetchone():
+        compaction = revised_compaction(rows.decode_compaction(old[0]), compaction)
+    cost = compaction.cost_usd
+    figures = {"failed": compaction.failed, "unpriced": cost is None, "cost": round((cost or 0) * NANODOLLARS)}
+    _put(db, "compactions", compaction, compaction.time, labels, now, figures)
+
+
+def add_alert(db: Connection, alert: Alert, labels: Labels | None, now: float) -> None:
+    if old := db.execute("SELECT record FROM alerts WHERE id = ?", (alert.id,)).fetchone():
+        alert = revised_alert(rows.decode_alert(old[0]), alert)
+    resolved = alert.state == "resolved"
+    ends = (alert.ended or now) if resolved else (alert.expires or _NEVER)
+    _put(db, "alerts", alert, alert.started, labels, now, {"resolved": resolved, "ends": ends})
+
+
+def _put(
+    db: Connection,
+    table: str,
+    event: Compaction | Alert,
+    time: float | None,
+    labels: Labels | None,
+    now: float,
+    figures: Mapping[str, object],
+) -> None:
+    """Insert or replace an event. It keeps its place in the order of arrival, and the labels that it first had."""
+    found = db.execute(f"SELECT seq, at, {_LABELS} FROM {table} WHERE id = ?", (event.id,)).fetchone()
+    seq, at, *kept = found or (None, now)
+    if kept and Labels(*kept).model:
+        labels = Labels(*kept)
+    row = {
+        "seq": seq,
+        "id": event.id,
+        "at": at if time is None else time,
+        **(labels or _latest_labels(db, event))._replace(agent=event.agent)._asdict(),
+        "conversation": event.conversation or "",
+        "record": rows.encode(event),
+        **figures,
+    }
+    db.execute(f"REPLACE INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+
+
+def _latest_labels(db: Connection, event: Compaction | Alert) -> Labels:
+    sql = f"SELECT {_LABELS} FROM calls WHERE conversation = ? AND thread = ? ORDER BY seq DESC LIMIT 1"
+    return Labels(*db.execute(sql, (event.conversation, event.thread)).fetchone() or [""] * len(LABELS))

@@ -1,0 +1,77 @@
+"""The tables of the current format. `storage/queries/tables.py` says what the queries expect of them."""
+
+from sqlite3 import Connection
+
+from otelctx.storage.rows import INDEXED_SLOTS, LABELS, LARGE_RESULT, MEASURES, SCATTER, SLOTS
+
+APPLICATION_ID = int.from_bytes(b"octx")
+FORMAT = 2
+
+_LABELS = ", ".join(f"{name} TEXT NOT NULL" for name in LABELS)
+_MEASURES = ", ".join(f"{name} INTEGER NOT NULL" for name in MEASURES)
+
+_TABLES = f"""
+    CREATE TABLE calls (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, at REAL NOT NULL,
+        series INTEGER NOT NULL, {_LABELS}, conversation TEXT NOT NULL, thread TEXT NOT NULL,
+        parent TEXT, link TEXT, idle REAL, lifetime INTEGER, reusable_tokens INTEGER,
+        overdue INTEGER NOT NULL, tool_result INTEGER NOT NULL,
+        problem TEXT NOT NULL, variant INTEGER NOT NULL, cause TEXT NOT NULL, break_trigger TEXT NOT NULL,
+        {_MEASURES}, record BLOB NOT NULL
+    );
+    CREATE INDEX calls_by_time ON calls (series, at);
+    CREATE INDEX calls_by_conversation ON calls (conversation);
+    CREATE INDEX calls_by_problem ON calls (problem, series, at) WHERE breaks = 1;
+    CREATE INDEX calls_by_variant ON calls (variant, series, at) WHERE breaks = 1;
+    CREATE INDEX calls_overdue ON calls (at) WHERE overdue = 1;
+    CREATE INDEX calls_by_tool_result ON calls (tool_result, at, series) WHERE tool_result >= {LARGE_RESULT};
+    CREATE INDEX calls_sampled ON calls (series, at) WHERE seq * {SCATTER} % {SLOTS} < {INDEXED_SLOTS};
+
+    CREATE TABLE periods (
+        span INTEGER, at INTEGER, series INTEGER, variant INTEGER, {_LABELS}, problem TEXT, cause TEXT, {_MEASURES},
+        PRIMARY KEY (span, at, series, variant)
+    ) WITHOUT ROWID;
+    CREATE TABLE conversations (
+        conversation TEXT, series INTEGER, {_LABELS}, first REAL, last REAL, peak INTEGER, {_MEASURES},
+        PRIMARY KEY (conversation, series)
+    ) WITHOUT ROWID;
+    CREATE INDEX conversations_by_waste ON conversations (series, waste, wasted, cost, prompt, first, last);
+    CREATE INDEX conversations_by_cost ON conversations (series, cost, prompt, first, last);
+    CREATE INDEX conversations_by_time ON conversations (series, last, first);
+
+    CREATE TABLE compactions (
+        seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, at REAL NOT NULL, {_LABELS}, conversation TEXT NOT NULL,
+        failed INTEGER NOT NULL, unpriced INTEGER NOT NULL, cost INTEGER NOT NULL, record BLOB NOT NULL
+    );
+    CREATE INDEX compactions_by_time ON compactions (at, {", ".join(LABELS)}, failed, unpriced, cost);
+    CREATE INDEX compactions_by_conversation ON compactions (conversation);
+    CREATE TABLE alerts (
+        seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, at REAL NOT NULL, {_LABELS}, conversation TEXT NOT NULL,
+        resolved INTEGER NOT NULL, ends REAL NOT NULL, record BLOB NOT NULL
+    );
+    CREATE INDEX alerts_open ON alerts (seq) WHERE resolved = 0;
+    CREATE INDEX alerts_by_end ON alerts (ends);
+    CREATE INDEX alerts_by_conversation ON alerts (conversation);
+    CREATE TABLE health (at INTEGER, what TEXT, n INTEGER NOT NULL, PRIMARY KEY (at, what)) WITHOUT ROWID;
+
+    -- What analysis and imports need in order to go on. A state has the `seq` of its call.
+    CREATE TABLE states (seq INTEGER PRIMARY KEY, id TEXT NOT NULL, branch TEXT NOT NULL, state BLOB NOT NULL);
+    CREATE TABLE state_keys (key INTEGER PRIMARY KEY, seq INTEGER NOT NULL);
+    CREATE TABLE chunks (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
+    CREATE TABLE branches (id TEXT NOT NULL UNIQUE, at REAL NOT NULL, state BLOB NOT NULL);
+    CREATE TABLE cursors (key BLOB PRIMARY KEY, state BLOB NOT NULL) WITHOUT ROWID;
+
+    PRAGMA application_id = {APPLICATION_ID};
+    PRAGMA user_version = {FORMAT};
+"""
+
+
+def create(db: Connection) -> None:
+    """Add the tables that are missing."""
+    run(db, _TABLES.replace("CREATE TABLE", "CREATE TABLE IF NOT EXISTS"))
+
+
+def run(db: Connection, script: str) -> None:
+    """Run statements within the caller's transaction, which `executescript` would commit first."""
+    for statement in script.split(";\n"):
+        db.execute(statement)

@@ -1,0 +1,131 @@
+"""What analysis and imports need in order to go on from where this or another process stopped."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from sqlite3 import Connection
+
+from msgspec import Struct, json, msgpack
+
+from otelctx.records.events import Alert
+from otelctx.records.findings import Result
+from otelctx.records.sighting import Sighting
+from otelctx.records.state import Branch, CallState
+from otelctx.storage import prompts, rows
+from otelctx.storage.errors import StoreError
+from otelctx.storage.sqlite.database import Database
+from otelctx.storage.sqlite.lists import AMONG, listed
+
+_decode_branch = msgpack.Decoder(Branch).decode
+
+
+class SqliteState:
+    """Analysis goes on without its past if the store cannot be read. The next write reports the fault."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def recall(
+        self, keys: Sequence[int], branch_ids: Sequence[str] = (), held: Container[str] = ()
+    ) -> tuple[list[CallState], list[Branch]]:
+        """The latest call for each key, oldest first, with the branches of those calls and the branches named.
+
+        Calls whose ids are `held` already are left out.
+        """
+
+        def find(db: Connection) -> tuple[list[CallState], list[Branch]]:
+            found = db.execute(
+                "SELECT id, branch, state FROM states"
+                f" WHERE seq IN (SELECT seq FROM state_keys WHERE key {AMONG}) ORDER BY seq",
+                listed(keys),
+            ).fetchall()
+            calls = [prompts.unpack(chunks(db), state) for id, _, state in found if id not in held]
+            wanted = {*branch_ids, *(branch for _, branch, _ in found)}
+            branches = db.execute(f"SELECT state FROM branches WHERE id {AMONG}", listed(wanted)) if wanted else ()
+            return calls, [_decode_branch(state) for (state,) in branches]
+
+        try:
+            return self._database.read(find) or ([], [])
+        except (StoreError, UnicodeEncodeError):
+            return [], []
+
+    def open_alerts(self) -> list[Alert]:
+        """Those that no process has resolved, whether or not they have expired."""
+
+        def find(db: Connection) -> list[Alert]:
+            return [rows.decode_alert(row[0]) for row in db.execute("SELECT record FROM alerts WHERE resolved = 0")]
+
+        try:
+            return self._database.read(find) or []
+        except StoreError:
+            return []
+
+    def sightings(self, call_ids: Iterable[str]) -> dict[str, Sighting]:
+        """For those of the calls that are stored. Raises `StoreError`."""
+        ids = listed(call_ids)
+
+        def find(db: Connection) -> dict[str, Sighting]:
+            found = db.execute(f"SELECT id, record FROM calls WHERE id {AMONG}", ids)
+            return {id: rows.decode_call(record).sighted() for id, record in found}
+
+        return self._database.read(find) or {}
+
+
+class SqliteCursors:
+    """How far each file has been read. The sink saves a cursor together with the calls that it covers."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, key: str) -> bytes | None:
+        sql = "SELECT state FROM cursors WHERE key = ?"
+        row = self._database.read(lambda db: db.execute(sql, (_bytes(key),)).fetchone())
+        return bytes(row[0]) if row else None
+
+
+class EncodedState(Struct, gc=False):
+    state: CallState
+    packed: bytes
+    chunks: dict[int, bytes]
+
+
+def encoded(state: CallState, packer: prompts.Packer) -> EncodedState:
+    needed: dict[int, bytes] = {}
+    return EncodedState(state, rows.encode(packer.pack(state, needed)), needed)
+
+
+def chunks(db: Connection) -> prompts.Fetch:
+    return lambda names: dict(db.execute(f"SELECT id, data FROM chunks WHERE id {AMONG}", listed(names)))
+
+
+def save(db: Connection, by_seq: Mapping[int, EncodedState]) -> None:
+    states = [(seq, one.state.id, one.state.branch, one.packed) for seq, one in by_seq.items()]
+    db.executemany("INSERT INTO states VALUES (?, ?, ?, ?)", states)
+    # One statement for all keys: sqlite3 releases the GIL for each row, which wakes the application's threads.
+    keys = {key: seq for seq, one in by_seq.items() for key in one.state.keys}
+    sql = "REPLACE INTO state_keys SELECT CAST(key AS INTEGER), value FROM json_each(?) ORDER BY 1"
+    db.execute(sql, (json.encode(keys).decode(),))
+    needed = {name: data for one in by_seq.values() for name, data in one.chunks.items()}
+    absent = db.execute("SELECT value FROM json_each(?) WHERE value NOT IN (SELECT id FROM chunks)", listed(needed))
+    db.executemany("INSERT INTO chunks VALUES (?, ?)", [(name, needed[name]) for (name,) in absent])
+
+
+def supersede(db: Connection, old: int, new: int) -> None:
+    """Drop the state of a call that was replaced. Its successors still look for it by the keys that it had."""
+    for (packed,) in db.execute("DELETE FROM states WHERE seq = ? RETURNING state", (old,)).fetchall():
+        keys = prompts.unpack(chunks(db), packed).keys
+        db.execute(f"UPDATE state_keys SET seq = ? WHERE seq = ? AND key {AMONG}", (new, old, *listed(keys)))
+
+
+def save_branches(db: Connection, results: Sequence[Result], now: float) -> None:
+    latest = {result.branch.id: result for result in results if result.branch}
+    db.executemany(
+        "INSERT INTO branches VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET at = excluded.at, state = excluded.state",
+        [(id, (it.analysed and it.analysed.call.started) or now, rows.encode(it.branch)) for id, it in latest.items()],
+    )
+
+
+def save_cursors(db: Connection, cursors: Mapping[str, bytes]) -> None:
+    db.executemany("REPLACE INTO cursors VALUES (?, ?)", [(_bytes(key), state) for key, state in cursors.items()])
+
+
+def _bytes(key: str) -> bytes:
+    return key.encode(errors="surrogatepass")  # a key may be a path, which need not be valid text
