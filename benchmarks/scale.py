@@ -83,7 +83,7 @@ def analysed_calls(count, seen=True):
             )
             memo = CallState(id=id, branch=conversation, keys=(rng.getrandbits(63), rng.getrandbits(63)), prompt=prompt)
             compactions = (Compaction(id=id, **strand, **shed),) if turn == 39 else ()
-            yield Result(found, compactions, memo=memo, thread=Branch(id=conversation))
+            yield Result(found, compactions, state=memo, branch=Branch(id=conversation))
 
 
 def cpu(work, repeat=3):

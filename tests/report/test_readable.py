@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from otelctx.report.times import moment
 from otelctx.records.findings import Candidate, Context
+from otelctx.report.times import moment
 from tests.support.commands import OTELCTX, otelctx
 from tests.support.results import START, alert, broke, compaction, mixed, result
 from tests.support.transcripts import Session

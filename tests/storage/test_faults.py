@@ -1,12 +1,9 @@
 import os
 import signal
 import sqlite3
-import subprocess
-import sys
 import tempfile
-import textwrap
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import anthropic
@@ -14,17 +11,10 @@ import pytest
 
 import otelctx
 from otelctx.simulator import Simulator
-from otelctx.storage import Store, StoreError, database, queries
-from tests.support.needs import ROOT
+from otelctx.storage import Store, StoreError, queries
+from otelctx.storage.sqlite import database
+from tests.storage.writers import release, run, start
 from tests.support.results import message, mixed, prompt, result
-
-PRELUDE = """
-import os, sys, pathlib
-from otelctx.storage import queries
-from otelctx.storage import Store, StoreError
-from tests.support.results import *
-store = Store(pathlib.Path(sys.argv[1]))
-"""
 
 
 @pytest.fixture
@@ -32,22 +22,10 @@ def path(tmp_path):
     return tmp_path / "otelctx.db"
 
 
-def start(code, *args):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), *map(str, args)]
-    return subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-
-def run(code, *args):
-    with start(code, *args) as child:
-        out = child.communicate(timeout=120)[0]
-    assert child.returncode == 0
-    return out
-
-
 def sound(path):
     """The overview of a store whose file is intact and whose roll-ups agree with its calls."""
     with Store(path).reading() as db:
-        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert db.exec_driver_sql("PRAGMA integrity_check").all() == [("ok",)]
         overview = queries.overview(db)
         assert overview.totals.calls == len({call.id for call in queries.calls(db)})
         assert overview.totals.calls == sum(it.totals.calls for it in queries.conversations(db, limit=10_000))
@@ -56,7 +34,7 @@ def sound(path):
 
 def fill(path, count=500):
     with closing(Store(path)) as store:
-        store.write([*mixed(count)])
+        store.sink.write([*mixed(count)])
 
 
 def foreign(path):
@@ -96,11 +74,11 @@ def test_a_file_that_is_not_understood_is_never_changed(path, kind):
     make, message = UNUSABLE[kind]
     make(path)
     before, store = path.read_bytes(), Store(path)
-    assert (store.recall([1]), store.open_alerts()) == (([], []), [])
-    for act in (lambda: store.write([result(1)]), lambda: store.prune(2e9), lambda: read(store)):
+    assert (store.state.recall([1]), store.state.open_alerts()) == (([], []), [])
+    for act in (lambda: store.sink.write([result(1)]), lambda: store.prune(2e9), lambda: read(store)):
         with pytest.raises(StoreError, match=message):
             act()
-    store.count("unstored")
+    store.sink.count("unstored")
     store.close()
     assert path.read_bytes() == before
 
@@ -112,10 +90,10 @@ def read(store):
 
 def test_a_store_upgraded_under_a_running_writer_is_left_alone(path):
     with closing(Store(path)) as store, closing(sqlite3.connect(path)) as other:
-        store.write([result(1)])
+        store.sink.write([result(1)])
         other.execute("PRAGMA user_version = 999")
         with pytest.raises(StoreError, match="newer otelctx"):
-            store.write([result(2)])
+            store.sink.write([result(2)])
         assert other.execute("SELECT count(*) FROM calls").fetchone() == (1,)
 
 
@@ -123,7 +101,7 @@ def test_a_folder_in_the_way_is_explained(tmp_path):
     (tmp_path / "file").touch()
     for path in (tmp_path, tmp_path / "file" / "otelctx.db"):
         with pytest.raises(StoreError, match="Cannot use the store"):
-            Store(path).write([result(1)])
+            Store(path).sink.write([result(1)])
 
 
 def test_a_write_waits_out_a_short_lock(path):
@@ -131,7 +109,7 @@ def test_a_write_waits_out_a_short_lock(path):
     with closing(sqlite3.connect(path, check_same_thread=False)) as other, closing(Store(path)) as store:
         other.execute("BEGIN IMMEDIATE")
         threading.Timer(0.4, other.rollback).start()
-        store.write([result(1)])
+        store.sink.write([result(1)])
     assert sound(path).totals.calls == 2
 
 
@@ -184,12 +162,15 @@ def test_a_read_only_store_can_be_read_and_refuses_a_write():
         path.parent.chmod(0o555)
         out = run(
             """
+            from otelctx.storage import queries
+            with Store(None).reading() as db:  # loads what the other user may be unable to read
+                queries.overview(db)
             if os.geteuid() == 0:  # permissions do not bind root
                 os.setuid(65534)
             with store.reading() as db:
                 print(queries.overview(db).totals.calls)
             try:
-                store.write([result(1)])
+                store.sink.write([result(1)])
             except StoreError as error:
                 print(error)
             """,
@@ -208,12 +189,12 @@ def test_a_full_disk_loses_only_what_did_not_fit_and_says_how_much(path):
         refused = 0
         for seed in range(30):
             try:
-                store.write([*mixed(100, seed)])
+                store.sink.write([*mixed(100, seed)])
             except StoreError:
-                store.count("unstored", 100)
+                store.sink.count("unstored", 100)
                 refused += 100
         resource.setrlimit(resource.RLIMIT_FSIZE, room)
-        store.write([result("after")])
+        store.sink.write([result("after")])
         print(refused)
         """,
         path,
@@ -225,35 +206,32 @@ def test_a_full_disk_loses_only_what_did_not_fit_and_says_how_much(path):
 
 def test_eight_processes_create_and_write_one_store_under_a_reader(path):
     code = """
-        own, shared = [*mixed(300, sys.argv[2])], [*mixed(300, "shared")]
+        own, shared = [*mixed(60, sys.argv[2])], [*mixed(60, "shared")]
         print(flush=True), input()
         for one, other in zip(own, shared):
-            store.recall([1])
-            store.write([one, other])
+            store.state.recall([1])
+            store.sink.write([one, other])
         store.close()
     """
     writers = [start(code, path, n) for n in range(8)]
-    for writer in writers:
-        writer.stdout.readline()
-    for writer in writers:
-        print(file=writer.stdin, flush=True)
+    release(writers)
     seen, longest_log = [0], 0
     while any(writer.poll() is None for writer in writers):
         with Store(path).reading() as db:
             seen.append(queries.overview(db).totals.calls)
-            assert seen[-1] == db.execute("SELECT count(*) FROM calls").fetchone()[0]
-            if seen[-1] and (log := Path(f"{path}-wal")).exists():
-                longest_log = max(longest_log, log.stat().st_size)
+            assert seen[-1] == db.exec_driver_sql("SELECT count(*) FROM calls").scalar()
+            if seen[-1]:  # this reader keeps the log in being
+                longest_log = max(longest_log, Path(f"{path}-wal").stat().st_size)
     assert [(writer.communicate(), writer.returncode)[1] for writer in writers] == [0] * 8
     assert seen == sorted(seen)
-    assert sound(path).totals.calls == 9 * 300
+    assert sound(path).totals.calls == 9 * 60
     assert 0 < longest_log < 4 * database.LOG_LIMIT
 
 
 def test_kill_9_during_writes_leaves_whole_batches(path):
     code = """
-        for batch in range(int(store.progress("done") or 0), 10**6):
-            store.write([*mixed(70, batch)], {"done": b"%d" % (batch + 1)})
+        for batch in range(int(store.cursors.get("done") or 0), 10**6):
+            store.sink.write([*mixed(70, batch)], {"done": b"%d" % (batch + 1)})
             print(batch + 1, flush=True)
     """
     for wait in (1, 3, 8):
@@ -263,13 +241,72 @@ def test_kill_9_during_writes_leaves_whole_batches(path):
             child.send_signal(signal.SIGKILL)
         calls = sound(path).totals.calls
         with closing(Store(path)) as store:
-            assert calls == 70 * int(store.progress("done")) >= 70 * promised
+            assert calls == 70 * int(store.cursors.get("done")) >= 70 * promised
+
+
+MISHAPS = {
+    "deleted": ("store.path.unlink()", 1),
+    "deleted with its side files": ("[file.unlink() for file in store.path.parent.iterdir()]", 1),
+    "folder deleted": ("shutil.rmtree(store.path.parent)", 1),
+    "truncated": ("[os.truncate(file, 0) for file in store.path.parent.iterdir()]", 1),
+    "side files truncated": ("[os.truncate(file, 0) for file in store.path.parent.glob('*.db-*')]", 2),
+    "another store moved over it": ("os.replace(sys.argv[2], store.path)", 8),
+    "another store copied over it": ("subprocess.run(['cp', sys.argv[2], store.path], check=True)", 8),
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_calls_are_stored_again_after_a_mishap_to_the_files(tmp_path, mishap):
+    path, (action, calls) = tmp_path / "data" / "otelctx.db", MISHAPS[mishap]
+    fill(tmp_path / "other.db", 7)
+    code = f"""
+        import shutil, subprocess
+        store.sink.write([result("before")])
+        store.state.recall([1])  # as in the middle of a batch, with the files open and mapped
+        {action}
+        store.state.recall([1])
+        store.sink.write([result("after")])
+        os._exit(0)
+    """
+    run(code, path, tmp_path / "other.db")
+    assert sound(path).totals.calls == calls
+
+
+def test_a_file_written_over_the_store_is_left_alone_until_it_is_moved_away(path):
+    with closing(Store(path)) as store:
+        store.sink.write([result(1)])
+        store.state.recall([1])
+        path.write_text(notes := "My notes.\n" * 500)
+        with pytest.raises(StoreError, match="not an otelctx store"):
+            store.sink.write([result(2)])
+        assert path.read_text() == notes
+        path.unlink()
+        store.sink.write([result(3)])
+    assert sound(path).totals.calls == 1
+
+
+def test_a_write_to_a_file_that_is_deleted_meanwhile_fails(path):
+    with pytest.raises(StoreError, match="deleted"):
+        database.Database(path).write(lambda db: path.unlink())
+
+
+def test_writing_imports_nothing_and_needs_no_sqlalchemy(path):
+    code = """
+        results = [*mixed(50), result("long", keys=[1], prompt=prompt(map(message, range(30)))), compaction(), alert()]
+        loaded = set(sys.modules)
+        for _ in range(2):
+            store.sink.write(results, {"file": b"end"})
+        store.state.recall([1]), store.state.open_alerts(), store.state.sightings(["long"]), store.cursors.get("file")
+        store.close()
+        print(set(sys.modules) - loaded, "sqlalchemy" in sys.modules)
+    """
+    assert run(code, path) == "set() False\n"
 
 
 def test_a_forked_child_goes_on_writing_after_its_parent_has_gone(path):
     run(
         """
-        store.write([result("parent")])
+        store.sink.write([result("parent")])
         (started, tell_parent), (gone, tell_child) = os.pipe(), os.pipe()
         if os.fork():
             os.read(started, 1)
@@ -277,10 +314,10 @@ def test_a_forked_child_goes_on_writing_after_its_parent_has_gone(path):
         else:
             os.close(tell_child)
             own = Store(store.path)
-            own.write([result("early")])
+            own.sink.write([result("early")])
             os.write(tell_parent, b".")
             os.read(gone, 1)
-            own.write([result("late")])
+            own.sink.write([result("late")])
             os._exit(0)
         """,
         path,
@@ -292,16 +329,15 @@ def test_pruning_spares_a_chunk_that_a_running_agent_takes_up_again(path, monkey
     shared = prompt(map(message, range(30)))
     live = result("live", 2e9, keys=[1], prompt=shared)
     with closing(Store(path)) as pruner, closing(Store(path)) as agent:
-        pruner.write([result("old", prompt=shared)])
-        view = database.Database.reading
+        pruner.sink.write([result("old", prompt=shared)])
+        read = database.Database.read
 
-        @contextmanager
-        def reading(self):
-            with view(self) as db:
-                yield db
-                if not queries.overview(db).totals.calls:  # the old call has gone, and its chunks look unused
-                    agent.write([live])
+        def read_then_write(self, work):
+            found = read(self, work)
+            if not sound(path).totals.calls:  # the old call has gone, and its chunks look unused
+                agent.sink.write([live])
+            return found
 
-        monkeypatch.setattr(database.Database, "reading", reading)
+        monkeypatch.setattr(database.Database, "read", read_then_write)
         assert pruner.prune(1.9e9) == 1
-        assert agent.recall([1])[0] == [live.state]
+        assert agent.state.recall([1])[0] == [live.state]

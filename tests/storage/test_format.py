@@ -1,7 +1,8 @@
 """A store of every released format must open whole, and let its conversations and imports go on.
 
 Each folder in `formats/` holds a store as SQL, what the report said of it, and the traffic that comes next. Once a
-format is released, its folder never changes. `python -m tests.storage.test_format` writes the current format's.
+format is released, its folder never changes. `python -m tests.storage.test_format` writes the current format's, for
+a release.
 """
 
 import json
@@ -17,9 +18,12 @@ from otelctx.report import json_pieces
 from otelctx.settings import Settings
 from otelctx.sources import FileImport
 from otelctx.sources.files import find
-from otelctx.storage import Store, queries, rollups, schema
+from otelctx.storage import Store, StoreError, queries
 from otelctx.storage.queries import Filter
+from otelctx.storage.sqlite import schema, upgrade
 from tests.sources.recorded import Recorded
+from tests.storage.writers import release, start
+from tests.support.results import result
 from tests.support.traffic import Agent
 from tests.support.transcripts import Session
 from tests.support.wires import WIRES
@@ -38,9 +42,14 @@ def read(store, path):
     return FileImport(Settings(), store, resume=True).read(find([path], must_exist=True))
 
 
+def format_of(db):
+    return db.execute("PRAGMA user_version").fetchone()[0]
+
+
 def rekey(db, old, new):
+    table = "progress" if format_of(db) == 1 else "cursors"
     with db:
-        assert db.execute("UPDATE progress SET key = ? WHERE key = ?", (new, old)).rowcount == 1
+        assert db.execute(f"UPDATE {table} SET key = ? WHERE key = ?", (new, old)).rowcount == 1
 
 
 def like(found, saved):
@@ -52,7 +61,7 @@ def like(found, saved):
     return found
 
 
-@pytest.fixture(params=range(1, len(schema.MIGRATIONS) + 1))
+@pytest.fixture(params=sorted(folder.name for folder in FORMATS.iterdir()))
 def folder(request, tmp_path):
     return shutil.copytree(FORMATS / str(request.param), tmp_path.resolve() / "shop")
 
@@ -71,11 +80,75 @@ def saved(folder):
     return json.loads((folder / "report.json").read_text())
 
 
-def test_it_opens_whole(store, saved):
+def dump(path):
+    with closing(sqlite3.connect(path)) as db:
+        return format_of(db), list(db.iterdump())
+
+
+@pytest.mark.parametrize("written", [False, True])
+def test_it_opens_whole(store, saved, written):
+    before = store.path.read_bytes()
+    if written:
+        store.sink.write([], {"a file": b"end"})
+    found = report(store)
     assert all(saved.values())
-    assert like(report(store), saved) == saved
+    # No process was left to resolve these.
+    assert [(alert["state"], alert["ended"]) for alert in found["alerts"]] == [
+        ("resolved", alert["expires"]) for alert in found["alerts"]
+    ]
+    saved["alerts"] = [{name: alert[name] for name in alert.keys() - {"state", "ended"}} for alert in saved["alerts"]]
+    assert like(found, saved) == saved
     with store.reading() as db:
-        assert queries.prefix_map(db, saved["problems"][0]["call"])
+        assert queries.prefix_map(db, saved["problems"][0]["call"]).columns
+    assert (store.path.read_bytes() != before) == written
+
+
+def test_its_calls_have_ledgers_that_add_up(store):
+    found = report(store)
+    for one in (*found["calls"], found["totals"]):
+        assert sum(one["ledger"].values()) == one["prompt_tokens"]
+        assert one["ledger"]["read"] == one["cache_read_tokens"]
+    totals = found["totals"]
+    assert totals["ledger"]["lost"] == totals["waste"]["tokens"] > 0
+    assert totals["ledger"]["deliberate"] == totals["expected"]["tokens"]
+
+
+def test_a_reader_sees_what_an_older_otelctx_writes_next(store):
+    with store.reading() as db:
+        assert queries.overview(db).health == {}
+    with closing(sqlite3.connect(store.path)) as db, db:
+        db.execute("INSERT INTO health VALUES (60, 'dropped', 3)")
+    with store.reading() as db:
+        assert queries.overview(db).health == {"dropped": 3}
+
+
+def test_a_failed_upgrade_leaves_it_as_it_was(store, monkeypatch):
+    before = dump(store.path)
+    monkeypatch.setattr(upgrade, "_copy_events", lambda db: db.execute("SELECT absent"))
+    with pytest.raises(StoreError):
+        store.sink.write([result(1)])
+    assert dump(store.path) == before
+
+
+def test_a_killed_upgrade_leaves_it_as_it_was(store):
+    before = dump(store.path)
+    code = """
+        from otelctx.storage.sqlite import upgrade
+        upgrade._copy_events = lambda db: (db.execute("PRAGMA shrink_memory"), os.kill(os.getpid(), 9))
+        store.sink.write([result(1)])
+    """
+    with start(code, store.path) as child:
+        assert child.wait() == -9
+    assert dump(store.path) == before
+
+
+def test_processes_race_to_upgrade_it(store, saved):
+    writers = [
+        start("print(flush=True), input(), store.sink.write([result(sys.argv[2])])", store.path, n) for n in range(4)
+    ]
+    release(writers)
+    assert [(writer.communicate(), writer.returncode)[1] for writer in writers] == [0] * 4
+    assert report(store)["totals"]["calls"] == len(saved["calls"]) + 4
 
 
 def test_a_conversation_goes_on(store, saved, folder):
@@ -121,9 +194,7 @@ def write_current_format(folder, scratch):
     agent.system[1] += " Be kind."
     agent.step()
     (folder / "next.jsonl").write_text(world.lines.pop())
-    store.write(world.results[:-1])
-    with closing(sqlite3.connect(store.path)) as db, db:
-        rollups.catch_up(db)  # the transcript's calls then stand for those not rolled up yet
+    store.sink.write(world.results[:-1])
 
     session = Session()
     session.user()
@@ -138,11 +209,11 @@ def write_current_format(folder, scratch):
     store.close()
     with closing(sqlite3.connect(store.path)) as db:
         rekey(db, b"file:" + bytes(transcript), TRANSCRIPT)
-        marks = [f"PRAGMA application_id = {schema.APPLICATION_ID};", f"PRAGMA user_version = {schema.version(db)};"]
+        marks = [f"PRAGMA application_id = {schema.APPLICATION_ID};", f"PRAGMA user_version = {schema.FORMAT};"]
         (folder / "store.sql").write_text("\n".join([*marks, *db.iterdump(), ""]))
 
 
 if __name__ == "__main__":
-    (current := FORMATS / str(len(schema.MIGRATIONS))).mkdir(parents=True, exist_ok=True)
+    (current := FORMATS / str(schema.FORMAT)).mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory() as scratch:
         write_current_format(current, Path(scratch).resolve())

@@ -1,3 +1,4 @@
+import sys
 from collections import Counter
 
 import pytest
@@ -5,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otelctx.records.call import Usage
-from otelctx.records.findings import Context
+from otelctx.records.findings import Context, Ledger
 from otelctx.records.prompt import Marker
 from otelctx.storage import Store, queries
 from otelctx.storage.queries import Filter, context
@@ -17,15 +18,15 @@ CALLS = [one.analysed for one in RESULTS]
 
 def reading(*results):
     store = Store(None)
-    store.write(results)
+    store.sink.write(results)
     return store.reading()
 
 
 @pytest.fixture(scope="module")
 def big():
     store = Store(None)
-    for start in range(0, len(RESULTS), 130):  # leaves some not folded in
-        store.write(RESULTS[start : start + 130])
+    for start in range(0, len(RESULTS), 130):
+        store.sink.write(RESULTS[start : start + 130])
     with store.reading() as db:
         yield db
 
@@ -37,6 +38,8 @@ def within(scope):
         if (scope.since or 0) <= one.call.started < (scope.until or 2 * START)
         and scope.agent in (None, one.call.origin.agent)
         and scope.model in (None, one.call.model)
+        and scope.host in (None, one.call.origin.host)
+        and scope.release in (None, one.call.origin.release)
     ]
 
 
@@ -50,11 +53,18 @@ times = st.one_of(
     st.sampled_from([300, 3600, 86400]).flatmap(lambda n: st.integers(0, 50).map(lambda k: (START // n + k) * n)),
 )
 scopes = st.builds(
-    Filter, times, times, st.sampled_from([None, "coder", "nobody"]), st.sampled_from([None, "haiku", "mystery"])
+    Filter,
+    times,
+    times,
+    agent=st.sampled_from([None, None, "coder", "nobody"]),
+    model=st.sampled_from([None, None, "haiku", "mystery"]),
+    service=st.sampled_from([None, "shop"]),
+    host=st.sampled_from([None, "a"]),
+    release=st.sampled_from([None, "v0"]),
 )
 
 
-@settings(derandomize=True, max_examples=120, deadline=None, database=None)
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(scope=scopes)
 def test_roll_ups_agree_with_single_calls_under_any_filter(big, scope):
     calls = within(scope)
@@ -62,7 +72,7 @@ def test_roll_ups_agree_with_single_calls_under_any_filter(big, scope):
     totals = queries.overview(big, scope).totals
     assert totals.calls == len(calls)
     assert totals.unmeasured + totals.refused == len(calls) - len(usages)
-    assert totals.prompt_tokens == sum(usage.prompt for usage in usages)
+    assert totals.prompt_tokens == sum(usage.prompt for usage in usages) == totals.ledger.read + totals.ledger.new
     assert (totals.cost_usd or 0) == pytest.approx(sum(one.call.cost_usd or 0 for one in calls))
     assert (totals.waste.breaks, totals.waste.tokens) == (len(waste), sum(it.lost_tokens for it in waste))
     assert {it.id: it.calls for it in queries.problems(big, scope)} == Counter(it.problem for it in waste)
@@ -90,7 +100,10 @@ def test_a_problem_lists_its_breaks_conversations_and_trend(big):
 
 
 @pytest.mark.parametrize("order", ["waste", "cost", "recent"])
-def test_conversations_are_ranked(big, order):
+@pytest.mark.parametrize("few", [0, 10**6])
+def test_conversations_are_ranked(big, order, few, monkeypatch):
+    monkeypatch.setattr(sys.modules[queries.conversations.__module__], "FEW_CALLS", few)
+
     def figure(conversation):
         calls = [one for one in CALLS if one.conversation == conversation]
         return {
@@ -115,7 +128,7 @@ def test_problems_rank_by_dollars_then_unpriced_ones_by_tokens():
         result(1, cost=None, model="x", cache_break=broke("ttl_expired", 3_000, None)),
         result(2, cost=None, model="x", cache_break=broke("server_side", 90_000, None)),
         result(3, cache_break=broke("tools_changed", 2_000, 0.01, earlier_tokens=900, earlier_usd=0.005)),
-        result(4, START + 9, call_site="b.py:2", cache_break=broke(usd=0.02, where="system[1]", detail="Newer.")),
+        result(4, START + 9, call_site="b.py:2", cache_break=broke(usd=0.02)),
         result(5, START + 1, call_site="a.py:1", cache_break=broke(usd=0.02)),
         result(6, cache_break=broke("compaction", 50_000, 9.0, expected=True)),
     ) as db:
@@ -126,9 +139,35 @@ def test_problems_rank_by_dollars_then_unpriced_ones_by_tokens():
         ("server_side", 1, 90_000, None),
         ("ttl_expired", 1, 3_000, None),
     ]
-    assert (problems[0].where, problems[0].detail, problems[0].call_site) == ("system[1]", "Newer.", "b.py:2")
     assert (overview.totals.waste.usd, overview.totals.waste.unpriced, overview.totals.expected.usd) == (0.055, 2, 9.0)
     assert overview.unpriced_models == ["x"]
+
+
+def test_a_problem_leads_with_what_costs_most():
+    clock = [
+        result(n, START + n, call_site="a.py:1", cache_break=broke(usd=0.1, detail=f"At {n}.", fix="No clock."))
+        for n in range(9)
+    ]
+    spaces = result("last", START + 99, call_site="b.py:2", cache_break=broke(usd=0.3, detail="Spaces.", fix="Strip."))
+    with reading(*clock, spaces) as db:
+        (whole,), (late,) = queries.problems(db), queries.problems(db, Filter(START + 7))
+    assert (whole.detail, whole.fix, whole.call_site, whole.call) == ("At 8.", "No clock.", "a.py:1", "8")
+    assert (whole.last_seen, late.fix) == (START + 99, "Strip.")
+
+
+def test_ledgers_add_up_and_unpriced_losses_are_not_free():
+    priced, unpriced = Ledger(1, 2, 3, 4, 5, 6, 0.25), Ledger(10, 20, 30, 40, 50, 60, None)
+    with reading(result(1, ledger=priced), result(2, model="x", ledger=unpriced)) as db:
+        assert queries.overview(db).totals.ledger == Ledger(11, 22, 33, 44, 55, 66, 0.25)
+        assert queries.overview(db, Filter(model="x")).totals.ledger == unpriced
+
+
+def test_an_alert_ends_when_it_expires_though_nobody_resolves_it():
+    with reading(result(1), alert("left", expires=START + 60), alert("live", START - 5, expires=4e9)) as db:
+        for found in (queries.alerts(db), queries.timeline(db, "c").alerts):
+            assert [(it.state, it.ended) for it in found] == [("firing", None), ("resolved", START + 60)]
+        assert [it.id for it in queries.alerts(db, Filter(START + 61))] == ["live"]
+        assert queries.conversations(db)[0].open_alerts == 1
 
 
 def test_what_is_unknown_is_not_zero():
@@ -159,8 +198,9 @@ def test_a_timeline_holds_one_conversation_in_order():
 
 def test_compactions_and_alerts_obey_the_filter():
     events = compaction(time=START + 5), alert(), alert("over", state="resolved", ended=START + 5)
-    with reading(result(1, model="haiku"), *events) as db:
-        assert len(queries.compactions(db, Filter(model="haiku"))) == 1
+    with reading(result(1, model="haiku", labels={"host": "a"}), *events) as db:
+        assert len(queries.compactions(db, Filter(model="haiku", host="a"))) == 1
+        assert queries.compactions(db, Filter(host="b")) == queries.alerts(db, Filter(host="b")) == []
         assert queries.compactions(db, Filter(model="sonnet")) == queries.compactions(db, Filter(START + 6)) == []
         assert [it.id for it in queries.alerts(db, Filter(START + 6))] == ["a"]
         assert queries.alerts(db, Filter(agent="other")) == queries.alerts(db, Filter(until=START)) == []

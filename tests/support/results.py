@@ -5,7 +5,7 @@ import random
 from otelctx.records.call import Call, Rates, Usage
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.exchange import Origin
-from otelctx.records.findings import Analysed, Break, Context, Lines, Result
+from otelctx.records.findings import Analysed, Break, Context, Ledger, Lines, Result
 from otelctx.records.prompt import Block, Message, Prompt
 from otelctx.records.state import Branch, CallState
 
@@ -53,11 +53,12 @@ def result(
     prompt=None,
     keys=(),
     call_site=None,
+    labels=(),
     **found,
 ):
     prompt, thread = prompt or Prompt(), found.pop("thread", conversation)
     call = Call(
-        origin=Origin(agent, call_site=call_site),
+        origin=Origin(agent, call_site=call_site, **dict(labels)),
         provider="anthropic",
         model=model,
         response_id=f"msg_{id}",
@@ -70,6 +71,8 @@ def result(
         rates=RATES if usage and cost is not None else None,
     )
     found.setdefault("context", usage and Context(usage.prompt, {"user": usage.prompt}, LINES))
+    read = (usage and usage.read) or 0
+    found.setdefault("ledger", usage and Ledger(read=read, new=usage.prompt - read))
     return Result(
         Analysed(id=str(id), call=call, conversation=conversation, thread=thread, **found),
         state=CallState(id=str(id), branch=thread, keys=tuple(keys), prompt=prompt),
@@ -105,6 +108,7 @@ def mixed(count, seed=0, seconds=100 * 86400):
             agent=agent,
             model=rng.choice(["sonnet", "haiku"]) if priced else "mystery",
             conversation=f"{agent}-{rng.randrange(12)}",
+            labels={"service": "shop", "host": ("a", "b", None)[n % 3], "release": f"v{n * 2 // count}"},
             usage=usage,
             status=rng.choice([200, 429]) if usage is None else 200,
             cost=usd and 3 * usd,

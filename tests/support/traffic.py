@@ -65,7 +65,7 @@ class World:
         return Provider(clock=lambda: self.now, latency=LATENCY, seed=self.random.getrandbits(32), **options)
 
     def restart(self):
-        self.pipeline = Pipeline(self.settings, self.memory and self.memory.state)
+        self.pipeline = Pipeline(self.settings, self.memory)
 
     def process(self, item):
         self.results.append(self.pipeline.process(item))
