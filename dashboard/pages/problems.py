@@ -76,7 +76,7 @@ def _problem(view: View, problem: Problem) -> None:
     if found := queries.prefix_map(view.db, problem.call):
         link = tag("a", "Open this call", href=view.link_to(found.call))
         note = dotted(
-            "its costliest kind of break", "blocks are sized by estimated tokens" if found.columns else None, link
+            "the break described above", "blocks are sized by estimated tokens" if found.columns else None, link
         )
         show(heading("Prefix map", note), tag("div.card", prefix_map(found), facts(findings(found.call))))
 

@@ -146,7 +146,8 @@ def _problem(page: Page, db: Snapshot, rank: int, problem: Problem) -> None:
     if problem.line and (call := queries.call(db, problem.call)):
         # A transcript's file is named after its conversation.
         session = "" if call.seen else f" of session {problem.conversation}"
-        page.fact("See", f"line {problem.line}{session}")
+        latest = problem.calls > 1 and call.started == problem.last_seen
+        page.fact("Latest" if latest else "See", f"line {problem.line}{session}")
     page.fact("Fix", problem.fix, "green")
 
 

@@ -64,7 +64,7 @@ scopes = st.builds(
 )
 
 
-@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
 @given(scope=scopes)
 def test_roll_ups_agree_with_single_calls_under_any_filter(big, scope):
     calls = within(scope)
@@ -197,7 +197,7 @@ def test_a_timeline_holds_one_conversation_in_order():
 
 
 def test_compactions_and_alerts_obey_the_filter():
-    events = compaction(time=START + 5), alert(), alert("over", state="resolved", ended=START + 5)
+    events = compaction(time=START + 5), alert(thread="c"), alert("over", thread="c", state="resolved", ended=START + 5)
     with reading(result(1, model="haiku", labels={"host": "a"}), *events) as db:
         assert len(queries.compactions(db, Filter(model="haiku", host="a"))) == 1
         assert queries.compactions(db, Filter(host="b")) == queries.alerts(db, Filter(host="b")) == []

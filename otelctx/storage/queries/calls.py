@@ -33,7 +33,7 @@ def prompt(db: Snapshot, id: str) -> Prompt | None:
     """A call's whole prompt as fingerprints, if its request was seen and answered."""
 
     def fetch(names: list[int]) -> dict[int, bytes]:
-        return dict(db.execute(select(CHUNKS.c.id, CHUNKS.c.data).where(CHUNKS.c.id.in_(names))).tuples().all())
+        return dict(db.execute(select(CHUNKS.c.id, CHUNKS.c.data).where(CHUNKS.c.id.in_(names))).all())
 
     seen = select(CALLS.c.seq).where(CALLS.c.id == id, CALLS.c.unseen == 0)
     packed = db.scalar(select(STATES.c.state).where(STATES.c.seq.in_(seen)))

@@ -103,7 +103,7 @@ def _summaries(db: Snapshot, scope: Filter, ids: Collection[str]) -> list[Conver
 
     def counts(events: TableClause, *conditions: ColumnElement[bool]) -> dict[str, int]:
         query = select(events.c.conversation, func.count()).where(events.c.conversation.in_(ids), *conditions)
-        return dict(db.execute(query.group_by(events.c.conversation)).tuples().all())
+        return dict(db.execute(query.group_by(events.c.conversation)).all())
 
     row = CONVERSATIONS.c
     chosen = row.conversation.in_(ids), labelled(CONVERSATIONS, scope)

@@ -83,7 +83,7 @@ def causes(db: Snapshot, scope: Filter = EVERYTHING) -> dict[str, int]:
     """How many breaks each cause has, deliberate ones included."""
     rows = facts(scope, "cause", "calls")
     query = select(rows.c.cause, func.sum(rows.c.calls)).where(rows.c.cause != "").group_by(rows.c.cause)
-    return dict(db.execute(query.order_by(func.sum(rows.c.calls).desc(), rows.c.cause)).tuples().all())
+    return dict(db.execute(query.order_by(func.sum(rows.c.calls).desc(), rows.c.cause)).all())
 
 
 def breaks(db: Snapshot, id: str, scope: Filter = EVERYTHING, limit: int = 200) -> list[StoredCall]:

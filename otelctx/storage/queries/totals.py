@@ -122,7 +122,7 @@ def call_counts(db: Snapshot, label: str, scope: Filter = EVERYTHING) -> dict[st
     """How many calls have each value of a label, such as "host", costliest first. These are a filter's choices."""
     rows = facts(scope, label, "calls", "cost")
     query = select(rows.c[label], func.sum(rows.c.calls)).group_by(rows.c[label])
-    return dict(db.execute(query.order_by(func.sum(rows.c.cost).desc(), rows.c[label])).tuples().all())
+    return dict(db.execute(query.order_by(func.sum(rows.c.cost).desc(), rows.c[label])).all())
 
 
 def call_count(db: Snapshot, scope: Filter = EVERYTHING) -> int:
@@ -135,7 +135,7 @@ def overview(db: Snapshot, scope: Filter = EVERYTHING) -> Overview:
     unpriced = select(rows.c.model).where(rows.c.unpriced > 0).distinct().order_by(rows.c.model)
     # Health is counted by the minute.
     health = select(HEALTH.c.what, func.sum(HEALTH.c.n)).where(HEALTH.c.at > scope.start - 60, HEALTH.c.at < scope.end)
-    counts = dict(db.execute(health.group_by(HEALTH.c.what).order_by(HEALTH.c.what)).tuples().all())
+    counts = dict(db.execute(health.group_by(HEALTH.c.what).order_by(HEALTH.c.what)).all())
     return Overview(totals, list(db.scalars(unpriced)) if totals.unpriced else [], counts)
 
 
