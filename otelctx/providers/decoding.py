@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otelctx.providers import eventstream
+from otelctx.providers import code_assist, eventstream
 from otelctx.records.exchange import Exchange
 
 
@@ -25,9 +25,10 @@ def decoded(exchange: Exchange, limit: int) -> Exchange:
     if response_headers.get("content-type", "").startswith(eventstream.CONTENT_TYPE):
         response = eventstream.as_sse(response)
         response_headers = response_headers | {"content-type": "text/event-stream"}
-    return replace(
+    plain = replace(
         exchange, request=request, request_headers=request_headers, response=response, response_headers=response_headers
     )
+    return code_assist.unwrapped(plain)
 
 
 def _decompressed(body: bytes, headers: dict[str, str], limit: int) -> tuple[bytes, dict[str, str]]:

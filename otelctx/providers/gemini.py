@@ -75,7 +75,7 @@ def read_ask(body: Json) -> Ask:
 
 
 def read_answer(stream: Iterable[Json]) -> Answer:
-    events = list(stream)
+    events = [event.get("response", event) for event in stream]  # Code Assist wraps each one
     answer = Answer()
     finished = len(events) == 1
     for event in events:

@@ -16,7 +16,7 @@ HOSTS = (
     (r"aws-external-anthropic\..*\.api\.aws", "anthropic", "anthropic"),
     (r"chatgpt\.com", "openai", "openai"),
     (r"(.+\.)?bedrock-(runtime|mantle)[\w-]*\..*\.(amazonaws\.com|api\.aws)", "aws.bedrock", "aws"),
-    (r"generativelanguage\.googleapis\.com", "gcp.gemini", "google"),
+    (r"(generativelanguage|cloudcode-pa)\.googleapis\.com", "gcp.gemini", "google"),
     (r"([\w-]+-)?aiplatform\.(.*\.)?googleapis\.com", "gcp.vertex_ai", "google"),
     (r".*\.(openai|cognitiveservices|services\.ai)\.azure\.com", "azure.ai.openai", "azure"),
     (r"api\.x\.ai", "x_ai", "x-ai"),

@@ -9,6 +9,7 @@ import pytest
 
 from otelctx.simulator import Simulator
 from tests.support.commands import OTELCTX, otelctx, report
+from tests.support.gemini import GeminiSimulator
 from tests.support.receivers import Collector, until
 
 CANARY = "canary-52be07"
@@ -141,3 +142,22 @@ def test_a_company_proxy_is_used_for_the_upstream_and_not_for_ours(simulator):
     with Simulator() as upstream:
         subprocess.run([*OTELCTX, *python(ONE_CALL)], env=os.environ | variables | {"ANTHROPIC_BASE_URL": upstream.url})
     assert [request.path for request in simulator.requests] == [f"{upstream.url}/v1/messages"]
+
+
+def test_calls_on_geminis_google_login_are_read(tmp_path):
+    (gemini := tmp_path / "gemini").write_text(f"""#!{sys.executable}
+import json, os, urllib.request
+url = os.environ["CODE_ASSIST_ENDPOINT"] + "/v1internal:streamGenerateContent?alt=sse"
+system = {{"parts": [{{"text": "Be careful. " * 2000}}]}}
+request = {{"systemInstruction": system, "contents": [{{"role": "user", "parts": [{{"text": "Hello"}}]}}]}}
+body = json.dumps({{"model": "gemini-2.5-pro", "project": "garden", "request": request}}).encode()
+for _ in range(2):
+    urllib.request.urlopen(url, body).read()
+""")
+    gemini.chmod(0o755)
+    with GeminiSimulator() as upstream:
+        otelctx("run", "--", gemini, CODE_ASSIST_ENDPOINT=upstream.url, GOOGLE_GEMINI_BASE_URL=upstream.url)
+    _, second = report()["calls"]
+    assert (second["provider"], second["model"]) == ("gcp.gemini", "gemini-2.5-pro")
+    assert second["cache_read_tokens"] == second["prompt_tokens"] > 6000
+    assert second["cost_usd"] > 0

@@ -156,7 +156,7 @@ class Collector(Inbox):
         from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
         return {
-            plain(each.resource.attributes)["service.instance.id"]: sum(p.as_int for p in metric.sum.data_points)
+            plain(each.resource.attributes).get("service.instance.id"): sum(p.as_int for p in metric.sum.data_points)
             for body in self.bodies("metrics")
             for each in MetricsData.FromString(body).resource_metrics
             for scope in each.scope_metrics

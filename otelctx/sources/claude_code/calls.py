@@ -9,8 +9,7 @@ from otelctx.sources.claude_code.transcript import Turn
 from otelctx.sources.source import Damaged
 
 VENDOR = "api.anthropic.com"
-# Behind any base URL Claude Code switches these off, since a gateway may not pass them on. Ours passes everything.
-DIRECT_DEFAULTS = {"ENABLE_TOOL_SEARCH": "true", "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1"}
+
 
 # A transcript names no host, but the clouds mark their response ids.
 _CLOUDS = {"msg_bdrk_": "bedrock-runtime.us-east-1.amazonaws.com", "msg_vrtx_": "aiplatform.googleapis.com"}
