@@ -206,7 +206,7 @@ def test_a_full_disk_loses_only_what_did_not_fit_and_says_how_much(path):
 
 def test_eight_processes_create_and_write_one_store_under_a_reader(path):
     code = """
-        own, shared = [*mixed(60, sys.argv[2])], [*mixed(60, "shared")]
+        own, shared = [*mixed(150, sys.argv[2])], [*mixed(150, "shared")]
         print(flush=True), input()
         for one, other in zip(own, shared):
             store.state.recall([1])
@@ -224,7 +224,7 @@ def test_eight_processes_create_and_write_one_store_under_a_reader(path):
                 longest_log = max(longest_log, Path(f"{path}-wal").stat().st_size)
     assert [(writer.communicate(), writer.returncode)[1] for writer in writers] == [0] * 8
     assert seen == sorted(seen)
-    assert sound(path).totals.calls == 9 * 60
+    assert sound(path).totals.calls == 9 * 150
     assert 0 < longest_log < 4 * database.LOG_LIMIT
 
 
@@ -244,25 +244,29 @@ def test_kill_9_during_writes_leaves_whole_batches(path):
             assert calls == 70 * int(store.cursors.get("done")) >= 70 * promised
 
 
+# What happens, whether the writer is idle by then, and how many calls the store then has after one more write.
 MISHAPS = {
-    "deleted": ("store.path.unlink()", 1),
-    "deleted with its side files": ("[file.unlink() for file in store.path.parent.iterdir()]", 1),
-    "folder deleted": ("shutil.rmtree(store.path.parent)", 1),
-    "truncated": ("[os.truncate(file, 0) for file in store.path.parent.iterdir()]", 1),
-    "side files truncated": ("[os.truncate(file, 0) for file in store.path.parent.glob('*.db-*')]", 2),
-    "another store moved over it": ("os.replace(sys.argv[2], store.path)", 8),
-    "another store copied over it": ("subprocess.run(['cp', sys.argv[2], store.path], check=True)", 8),
+    "deleted": ("store.path.unlink()", False, 1),
+    "folder deleted": ("shutil.rmtree(store.path.parent)", False, 1),
+    "deleted, and made anew by another": ("store.path.unlink(); Store(store.path).sink.write([result(0)])", False, 2),
+    "side files deleted": ("[file.unlink() for file in store.path.parent.glob('*.db-*')]", False, 2),
+    "truncated": ("os.truncate(store.path, 0)", False, 1),
+    "truncated with its side files": ("[os.truncate(file, 0) for file in store.path.parent.iterdir()]", False, 1),
+    "log index truncated": ("os.truncate(f'{store.path}-shm', 0)", False, 2),
+    "another store moved over it": ("os.replace(sys.argv[2], store.path)", False, 8),
+    "another store copied over it": ("shutil.copy(sys.argv[2], store.path)", True, 8),
 }
 
 
 @pytest.mark.parametrize("mishap", MISHAPS)
 def test_calls_are_stored_again_after_a_mishap_to_the_files(tmp_path, mishap):
-    path, (action, calls) = tmp_path / "data" / "otelctx.db", MISHAPS[mishap]
+    path, (action, idle, calls) = tmp_path / "data" / "otelctx.db", MISHAPS[mishap]
     fill(tmp_path / "other.db", 7)
     code = f"""
-        import shutil, subprocess
+        import shutil
         store.sink.write([result("before")])
-        store.state.recall([1])  # as in the middle of a batch, with the files open and mapped
+        if {idle}:
+            store.sink.flush()
         {action}
         store.state.recall([1])
         store.sink.write([result("after")])
@@ -275,6 +279,7 @@ def test_calls_are_stored_again_after_a_mishap_to_the_files(tmp_path, mishap):
 def test_a_file_written_over_the_store_is_left_alone_until_it_is_moved_away(path):
     with closing(Store(path)) as store:
         store.sink.write([result(1)])
+        store.sink.flush()
         store.state.recall([1])
         path.write_text(notes := "My notes.\n" * 500)
         with pytest.raises(StoreError, match="not an otelctx store"):

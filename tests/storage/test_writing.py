@@ -26,7 +26,6 @@ def ask(store, query, *args, **kwargs):
 
 def test_the_store_and_its_side_files_are_for_their_owner_alone(store):
     store.sink.write([result(1)])
-    store.state.recall([1])  # the side files exist while the store is open
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in store.path.parent.iterdir()}
     assert modes == {"otelctx.db": 0o600, "otelctx.db-wal": 0o600, "otelctx.db-shm": 0o600}
     assert stat.S_IMODE(store.path.parent.stat().st_mode) == 0o700

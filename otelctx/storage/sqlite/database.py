@@ -1,8 +1,7 @@
 """The file itself: opening it safely, taking turns to write, and keeping its write-ahead log short.
 
-A writer lets go of the file after every write. A store that is deleted, replaced or truncated under a running agent is
-then simply found as it is by the next write. An open connection would go on writing to the file that was deleted,
-or copy its log over the file that took its place.
+A store may be deleted, replaced or truncated under a running agent. Writers therefore close it when they go idle, and
+while it is open they look at its files before each transaction.
 """
 
 import os
@@ -13,13 +12,14 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 from weakref import WeakSet
 
 import msgspec
 
 from otelctx.storage.errors import StoreError
+from otelctx.storage.sqlite.files import Files
 from otelctx.storage.sqlite.schema import APPLICATION_ID, FORMAT
 from otelctx.storage.sqlite.upgrade import upgrade
 
@@ -31,34 +31,23 @@ LOG_LIMIT = 8 * 2**20
 CHECKPOINT_TRIES = 20
 
 
-class _FileStatus(NamedTuple):
-    inode: int = 0
-    size: int = 0
-    modified: int = 0
-
-
 class Database:
     """`path` is the file, or None for a database that lasts as long as this object."""
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self._log, self._log_index = (Path(f"{path and os.path.realpath(path)}-{end}") for end in ("wal", "shm"))
+        self._files = path and Files(path)
         self._connection: Connection | None = None
-        self._opened = _FileStatus()  # of the file, when the connection opened it
-        self._mapped = _FileStatus()  # of the log's index, when the connection last used it
         self._copy: tuple[object, Database] | None = None  # of a file in an older format, upgraded for reading
         self._locked_out = False
         self._checkpoint_at = LOG_LIMIT
 
     def write(self, work: Callable[[Connection], T], patience: float | None = None) -> T:
         """Run `work` as one transaction, creating or upgrading the file if need be."""
-        try:
-            done = self._patiently(lambda: self._transact(work), PATIENCE if patience is None else patience)
-            self._locked_out = False
-            self._shorten_log()
-            return done
-        finally:
-            self.close()
+        done = self._patiently(lambda: self._transact(work), PATIENCE if patience is None else patience)
+        self._locked_out = False
+        self._shorten_log()
+        return done
 
     def read(self, work: Callable[[Connection], T]) -> T | None:
         """A writer's look-up, which upgrades an older file. Gives None until the file exists."""
@@ -94,26 +83,21 @@ class Database:
                 yield db
 
     def stamp(self) -> object:
-        """Changes with every write. Reading may leave an empty log behind, which does not count."""
-        return [status for status in (_status(self.path), _status(self._log)) if status.size]
+        return self._files and self._files.stamp()
 
     def size(self) -> int:
-        return _status(self.path).size
+        return self._files.size() if self._files else 0
 
     def checkpoint(self) -> None:
         """Move the log into the file now, even if other processes have it open."""
         self._checkpoint_at = 0
-        self.write(lambda db: None)
+        self._shorten_log()
 
     def close(self) -> None:
         """Let go of the file until it is next needed."""
         with _IN_USE:
-            if self.path and self._connection:
-                if self._index_was_cut():
-                    # Closing reads the index. Zeros tell SQLite to rebuild it, where a short file raises SIGBUS.
-                    with suppress(OSError):
-                        os.truncate(self._log_index, 0)
-                        os.truncate(self._log_index, self._mapped.size)
+            if self._files and self._connection:
+                self._files.make_safe_to_close()
                 self._connection.close()
                 self._connection = None
 
@@ -145,32 +129,26 @@ class Database:
             if _version(db) != FORMAT:
                 upgrade(db, self._format(db))
             done = work(db)
-        if _status(self.path).inode != self._opened.inode:
+        if self._files and self._files.replaced():
             raise StoreError(f"The store {self.path} was deleted or replaced during a write.")
         return done
 
     @contextmanager
     def _using(self) -> Iterator[Connection]:
         """The connection, opened anew if its files have changed. A transaction is committed unless the block raises."""
-        if self._connection and (_status(self.path) != self._opened or self._index_was_cut()):
+        if self._files and self._files.disturbed():
             self.close()
         db = self._connection or self._open()
         try:
             with db:
                 yield db
         finally:
-            self._mapped = _status(self._log_index)
-
-    def _index_was_cut(self) -> bool:
-        """SQLite maps the log's index into memory, and the system kills a process that reads past its end."""
-        now = _status(self._log_index)
-        return now.inode == self._mapped.inode and now.size < self._mapped.size
+            if self._files:
+                self._files.note_use()
 
     def _open(self) -> Connection:
-        if self.path and not self.path.exists():
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path.touch(mode=0o600)  # SQLite gives its side files the permissions of this one
-        self._opened = _status(self.path)
+        if self._files:
+            self._files.make_ready_to_open()
         db = _connect(_address(self.path) if self.path else ":memory:")
         try:
             self._format(db)
@@ -187,9 +165,7 @@ class Database:
         return db
 
     def _open_read_only(self, path: Path) -> Connection:
-        # Where SQLite cannot make its side files and there are none, nobody is writing.
-        still = not os.access(self._log.parent, os.W_OK) and not self._log.exists()
-        return _connect(f"{_address(path)}?mode=ro&immutable={still:d}", timeout=PATIENCE)
+        return _connect(f"{_address(path)}?mode=ro&immutable={Files(path).frozen():d}", timeout=PATIENCE)
 
     def _upgraded_copy(self, db: Connection) -> "Database":
         """Kept until the file changes, since a dashboard asks for it on every page."""
@@ -202,7 +178,7 @@ class Database:
 
     def _format(self, db: Connection) -> int:
         """The file's format, 0 if it is blank. Refuses a file that this otelctx does not understand."""
-        size = _status(self.path).size
+        size = self.size()
         application, found, pages, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version, pragma_page_count"
@@ -220,7 +196,7 @@ class Database:
         Writers are held off meanwhile. SQLite's own checkpoints let them in, so under load the log never ends; and
         up to SQLite 3.51.2 a write that races a checkpoint can be lost.
         """
-        size = _status(self._log).size
+        size = self._files.log_size() if self._files else 0
         if not self.path or size <= self._checkpoint_at:
             self._checkpoint_at = min(self._checkpoint_at, size + LOG_LIMIT)
             return
@@ -248,14 +224,6 @@ class Database:
 
 
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-
-
-def _status(path: Path | None) -> _FileStatus:
-    try:
-        found = path and path.stat()
-    except OSError:
-        return _FileStatus()
-    return _FileStatus(found.st_ino, found.st_size, found.st_mtime_ns) if found else _FileStatus()
 
 
 def _address(path: Path) -> str:

@@ -26,6 +26,7 @@ def prune(database: Database, before: float) -> int:
     while database.write(_release_pages):
         pass
     database.checkpoint()
+    database.close()
     return len(old)
 
 
