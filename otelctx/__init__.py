@@ -22,7 +22,7 @@ def observe(target: _T, /, *, agent: str | None = None) -> _T: ...
 def observe(target: Any = None, /, *, agent: str | None = None) -> Any:
     """Observe every model call in this process, and name the agent for those that `target` makes.
 
-    `target` is a function, a class or a client. A class or a client comes back as the same object.
+    `target` is a function, a class, or an object such as a client or a graph. The last two come back as they are.
     """
     from otelctx.instrumentation import observing, switch
 
@@ -67,7 +67,10 @@ def compaction(trigger: str | None = None) -> AbstractContextManager[None]:
 
 
 def flush(timeout: float = 30.0) -> bool:
-    """Wait until every finished call is stored and exported. Returns False if `timeout` seconds were not enough."""
+    """Wait until every finished call is stored and exported.
+
+    Returns False if `timeout` seconds were not enough, or if calls since the last flush were dropped or not stored.
+    """
     from otelctx.instrumentation import switch
 
     session = switch.session

@@ -4,7 +4,14 @@ import logging
 import traceback
 from collections.abc import Callable
 
+# It has no handler, not even a null one, so Python prints its warnings when the application configures no logging.
 log = logging.getLogger("otelctx")
+
+
+def describe(error: BaseException) -> str:
+    """The type and the place only: an exception's text can quote a prompt or a secret."""
+    places = [f" at {frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)]
+    return type(error).__name__ + "".join(places[-1:])
 
 
 class Guard:
@@ -25,6 +32,8 @@ class Guard:
 
 
 class Faults:
+    """Logs each kind of fault once. With `strict`, it keeps the first for `flush` to raise."""
+
     def __init__(self, *, strict: bool) -> None:
         self._strict = strict
         self._said: set[str] = set()
@@ -36,13 +45,11 @@ class Faults:
             log.warning("otelctx: %s", message)
 
     def add(self, error: BaseException, message: str | None = None) -> None:
-        """Without `message` it logs the type and the place only: an exception's text can quote a prompt."""
         if self._strict and self._first is None:
             self._first = error
-        places = [f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)]
         self.say_once(
             message
-            or f"an internal fault ({type(error).__name__} at {places[-1]}). Your calls are not affected, but some "
+            or f"an internal fault ({describe(error)}). Your calls are not affected, but some "
             "findings may be missing. With OTELCTX_STRICT=1, otelctx.flush() raises it."
         )
 

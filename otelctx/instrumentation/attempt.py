@@ -1,62 +1,47 @@
 """One HTTP attempt in flight. This runs on the caller's thread, so it only keeps references to bytes."""
 
 import time
-from collections.abc import Hashable
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Protocol
 
 from otelctx.instrumentation import scope
 from otelctx.instrumentation.origin import latest, origin
+from otelctx.instrumentation.session import Session
 from otelctx.records.exchange import Exchange, Headers, kept
 
 _HOOK_FRAMES = 4  # from `Attempt` out to the wrapper, none of which can be the call site
 _STREAMS = ("text/event-stream", "application/vnd.amazon.eventstream")
 
 
-class Sink(Hashable, Protocol):
-    """Where the hooks deliver."""
-
-    unfinished: set["Attempt"]
-
-    @property
-    def limit(self) -> int: ...
-    @property
-    def guard(self) -> AbstractContextManager[None]: ...
-    def wants(self, url: str) -> bool: ...
-    def submit(self, item: Exchange) -> None: ...
-    def skip(self, why: str) -> None: ...
-
-
 _sending: ContextVar["Attempt | None"] = ContextVar("otelctx_sending", default=None)
 
 
-def wanted(sink: Sink, url: str) -> bool:
-    """`url` is bare, as it is for an `Attempt`."""
+def wanted(session: Session, url: str) -> bool:
+    """Whether to observe a POST to `url`, which must have been through `bare`."""
     # One HTTP library can be another's transport, and then the outer one has the call already.
     outer = _sending.get()
-    return sink.wants(url) and not (outer and outer.sending) and not scope.current().ours
+    return session.wants(url) and not (outer and outer.sending) and not scope.current().internal
 
 
 class Attempt:
     """Enter it around the sending, then give it the response as that arrives."""
 
-    def __init__(self, sink: Sink, url: str, headers: Headers, body: object) -> None:
-        self.sink = sink
+    def __init__(self, session: Session, url: str, headers: Headers, body: object, *, mocked: bool = False) -> None:
+        self.session = session
+        self._worker = session.worker(mocked=mocked)
         self.sending = False
         self._url = url
         self._request_headers = kept(headers)
         self._origin = origin(scope.current(), _HOOK_FRAMES)
         if not self._origin.compacting:
             latest.set(self._origin)
-        self._room = sink.limit
+        self._room = self._worker.settings.max_body_bytes  # what is left for the response
         self._request = b""
         self._skip: str | None = None
         if isinstance(body, str):
             body = body.encode(errors="replace")
         if not isinstance(body, bytes | bytearray):
             self._skip = "unreadable"  # a file or a generator, which reading would use up
-        elif len(body) > sink.limit:
+        elif len(body) > self._room:
             self._skip = "oversized"
         else:
             self._request = bytes(body)
@@ -66,7 +51,7 @@ class Attempt:
         self._first: float | None = None
         self._started = time.time()
         self._start = self._last = time.perf_counter()
-        sink.unfinished.add(self)
+        session.unfinished.add(self)
 
     def __enter__(self) -> None:
         self.sending = True
@@ -79,11 +64,13 @@ class Attempt:
         if failure:
             self.finish()
 
-    def answered(self, status: int, headers: Headers, *, decompressed: bool = False) -> None:
+    def answered(self, status: int, headers: Headers) -> None:
         self._status = status
         self._response_headers = kept(headers)
-        if decompressed:
-            self._response_headers.pop("content-encoding", None)
+
+    def decompressed(self) -> None:
+        """The HTTP library undoes the response's content encoding before `add` gets the chunks."""
+        self._response_headers.pop("content-encoding", None)
 
     def add(self, chunk: bytes) -> None:
         self._last = time.perf_counter()
@@ -94,16 +81,16 @@ class Attempt:
             self._chunks.append(chunk)
 
     def finish(self) -> None:
-        """Only the first call counts."""
+        """Hand the exchange to the worker. Calling this again does nothing."""
         try:
-            self.sink.unfinished.remove(self)
+            self.session.unfinished.remove(self)
         except KeyError:
             return
-        with self.sink.guard:
+        with self.session.guard:
             if why := self._skip or (self._room < 0 and "oversized"):
-                self.sink.skip(why)
+                self._worker.skip(why)
             elif not 300 <= (self._status or 0) < 400:  # a redirect is sent again, and seen then
-                self.sink.submit(self._exchange())
+                self._worker.submit(self._exchange())
         self._request, self._chunks, self._room = b"", [], -1
 
     def _exchange(self) -> Exchange:

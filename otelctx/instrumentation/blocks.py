@@ -1,12 +1,13 @@
 """The stretches of the user's code that otelctx is told about: a run, a conversation, a compaction.
 
-They are classes because `contextlib.contextmanager` writes to an exception that passes through, and not all allow it.
+They are classes because `contextlib.contextmanager` sets `__traceback__` on an exception that passes through it, which
+fails if the exception is frozen.
 """
 
 import time
 
 from otelctx.instrumentation import scope, switch
-from otelctx.instrumentation.origin import latest, origin
+from otelctx.instrumentation.origin import call_site, latest, origin
 from otelctx.instrumentation.scope import Block, Within
 from otelctx.records.exchange import CompactionNote
 
@@ -22,13 +23,13 @@ class Run(Block):
     def __enter__(self) -> Within:
         outer = scope.current()
         inner = outer._replace(agent=self._agent, site=self._site)
-        strand = scope.strand()
+        task = scope.task_id()
         # An agent's own helpers, and whatever it calls to compact, are part of the run that they serve.
-        if outer.compacting or (outer.agent, outer.strand) == (self._agent, strand):
+        if outer.compacting or (outer.agent, outer.task) == (self._agent, task):
             return Within(inner)
         # So are an object's methods, called one after another: `step()`, then `compact()`.
-        run = f"{strand}-{self._instance:x}" if self._instance else scope.new_id()
-        return Within(inner._replace(run=run, strand=strand, block=self))
+        run = f"{task}-{self._instance:x}" if self._instance else scope.new_id()
+        return Within(inner._replace(run=run, task=task, block=self))
 
     def __exit__(self, *_: object) -> None:
         self.open = False
@@ -36,7 +37,24 @@ class Run(Block):
             session.ran(self._agent)
 
 
-class _Amendment(Block):
+class Invocation(Block):
+    """One call to a named object, such as a graph's `ainvoke`. It names the agent, and stays in the caller's run."""
+
+    def __init__(self, agent: str) -> None:
+        self._agent = agent
+
+    def __enter__(self) -> Within:
+        outer = scope.current()
+        site, run = call_site() or outer.site, outer.run or scope.task_id()
+        return Within(outer._replace(agent=self._agent, site=site, run=run, block=self))
+
+    def __exit__(self, *_: object) -> None:
+        self.open = False
+
+
+class _WithBlock(Block):
+    """Changes some fields of the scope for the length of a `with` block."""
+
     def _apply(self, **changes: object) -> None:
         self._outer = outer = scope.current()
         self._inner = outer._replace(block=outer.block or self, **changes)  # type: ignore[arg-type]
@@ -49,7 +67,7 @@ class _Amendment(Block):
         self._within.__exit__(failure)
 
 
-class Conversation(_Amendment):
+class Conversation(_WithBlock):
     def __init__(self, id: object) -> None:
         self._id = None if id is None else str(id) or None
 
@@ -57,7 +75,7 @@ class Conversation(_Amendment):
         self._apply(conversation=self._id)
 
 
-class Compaction(_Amendment):
+class Compaction(_WithBlock):
     def __init__(self, trigger: str | None) -> None:
         self._trigger = None if trigger is None else str(trigger)
 
@@ -68,16 +86,16 @@ class Compaction(_Amendment):
             # A loop that calls an observed step, and compacts between steps.
             self._apply(compacting=True, run=last.run, agent=last.agent)
         else:
-            self._apply(compacting=True, run=outer.run or scope.strand())
+            self._apply(compacting=True, run=outer.run or scope.task_id())
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         super().__exit__(failure)
         # One compactor that calls another makes one compaction.
-        if (session := switch.session) and not (self._outer.compacting or self._outer.ours):
+        if (session := switch.session) and not (self._outer.compacting or self._outer.internal):
             with session.guard:
                 duration = time.perf_counter() - self._start
                 failed = failure is not None
-                session.submit(
+                session.note(
                     CompactionNote(
                         origin(self._inner), time.time(), failed=failed, trigger=self._trigger, duration=duration
                     )

@@ -1,22 +1,29 @@
-"""What `observe` does to a function, a class and a client."""
+"""What `observe` does to a function, a class and an object."""
 
 import inspect
+import re
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet
 
-from otelctx.instrumentation import blocks, origin
+from otelctx.instrumentation import blocks, deferred, origin, switch
+from otelctx.instrumentation.scope import Within
 
 Function = Callable[..., Any]
-Within = AbstractContextManager[None]
-Begin = Callable[[tuple[Any, ...]], AbstractContextManager[Within]]  # from a call's arguments to its run
+# Takes a call's arguments, and gives the block that it runs in, or None if the call is not observed.
+Begin = Callable[[tuple[Any, ...]], AbstractContextManager[Within] | None]
 
-_ENTRY_POINTS = {"__init__", "__call__", "__iter__", "__next__", "__aiter__", "__anext__"}
+_SPECIAL_METHODS = {"__init__", "__call__", "__iter__", "__next__", "__aiter__", "__anext__"}
+# The methods that set a framework's graph, chain or agent going, as in `ainvoke`, `astream_events` and `run_sync`.
+_ENTRY_POINT = re.compile(
+    r"a?(invoke|stream|batch|transform|run|iter|call|kickoff|chat|query|generate|complete|predict|execute)(_\w+)?"
+)
 
-_agents: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+_UNOBSERVED: AbstractContextManager[Any] = nullcontext(nullcontext())
+
 _wrappers: WeakSet[Function] = WeakSet()
 
 
@@ -30,83 +37,135 @@ def observed(target: Any, agent: str | None) -> Any:
     elif inspect.isroutine(target) or isinstance(target, partial):
         function = target.func if isinstance(target, partial) else target
         origin.adopt(getattr(function, "__module__", None) or "__main__")
-        name = agent or getattr(function, "__name__", type(function).__name__)
-        return _wrapped(target, lambda _: name)
+        return _observed_function(target, agent or str(getattr(function, "__name__", type(function).__name__)))
     elif agent:
-        origin.name_client(target, agent)
+        _name_object(target, type(target), agent)
     return target
 
 
-def _observe_class(cls: type, agent: str) -> None:
-    """Methods are wrapped where they are defined, so that overriding and `super()` work as before."""
+def _observed_function(function: Function, agent: str) -> Function:
+    site = _definition(function)
+    return _wrapped(function, lambda _: blocks.Run(agent, site, None))
+
+
+def _observe_class(cls: Any, agent: str) -> None:
     origin.adopt(cls.__module__)
-    origin.name_client(cls, agent)  # for what it inherits from a library, whose classes are left alone
-    _agents[cls] = agent
-    for owner in cls.__mro__:
-        for name, member in list(vars(owner).items()):
-            kind = type(member) if type(member) in (staticmethod, classmethod) else None
-            function = member.__func__ if kind else member
-            if (name.startswith("__") and name not in _ENTRY_POINTS) or not inspect.isfunction(function):
-                continue
-            if function in _wrappers or not origin.users_file(owner.__module__, _code(function).co_filename):
-                continue
-            if kind is not staticmethod:
-                wrapper = _wrapped(function, _agent_of_receiver)
-                setattr(owner, name, kind(wrapper) if kind else wrapper)
-            elif owner is cls:
-                setattr(owner, name, staticmethod(_wrapped(function, lambda _: agent)))
+    cls.__otelctx_agent__ = agent
+    for owner, name, member, function in _methods(cls):
+        if (name.startswith("__") and name not in _SPECIAL_METHODS) or not _is_users(owner, function):
+            continue
+        if not isinstance(member, staticmethod):
+            wrapper = _wrapped(function, partial(_begin_method, _definition(function)))
+            setattr(owner, name, classmethod(wrapper) if isinstance(member, classmethod) else wrapper)
+        elif owner is cls:
+            setattr(owner, name, staticmethod(_observed_function(function, agent)))
+    _name_object(cls, cls, agent)  # for what it inherits from a library
 
 
-def _agent_of_receiver(args: tuple[Any, ...]) -> str | None:
+def _begin_method(site: str | None, args: tuple[Any, ...]) -> blocks.Run | None:
     """None for an unobserved class that shares a base with an observed one."""
     receiver = args[0] if args else None
     cls = receiver if isinstance(receiver, type) else type(receiver)
-    return next((_agents[base] for base in cls.__mro__ if base in _agents), None)
+    agent = origin.name_of(receiver) or getattr(cls, "__otelctx_agent__", None)
+    return blocks.Run(agent, site, id(receiver)) if agent else None
+
+
+def _name_object(target: object, cls: type, agent: str) -> None:
+    """A client is found on the stack when it sends. A graph is not: it sends from other tasks and threads.
+
+    So entry points are wrapped too. That is done on the class, which leaves the object fit to copy and pickle.
+    """
+    origin.name_client(target, agent)
+    for owner, name, member, function in _methods(cls):
+        if member is not function or owner.__module__.partition(".")[0] in sys.stdlib_module_names:
+            continue
+        public = name == "__call__" or not name.startswith("_")
+        if name == "with_config":
+            _wrappers.add(wrapper := _naming_copies(function))
+            setattr(owner, name, wrapper)
+        elif _ENTRY_POINT.fullmatch(name) or (public and _is_users(owner, function)):
+            setattr(owner, name, _wrapped(function, _begin_invocation, deferred.block_in_scope))
+
+
+def _naming_copies(with_config: Function) -> Function:
+    """LangGraph's `with_config` returns a copy of the graph."""
+
+    @wraps(with_config)
+    def call(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        copy = with_config(self, *args, **kwargs)
+        if (agent := origin.name_of(self)) and type(copy) is type(self):
+            origin.name_client(copy, agent)
+        return copy
+
+    return call
+
+
+def _begin_invocation(args: tuple[Any, ...]) -> blocks.Invocation | None:
+    agent = origin.name_of(args[0]) if args else None
+    return blocks.Invocation(agent) if agent else None
+
+
+def _methods(cls: type) -> Iterator[tuple[type, str, object, Function]]:
+    """Those not yet wrapped. Each is wrapped in the class that defines it, so that `super()` works as before."""
+    for owner in cls.__mro__:
+        for name, member in list(vars(owner).items()):
+            function = member.__func__ if type(member) in (staticmethod, classmethod) else member
+            if inspect.isfunction(function) and function not in _wrappers:
+                yield owner, name, member, function
 
 
 def _code(function: Function) -> Any:
     return getattr(inspect.unwrap(function), "__code__", None) or getattr(function, "__code__", None)
 
 
-def _wrapped(function: Function, agent_of: Callable[[tuple[Any, ...]], str | None]) -> Function:
+def _is_users(owner: type, function: Function) -> bool:
+    return bool(origin.users_file(owner.__module__, _code(function).co_filename))
+
+
+def _definition(function: Function) -> str | None:
+    """The file and first line of a function of the user's."""
     code = _code(function)
     file = code and origin.users_file(function.__module__ or "", code.co_filename)
-    site = f"{file}:{code.co_firstlineno}" if file else None
+    return f"{file}:{code.co_firstlineno}" if file else None
 
-    def begin(args: tuple[Any, ...]) -> AbstractContextManager[Within]:
-        agent = agent_of(args)
-        if not agent:
-            return nullcontext(nullcontext())
-        return blocks.Run(agent, site, id(args[0]) if agent_of is _agent_of_receiver else None)
 
+def _wrapped(function: Function, begin: Begin, in_scope: Callable[[Any, Within], Any] = deferred.in_scope) -> Function:
     # Frameworks decide how to call a function by its kind, so each kind gets a wrapper of its own kind.
+    wrapper: Any
     if inspect.isasyncgenfunction(function):
         wrapper = _async_generator(function, begin)
     elif inspect.isgeneratorfunction(function):
         wrapper = _generator(function, begin)
     elif inspect.iscoroutinefunction(function):
-        wrapper = _coroutine(function, begin)
+        wrapper = _coroutine(function, begin, in_scope)
     else:
-        wrapper = _plain(function, begin)
-    _wrappers.add(wraps(function)(wrapper))
-    return wrapper
+        wrapper = _plain(function, begin, in_scope)
+    wraps(function)(wrapper)
+    wrapper._otelctx = switch.TurnsOnWhenUnpickled()
+    _wrappers.add(wrapper)
+    return wrapper  # type: ignore[no-any-return]
 
 
-def _plain(function: Function, begin: Begin) -> Function:
+def _plain(function: Function, begin: Begin, in_scope: Callable[[Any, Within], Any]) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
-        with begin(args) as within, within:
+        if not (block := begin(args)):
+            return function(*args, **kwargs)
+        with block as within, within:
             result = function(*args, **kwargs)
         if inspect.iscoroutine(result):  # an async function under another decorator
-            return _coroutine(lambda *_: result, begin)(*args)
-        return result
+            return _coroutine(lambda *_: result, begin, in_scope)(*args)
+        return in_scope(result, within)
 
     return call
 
 
-def _coroutine(function: Function, begin: Begin) -> Function:
+def _coroutine(function: Function, begin: Begin, in_scope: Callable[[Any, Within], Any]) -> Function:
     async def call(*args: Any, **kwargs: Any) -> Any:
-        with begin(args) as within, within:
+        if not (block := begin(args)):
             return await function(*args, **kwargs)
+        with block as within, within:
+            result = await function(*args, **kwargs)
+        return in_scope(result, within)
 
     return call
 
@@ -115,7 +174,7 @@ def _generator(function: Function, begin: Begin) -> Function:
     def call(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         inner = function(*args, **kwargs)
         resume, value = inner.send, None
-        with begin(args) as within:
+        with begin(args) or _UNOBSERVED as within:
             while True:
                 try:
                     with within:
@@ -134,7 +193,7 @@ def _async_generator(function: Function, begin: Begin) -> Function:
     async def call(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         inner = function(*args, **kwargs)
         step = _first_step(inner)
-        with begin(args) as within:
+        with begin(args) or _UNOBSERVED as within:
             while True:
                 try:
                     with within:

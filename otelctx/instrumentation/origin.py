@@ -9,7 +9,8 @@ from functools import lru_cache
 from pathlib import PurePath
 from types import FrameType
 
-from otelctx.instrumentation.scope import Scope, strand
+from otelctx.instrumentation.scope import Scope, task_id
+from otelctx.instrumentation.tasks import awaiting_frames
 from otelctx.records.exchange import Origin
 
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -29,11 +30,19 @@ def origin(scope: Scope, skipped_frames: int = 0) -> Origin:
     return Origin(
         agent=agent or scope.agent or "default",
         conversation=scope.conversation,
-        run=scope.run or strand(),
+        run=scope.run or task_id(),
         compacting=scope.compacting,
         call_site=site or scope.site,
         span=_callers_span(),
     )
+
+
+def call_site() -> str | None:
+    return _from_stack(sys._getframe(1))[0]
+
+
+def name_of(owner: object) -> str | None:
+    return _agents.get(id(owner)) or _agents.get(id(type(owner)))
 
 
 def name_client(client: object, agent: str) -> None:
@@ -58,7 +67,7 @@ def adopt(module: str) -> None:
 
 
 def _package(module: str) -> str:
-    """Our own modules stand alone, so that the demo's agents do not bring the hooks with them."""
+    """Each otelctx module counts as a package, or observing the demo's agents would make the hooks user code too."""
     return module if module.startswith("otelctx.") else module.partition(".")[0]
 
 
@@ -82,9 +91,11 @@ def _from_stack(frame: FrameType | None) -> tuple[str | None, str | None]:
         if file := users_file(module, code.co_filename):
             return f"{file}:{frame.f_lineno}", agent
         if _agents and not agent and code.co_argcount and code.co_varnames[0] == "self":
-            owner = frame.f_locals.get("self")
-            agent = _agents.get(id(owner)) or _agents.get(id(type(owner)))
+            agent = name_of(frame.f_locals.get("self"))
         frame = frame.f_back
+    for waiter in awaiting_frames():
+        if file := users_file(waiter.f_globals.get("__name__") or "", waiter.f_code.co_filename):
+            return f"{file}:{waiter.f_lineno}", agent
     return None, agent
 
 
@@ -92,8 +103,8 @@ def _callers_span() -> tuple[int, int, int] | None:
     if not (current_span := getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)):
         return None
     span = current_span()
-    maker = getattr(getattr(span, "instrumentation_scope", None), "name", "")
+    tracer = getattr(getattr(span, "instrumentation_scope", None), "name", "")
     # The Anthropic SDK makes its own span for the call current while it sends.
-    sdks_own = maker.startswith("com.anthropic.") and span.kind.name == "CLIENT"
-    context = span.parent if sdks_own else span.get_span_context()
+    from_sdk = tracer.startswith("com.anthropic.") and span.kind.name == "CLIENT"
+    context = span.parent if from_sdk else span.get_span_context()
     return (context.trace_id, context.span_id, int(context.trace_flags)) if context and context.is_valid else None

@@ -1,7 +1,7 @@
 """What the code around a call has said about it: the agent, the conversation, and whether it is compacting."""
 
+import asyncio
 import os
-import sys
 import threading
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -17,15 +17,15 @@ class Scope(NamedTuple):
     agent: str | None = None
     conversation: str | None = None
     run: str | None = None
-    strand: str | None = None  # where the run began
+    task: str | None = None  # the asyncio task or the thread in which the run began
     compacting: bool = False
     site: str | None = None  # stands in for the call site when the stack does not show it
     block: Block | None = None
-    ours: bool = False  # otelctx's own traffic
+    internal: bool = False  # on one of otelctx's own threads, whose calls are not observed
 
 
 EMPTY = Scope()
-OURS = Scope(ours=True, block=Block())
+INTERNAL = Scope(internal=True, block=Block())
 
 active: ContextVar[Scope | None] = ContextVar("otelctx_scope", default=None)
 
@@ -38,7 +38,7 @@ def current() -> Scope:
     return inherited if inherited.block and inherited.block.open else EMPTY
 
 
-def bequeath(thread: threading.Thread) -> None:
+def pass_to(thread: threading.Thread) -> None:
     if (scope := current()).block:
         vars(thread)["_otelctx_scope"] = scope
 
@@ -66,10 +66,9 @@ def new_id() -> str:
     return os.urandom(8).hex()
 
 
-def strand() -> str:
-    """An id for the current task, else the current thread. Unlike theirs, it is never used again."""
-    asyncio = sys.modules.get("asyncio")
-    owner: Any = (asyncio and asyncio._get_running_loop() and asyncio.current_task()) or threading.current_thread()
-    if not hasattr(owner, "_otelctx_strand"):
-        owner._otelctx_strand = new_id()
-    return f"{owner._otelctx_strand}-{os.getpid()}"
+def task_id() -> str:
+    """An id for the current asyncio task, else the current thread. Unlike Python's own ids, it is never reused."""
+    owner: Any = (asyncio._get_running_loop() and asyncio.current_task()) or threading.current_thread()
+    if not hasattr(owner, "_otelctx_task_id"):
+        owner._otelctx_task_id = new_id()
+    return f"{owner._otelctx_task_id}-{os.getpid()}"

@@ -1,70 +1,93 @@
-"""One spell of observation: it joins the hooks to a worker."""
+"""One period of observation, from `observe` or `instrument` until the next `instrument` or `uninstrument`."""
 
+import _thread
+import multiprocessing
 import os
-import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from otelctx import settings
-from otelctx.export.outputs import Output
 from otelctx.faults import Guard, log
-from otelctx.instrumentation.attempt import Attempt
-from otelctx.instrumentation.worker import Worker
+from otelctx.instrumentation import mocks
+from otelctx.instrumentation.worker import Outputs, Worker
 from otelctx.providers.endpoints import is_model_call
-from otelctx.records.exchange import CompactionNote, Exchange
+from otelctx.records.exchange import CompactionNote
 
-SILENCE_SECONDS = 60.0
+if TYPE_CHECKING:
+    from otelctx.instrumentation.attempt import Attempt
+
+SILENCE_SECONDS = 60.0  # an observed function may be only a helper, so its making no call is not reported at once
+
+
+def inheritance() -> dict[str, Any]:
+    """What `multiprocessing` copies to each child, however the child is started."""
+    return multiprocessing.current_process()._config  # type: ignore[attr-defined,no-any-return]
 
 
 class Session:
-    """It reads the environment at the first call, so a decorator may run before `load_dotenv()` does."""
+    """`given` is the arguments of `instrument`. Without any call to that, those of the parent process apply.
 
-    def __init__(self, given: dict[str, Any], outputs: Callable[[settings.Settings], Sequence[Output]]) -> None:
+    The environment is read at the first model call, so a decorator may run before `load_dotenv()` does.
+    """
+
+    def __init__(self, given: dict[str, Any] | None, outputs: Callable[[settings.Settings], Outputs]) -> None:
         self._given = given
         self._outputs = outputs
         self.guard = Guard(self._fault)
-        self.start_afresh()
+        self.reset()
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
         """Also after a fork: the parent's thread is gone, and its calls are its own to report."""
         self.unfinished: set[Attempt] = set()
-        self._lock = threading.RLock()
-        self._worker: Worker | None = None
+        self._settings: settings.Settings | None = None
+        self._workers: dict[object, Worker] = {}
+        self._locks: dict[object, threading.RLock] = {}
+        self._latest: Worker | None = None
         self._seen = False
         self._first_run: tuple[str, float] | None = None
 
     @property
-    def worker(self) -> Worker:
-        if worker := self._worker:
-            return worker
-        with self._lock:
-            if self._worker is None:
-                loaded = settings.load(_usable_environment(), **self._given)
-                self._worker = Worker(loaded, partial(self._outputs, loaded))
-            return self._worker
-
-    @property
-    def limit(self) -> int:
-        return self.worker.settings.max_body_bytes
+    def workers(self) -> list[Worker]:
+        return list(self._workers.values())
 
     def wants(self, url: str) -> bool:
         if wanted := is_model_call(url):
             self._seen = True
         return wanted
 
-    def submit(self, item: Exchange | CompactionNote) -> None:
-        self.worker.submit(item)
-        if _in_pool():
-            self.worker.drain()
+    def worker(self, *, mocked: bool = False) -> Worker:
+        """The worker for a call that is about to be sent. Nearly every process has only one."""
+        if not (loaded := self._settings):
+            given = inheritance().get("otelctx", {}) if self._given is None else self._given
+            loaded = self._settings = settings.load(_valid_environment(), **given)
+        unreal = loaded.store and not loaded.db and (mocked or mocks.under_test())
+        # Once gevent or eventlet has replaced threads, a worker from before cannot work with the new kind.
+        key = (unreal, _thread.start_new_thread)
+        if key not in self._workers:
+            with self._locks.setdefault(key, threading.RLock()):
+                if key not in self._workers:
+                    if unreal:
+                        log.info("otelctx: calls made in tests or to mocks are stored only if OTELCTX_DB is set.")
+                        loaded = replace(loaded, store=False)
+                    self._workers[key] = Worker(loaded, partial(self._outputs, loaded))
+        self._latest = worker = self._workers[key]
+        return worker
 
-    def skip(self, why: str) -> None:
-        self.worker.skip(why)
+    def note(self, note: CompactionNote) -> None:
+        (self._latest or self.worker()).submit(note)
+
+    def unseen(self, message: str) -> None:
+        """Say once that model calls are being made in a way that cannot be observed."""
+        self._seen = True
+        self.worker().faults.say_once(message)
 
     def ran(self, agent: str) -> None:
-        """An observed function has returned. It may have been only a helper, so silence is not reported at once."""
+        """An observed function has returned."""
         if self._seen:
             return
         self._first_run = self._first_run or (agent, time.monotonic())
@@ -73,48 +96,41 @@ class Session:
 
     def flush(self, timeout: float) -> bool:
         self._report_silence()
-        return self._worker.flush(timeout) if self._worker else True
-
-    def drain(self, timeout: float) -> None:
-        if self._worker:
-            self._worker.drain(timeout)
+        deadline = time.monotonic() + timeout
+        outcomes = [worker.flush(deadline - time.monotonic()) for worker in self.workers]
+        return all(outcomes)
 
     def close(self) -> None:
         self._report_silence()
         for attempt in list(self.unfinished):
             attempt.finish()
-        if self._worker:
-            self._worker.close()
+        for worker in self.workers:
+            worker.close()
 
     def _fault(self, error: BaseException) -> None:
-        self.worker.faults.add(error)
-        self.worker.skip("failed")
+        worker = self._latest or self.worker(mocked=True)
+        worker.faults.add(error)
+        worker.skip("failed")
 
     def _report_silence(self) -> None:
         if self._first_run and not self._seen:
             self._seen = True
             log.warning(
                 "otelctx: %r ran, but no model call was seen in this process. otelctx sees calls made with httpx, "
-                "aiohttp or botocore. For any other client, try `otelctx run -- COMMAND`.",
+                "aiohttp, requests, urllib3, botocore or DSPy. For any other client, try `otelctx run -- COMMAND`.",
                 self._first_run[0],
             )
 
 
-def _in_pool() -> bool:
-    """`with multiprocessing.Pool()` kills its workers as soon as it has their results."""
-    process = sys.modules.get("multiprocessing.process")
-    return bool(process and "PoolWorker" in process.current_process().name)
-
-
-def _usable_environment() -> dict[str, str]:
+def _valid_environment() -> dict[str, str]:
     """A bad variable must not stop the application, nor take the good ones with it."""
-    usable: dict[str, str] = {}
+    valid: dict[str, str] = {}
     for name in list(os.environ):
         if name.startswith("OTELCTX_"):
             variable = {name: os.environ[name]}
             try:
                 settings.load(variable)
-                usable |= variable
+                valid |= variable
             except ValueError as error:
                 log.warning("otelctx: ignoring %s. %s", name, error)
-    return usable
+    return valid

@@ -1,19 +1,22 @@
 """Which session, if any, is observing this process."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from otelctx import settings
-from otelctx.export.outputs import Output, default_outputs
+from otelctx.export.outputs import default_outputs
 from otelctx.instrumentation import hooks, lifecycle
-from otelctx.instrumentation.session import Session
+from otelctx.instrumentation.session import Session, inheritance
+from otelctx.instrumentation.worker import Outputs
 
 session: Session | None = None
 
-_diversion: tuple[Sequence[Output], dict[str, Any]] | None = None
+_diversion: tuple[Outputs, dict[str, Any]] | None = None
 _lock = threading.RLock()
 
 
@@ -21,7 +24,7 @@ def ensure_on() -> None:
     if session is None:
         with _lock:
             if session is None:
-                _install(_new({}, {}))
+                _install(_new(None, {}))
 
 
 def turn_on(given: dict[str, Any], **providers: Any) -> None:
@@ -29,35 +32,57 @@ def turn_on(given: dict[str, Any], **providers: Any) -> None:
 
 
 def turn_off() -> None:
+    inheritance().pop("otelctx", None)
     _retire(_install(None))
 
 
+class TurnsOnWhenUnpickled:
+    """cloudpickle copies a function to a process that never ran its decorator. This goes with it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if session is None:
+            return TurnsOnWhenUnpickled, ()
+        # A pickle may be saved anywhere, and the webhook's URL is a secret.
+        return _unpickled, ({name: it for name, it in inheritance().get("otelctx", {}).items() if name != "webhook"},)
+
+
+def _unpickled(given: dict[str, Any]) -> TurnsOnWhenUnpickled:
+    inheritance().setdefault("otelctx", given)
+    ensure_on()
+    return TurnsOnWhenUnpickled()
+
+
 @contextmanager
-def diverted(outputs: Sequence[Output], **given: Any) -> Iterator[None]:
+def diverted(outputs: Outputs, **given: Any) -> Iterator[None]:
     """Observe into these outputs alone, with nothing remembered, then restore what was there.
 
     An `instrument()` inside the block changes the settings, but not the outputs.
     """
     global _diversion
-    settings.load({}, **given)  # before anything has changed
-    outer, _diversion = _diversion, (outputs, given)
+    settings.load({}, **given)  # a bad one must be refused before anything has changed
+    outer, inherited = _diversion, inheritance().get("otelctx", {})
+    _diversion = (outputs, given | {"store": False})
     previous = _install(_new({}, {}))
     try:
         yield
     finally:
-        _diversion = outer
+        _diversion, inheritance()["otelctx"] = outer, inherited
         inner = _install(previous)
         _retire(inner)
     if inner:
         inner.flush(0)  # for the faults that `strict` raises
 
 
-def _new(given: dict[str, Any], providers: dict[str, Any]) -> Session:
-    settings.load({}, **given)  # a bad argument is the caller's to hear of, now
+def _new(given: dict[str, Any] | None, providers: dict[str, Any]) -> Session:
+    make_outputs: Callable[[settings.Settings], Outputs] = partial(default_outputs, **providers)
     if _diversion:
         outputs, fixed = _diversion
-        return lifecycle.tracked(Session(given | fixed, lambda _: outputs))
-    return lifecycle.tracked(Session(given, partial(default_outputs, **providers)))
+        given, make_outputs = (given or {}) | fixed, lambda _: outputs
+    if given is not None:
+        loaded = settings.load({}, **given)  # the caller hears of a bad argument now
+        # Plain data, so that a child process imports nothing to receive it.
+        inheritance()["otelctx"] = msgspec.to_builtins({it: getattr(loaded, it) for it in given if it != "on_alert"})
+    return lifecycle.tracked(Session(given, make_outputs))
 
 
 def _install(new: Session | None) -> Session | None:

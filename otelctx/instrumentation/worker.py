@@ -1,188 +1,255 @@
-"""The one background thread, and the queue that leads to it."""
+"""The background thread that analyses calls, and the queue that leads to it.
 
+Three constraints shape it:
+
+- The garbage collector submits abandoned streams at any moment, so submitting takes no lock.
+- gevent and eventlet replace `threading` and `time.sleep`, perhaps after this module has loaded. So their names are
+  looked up when used, and a thread that waits for the worker polls: that works between any kinds of thread.
+- The thread must import nothing. See `preload`.
+"""
+
+import os
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from itertools import count
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Literal
 
 from otelctx.export.outputs import Output
 from otelctx.faults import Faults, Guard
+from otelctx.ingest import Ingest
 from otelctx.instrumentation import scope
+from otelctx.instrumentation.preload import preload
 from otelctx.records.call import Call
 from otelctx.records.exchange import CompactionNote, Exchange
 from otelctx.settings import Settings
-
-if TYPE_CHECKING:
-    from otelctx.ingest import Ingest
+from otelctx.storage import Store
 
 Item = Exchange | Call | CompactionNote
+Outputs = Sequence[Output | Store]
+Action = Literal["write", "flush", "close"]
 
-ITEM_BYTES = 2048  # what an item weighs apart from its bodies
+ITEM_BYTES = 2048  # the memory that an item takes apart from its bodies
 BATCH_SECONDS = 0.05  # a call waits this long, and shares a write with those that follow
-TICK_SECONDS = 60.0
-CLOSE_SECONDS = 30.0
-STALL_SECONDS = 5.0
+TICK_SECONDS = 60.0  # how often alerts that time alone ends are looked for
+POLL_SECONDS = 0.002
+BACKLOG_SECONDS = 10.0  # how long an exit waits for queued calls
+CLOSE_SECONDS = 5.0  # and then for the outputs
+PAUSE_SECONDS = 1.0  # how long a fork waits for the batch in hand
 
 
-class _Order(NamedTuple):
-    what: Literal["drain", "flush", "close"]
+class _Gap:
+    """Marks the place in the queue where calls were skipped."""
+
+
+@dataclass
+class _Command:
+    action: Action
     deadline: float
-    done: threading.Event
+    done: bool = False
+
+
+class _Wakeup:
+    """An event for one waiter. Unlike `threading.Event.set`, this `set` never blocks."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def set(self) -> None:
+        if self._lock.locked():
+            with suppress(RuntimeError):  # another thread was first
+                self._lock.release()
+
+    def wait(self, timeout: float) -> None:
+        self._lock.acquire(timeout=max(0, timeout))
 
 
 class Worker:
-    """The thread starts with the first item. If `outputs` is a function, that thread calls it."""
+    """The outputs are made at once, on the calling thread. The worker's thread starts with the first item."""
 
-    def __init__(self, settings: Settings, outputs: Sequence[Output] | Callable[[], Sequence[Output]]) -> None:
+    def __init__(self, settings: Settings, make_outputs: Callable[[], Outputs]) -> None:
         self.settings = settings
         self.faults = Faults(strict=settings.strict)
-        self._surviving = Guard(self.faults.add, BaseException)
-        self._outputs = outputs
-        # Both are reentrant, as they must be: the garbage collector submits abandoned streams at any moment.
-        self._queue: SimpleQueue[Item | Counter[str] | _Order] = SimpleQueue()
-        self._lock = threading.RLock()
-        self._ordered = threading.Event()
-        self._bytes = 0
-        self._gap: Counter[str] | None = None  # the last thing queued, if that is a run of skipped calls
+        self.unflushed = False
+        self._guard = Guard(self.faults.add, BaseException)
+        self._queue: deque[Item | _Gap | _Command] = deque()
+        self._queued_bytes = 0
+        self._skipped = Counter(dropped=0, oversized=0, unreadable=0, failed=0)
+        self._reported: Counter[str] = Counter()  # the part of `_skipped` that the outputs have been told of
+        self._unwritten = 0  # calls in the batch in hand
+        self._lost_calls = False  # since the last `flush`
+        self._backlog_deadline: float | None = None
+        self._has_entry, self._has_command = _Wakeup(), _Wakeup()
+        self._started, self._busy = threading.Lock(), threading.Lock()
         self._thread: threading.Thread | None = None
+        self._pid = os.getpid()
         self._closed = False
-        self._stalled = False
+        self._outputs: Outputs | None = None
+        with Guard(self.faults.add), scope.Within(scope.INTERNAL):
+            preload()
+            self._outputs = make_outputs()
 
     def submit(self, item: Item) -> None:
         """Never waits: with the queue full, the item is dropped and counted."""
+        size = _size(item)
         if isinstance(item, Exchange) and max(len(item.request), len(item.response)) > self.settings.max_body_bytes:
-            return self.skip("oversized")
-        weight = _weight(item)
-        with self._lock:
-            if self._bytes + weight > self.settings.max_queue_bytes:
-                return self.skip("dropped")
-            self._bytes += weight
-            self._gap = None
-            return self._put(item)
+            self.skip("oversized")
+        elif self._queued_bytes + size > self.settings.max_queue_bytes:
+            self.skip("dropped")
+        else:
+            self._queued_bytes += size
+            self._put(item)
 
-    def skip(self, why: str) -> None:
-        """Count a call that will not be analysed, at its place among the others."""
-        with self._lock:
-            if self._gap is None:
-                self._gap = gap = Counter({why: 1})
-                self._put(gap)
-            else:
-                self._gap[why] += 1
+    def skip(self, why: str, count: int = 1) -> None:
+        """Count calls that will not be analysed, at their place among the others."""
+        self._skipped[why] += count
+        with suppress(IndexError):
+            if isinstance(self._queue[-1], _Gap):
+                return
+        self._put(_Gap())
 
-    def flush(self, timeout: float = CLOSE_SECONDS) -> bool:
-        """Wait until the outputs have passed on all that was submitted. False if time ran out."""
-        done = self._order("flush", timeout)
-        finished = done.wait(0 if self._is_current() else timeout)
+    def flush(self, timeout: float) -> bool:
+        """Wait until all that was submitted is stored and exported. False if time ran out, or calls were lost."""
+        finished = self._ask("flush", time.monotonic() + timeout)
+        lost, self._lost_calls = self._lost_calls, False
         self.faults.raise_if_strict()
+        return finished and not lost
+
+    def catch_up(self, action: Action = "write") -> bool:
+        """A wait that the application did not ask for. Until the worker does catch up, all share one deadline."""
+        self._backlog_deadline = deadline = self._backlog_deadline or time.monotonic() + BACKLOG_SECONDS
+        if finished := self._ask(action, deadline):
+            self._backlog_deadline = None
         return finished
 
-    def drain(self, timeout: float = CLOSE_SECONDS) -> bool:
-        """Wait until the outputs have been given all that was submitted, or the worker is stuck."""
-        return self._await(self._order("drain", timeout), timeout)
+    def close(self) -> None:
+        """Calls that are still queued at the deadline are counted as dropped."""
+        lost = 0 if self.catch_up() else self._drop_backlog()
+        if not self._ask("close", time.monotonic() + CLOSE_SECONDS):
+            lost += self._unwritten
+        self._closed = True
+        if lost:
+            self.faults.say_once(f"gave up waiting for analysis or the store: the last {lost:,} call(s) are lost.")
 
-    def close(self, timeout: float = CLOSE_SECONDS) -> None:
-        if not (self.drain(timeout) or self._is_current()):
-            self.faults.say_once("gave up waiting for a store or an exporter. The last calls may not be recorded.")
-        with self._lock:
-            done = self._order("close", min(timeout, STALL_SECONDS))
-            self._closed = True
-        self._await(done, timeout)
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Hold the thread between two batches, where it has no lock of logging's, a stream's or an exporter's."""
+        acquired = self._busy.acquire(timeout=PAUSE_SECONDS)
+        try:
+            yield
+        finally:
+            if acquired:
+                self._busy.release()
 
-    def _is_current(self) -> bool:
-        return threading.current_thread() is self._thread
-
-    def _order(self, what: Literal["drain", "flush", "close"], timeout: float) -> threading.Event:
-        done = threading.Event()
-        with self._lock:
-            if self._thread and not self._closed:
-                self._queue.put(_Order(what, time.monotonic() + timeout, done))
-                self._ordered.set()
-            else:
-                done.set()
-        return done
-
-    def _await(self, done: threading.Event, timeout: float) -> bool:
-        """A backlog is worth waiting for and a blocked worker is not. Only the first uses the processor."""
-        for waited in count(STALL_SECONDS, STALL_SECONDS):
-            used = time.process_time()
-            if self._stalled or self._is_current() or done.wait(min(STALL_SECONDS, timeout)):
-                break
-            idle = time.process_time() - used < STALL_SECONDS / 20
-            self._stalled = timeout >= STALL_SECONDS and (idle or waited >= CLOSE_SECONDS)
-            if waited >= timeout:
-                break
-        return done.is_set()
-
-    def _put(self, entry: Item | Counter[str]) -> None:
+    def _put(self, entry: Item | _Gap) -> None:
         if self._closed:
             return
-        self._queue.put(entry)
-        if self._thread is None:
+        self._queue.append(entry)
+        self.unflushed = True
+        self._has_entry.set()
+        if not self._started.locked() and self._started.acquire(blocking=False):
             self._thread = threading.Thread(target=self._run, name="otelctx", daemon=True)
             try:
                 self._thread.start()
-            except RuntimeError as error:  # no threads to be had just now
-                self._thread = None
+            except RuntimeError as error:  # no thread to be had; the next item tries again
+                self._started.release()
                 self.faults.add(error)
 
+    def _ask(self, action: Action, deadline: float) -> bool:
+        if self._closed or not self._started.locked():
+            return not self._queue
+        if action == "flush":
+            self.unflushed = False
+        self._queue.append(command := _Command(action, deadline))
+        self._has_command.set()
+        self._has_entry.set()
+        if threading.current_thread() is not self._thread:
+            while not command.done and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+        return command.done
+
+    def _drop_backlog(self) -> int:
+        dropped = 0
+        with suppress(IndexError):
+            while True:
+                dropped += isinstance(self._queue.pop(), Exchange | Call)
+        self.skip("dropped", dropped)
+        return dropped
+
     def _run(self) -> None:
-        scope.active.set(scope.OURS)
-        delivery = self._prepare()
+        scope.active.set(scope.INTERNAL)
+        ingest = None
+        with self._busy, self._guard:
+            if self._outputs is not None:
+                ingest = Ingest(self.settings, self._outputs, self.faults)
         next_tick = time.monotonic() + TICK_SECONDS
         while True:
-            order = None
-            with self._surviving:
-                order = self._analyse_batch(delivery, until=next_tick)
+            self._wait_for_batch(until=next_tick)
+            if os.getpid() != self._pid:
+                return  # a green thread lives on in a forked child, where it would store its parent's calls again
             if tick := time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + TICK_SECONDS
-            if delivery:
-                with self._surviving:
-                    if tick:
-                        delivery.tick()
-                    delivery.write()
-                    if order and order.what != "drain":
-                        getattr(delivery, order.what)(order.deadline)
-            self._stalled = False
-            if order:
-                order.done.set()
-                if order.what == "close":
-                    return
+            with self._busy:
+                command = self._process_batch(ingest, tick)
+            if command and command.action == "close":
+                return
 
-    def _prepare(self) -> "Ingest | None":
-        with self._surviving:
-            from otelctx.ingest import Ingest  # here, so that no call waits for the imports
+    def _wait_for_batch(self, until: float) -> None:
+        if self._queue:
+            time.sleep(0)  # green threads take turns only when asked to
+            return
+        self._queued_bytes = 0  # undoes any drift from counting without a lock
+        self._backlog_deadline = None
+        self._has_command.wait(0)  # clears it: the queue is empty, so that command has been carried out
+        while not self._queue and time.monotonic() < until:
+            self._has_entry.wait(until - time.monotonic())
+        # The caller is still busy with its response, and would have to share the interpreter.
+        self._has_command.wait(BATCH_SECONDS)
 
-            return Ingest(self.settings, self._outputs() if callable(self._outputs) else self._outputs, self.faults)
-        return None
+    def _process_batch(self, ingest: Ingest | None, tick: bool) -> _Command | None:
+        """Take entries as far as the first command, write the results, and carry the command out."""
+        command, due = None, time.monotonic() + BATCH_SECONDS
+        with self._guard:
+            while not command and time.monotonic() < due and (entry := self._pop()) is not None:
+                if isinstance(entry, _Command):
+                    command = entry
+                elif ingest:
+                    ingest.take(entry)
+                else:
+                    self._lost_calls = True
+        with self._guard:
+            if ingest:
+                if tick:
+                    ingest.tick()
+                ingest.write()
+                self._unwritten = 0
+                if command and command.action == "flush" and not ingest.flush(command.deadline):
+                    self._lost_calls = True
+                elif command and command.action == "close":
+                    ingest.close(command.deadline)
+        if command:
+            command.done = True
+        return command
 
-    def _analyse_batch(self, delivery: "Ingest | None", until: float) -> _Order | None:
-        """Wait for an entry, then take those that are there already, as far as the first order."""
-        with suppress(Empty):
-            idle = self._queue.empty()
-            entry = self._queue.get(timeout=max(0, until - time.monotonic()))
-            if idle and not isinstance(entry, _Order):
-                # The caller is still busy with that response, and would have to share the interpreter.
-                self._ordered.wait(BATCH_SECONDS)
-            self._ordered.clear()
-            due = time.monotonic() + BATCH_SECONDS
-            while not isinstance(entry, _Order):
-                with self._lock:
-                    if entry is self._gap:
-                        self._gap = None
-                    elif not isinstance(entry, Counter):
-                        self._bytes -= _weight(entry)
-                if delivery:
-                    delivery.take(entry)
-                if time.monotonic() > due:
-                    return None
-                entry = self._queue.get_nowait()
-            return entry
-        return None
+    def _pop(self) -> Item | Counter[str] | _Command | None:
+        """A gap comes out as the numbers of calls skipped since the last one, by reason."""
+        try:
+            entry = self._queue.popleft()
+        except IndexError:
+            return None
+        if isinstance(entry, _Gap):
+            skipped = self._skipped - self._reported
+            self._reported += skipped
+            self._lost_calls |= "dropped" in skipped
+            return skipped
+        if not isinstance(entry, _Command):
+            self._queued_bytes -= _size(entry)
+            self._unwritten += not isinstance(entry, CompactionNote)
+        return entry
 
 
-def _weight(item: Item) -> int:
+def _size(item: Item) -> int:
     return ITEM_BYTES + (len(item.request) + len(item.response) if isinstance(item, Exchange) else 0)

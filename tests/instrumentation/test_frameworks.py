@@ -6,15 +6,16 @@ import pytest
 
 import otelctx
 from otelctx.simulator import ToolCall
-from tests.support.live import MANUAL, MODEL
+from tests.support.live import MANUAL, MODEL, request
 
 MARKED = {"type": "ephemeral"}
 
 
 @pytest.fixture(autouse=True)
-def offline(monkeypatch):
+def offline(monkeypatch, tmp_path):
     monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     monkeypatch.setenv("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
+    monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path))
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
 
@@ -102,3 +103,121 @@ def test_openai_agents_with_a_counter_in_the_instructions(simulator, found):
 
     assert asyncio.run(orders()).final_output == "It has shipped."
     assert breaks(found, "orders") == [None, ("system_changed", "instructions")]
+
+
+def test_dspy_with_a_clock_in_the_instructions(simulator, found):
+    import dspy
+
+    simulator.default = "<answer>Shipped.</answer>"
+    model = dspy.LM("openai/gpt-4.1", api_base=simulator.url + "/v1", api_key="key", cache=False)
+
+    def program(clock):
+        return dspy.Predict(dspy.Signature("question -> answer", f"It is {clock}. {MANUAL}"))
+
+    @otelctx.observe
+    async def helpdesk():
+        with dspy.context(lm=model, adapter=dspy.XMLAdapter()):
+            program("09:41")(question="My order?")
+            await program("09:41").acall(question="My order?")
+            return program("09:42")(question="My order?")
+
+    assert asyncio.run(helpdesk()).answer == "Shipped."
+    assert [it and it[0] for it in breaks(found, "helpdesk")] == [None, None, "system_changed"]
+    assert all(it.call.usage for it in found.calls)
+
+
+async def read(chunks):
+    return [chunk async for chunk in chunks]
+
+
+GRAPH_RUNS = {
+    "invoke": lambda graph, state: graph.invoke(state),
+    "stream": lambda graph, state: list(graph.stream(state)),
+    "batch": lambda graph, state: graph.batch([state, state]),
+    "ainvoke": lambda graph, state: asyncio.run(graph.ainvoke(state)),
+    "astream": lambda graph, state: asyncio.run(read(graph.astream(state))),
+    "astream_events": lambda graph, state: asyncio.run(read(graph.astream_events(state))),
+    "abatch": lambda graph, state: asyncio.run(graph.abatch([state, state])),
+    "with_config": lambda graph, state: asyncio.run(graph.with_config(tags=["a"]).ainvoke(state)),
+}
+
+
+@pytest.mark.parametrize("run", GRAPH_RUNS.values(), ids=GRAPH_RUNS)
+def test_an_observed_langgraph_graph_keeps_its_name(simulator, captured, run):
+    from langchain.agents import create_agent
+    from langchain_anthropic import ChatAnthropic
+
+    named, other = (create_agent(ChatAnthropic(model=MODEL, base_url=simulator.url, api_key="key")) for _ in "ab")
+    assert otelctx.observe(named, agent="support") is named
+    for graph, agent in ((named, "support"), (other, "default")):
+        run(graph, {"messages": [("user", "Hello")]})
+        assert {it.origin.agent for it in captured} == {agent}
+        captured.clear()
+
+
+async def streamed(agent):
+    async with agent.run_stream("Hello") as result:
+        await result.get_output()
+
+
+async def stepped(agent):
+    async with agent.iter("Hello") as run:
+        await read(run)
+
+
+AGENT_RUNS = {
+    "run_sync": lambda agent: agent.run_sync("Hello"),
+    "run": lambda agent: asyncio.run(agent.run("Hello")),
+    "run_stream": lambda agent: asyncio.run(streamed(agent)),
+    "iter": lambda agent: asyncio.run(stepped(agent)),
+}
+
+
+@pytest.mark.parametrize("run", AGENT_RUNS.values(), ids=AGENT_RUNS)
+def test_an_observed_pydantic_ai_agent_keeps_its_name(simulator, claude, captured, run):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    model = AnthropicModel(MODEL, provider=AnthropicProvider(base_url=simulator.url, api_key="key"))
+    run(otelctx.observe(Agent(model), agent="orders"))
+    claude.messages.create(**request())
+    assert [it.origin.agent for it in captured] == ["orders", "default"]
+
+
+def test_a_handler_keeps_its_name_while_its_response_streams(claude, captured):
+    import django.conf
+    import flask
+    from django.http import StreamingHttpResponse
+    from fastapi import FastAPI
+    from fastapi.responses import StreamingResponse
+    from fastapi.testclient import TestClient
+
+    def chunks():
+        yield claude.messages.create(**request()).content[0].text
+
+    async def async_chunks():
+        yield next(chunks())
+
+    api, site = FastAPI(), flask.Flask(__name__)
+
+    @api.get("/sync")
+    @otelctx.observe
+    def in_thread():
+        return StreamingResponse(chunks())
+
+    @api.get("/async")
+    @otelctx.observe
+    async def in_task():
+        return StreamingResponse(async_chunks())
+
+    @site.get("/")
+    @otelctx.observe
+    def in_flask():
+        return flask.Response(flask.stream_with_context(chunks())), 200
+
+    pages = [TestClient(api).get("/sync"), TestClient(api).get("/async"), site.test_client().get("/")]
+    assert [page.text for page in pages] == ["ok"] * 3
+    django.conf.settings.configure()
+    assert list(otelctx.observe(lambda: StreamingHttpResponse(chunks()), agent="in_django")()) == [b"ok"]
+    assert [it.origin.agent for it in captured] == ["in_thread", "in_task", "in_flask", "in_django"]

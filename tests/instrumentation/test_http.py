@@ -6,15 +6,19 @@ import gzip
 import json
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 
 import aiohttp
 import httpx
 import httpx2
 import pytest
+import requests
+import urllib3
 
 import otelctx
 from otelctx.instrumentation import attempt, diverted
+from otelctx.providers.decoding import decoded
 from tests.support.live import Canned, Collector, eventually
 
 PATH = "/v1/messages"
@@ -46,7 +50,19 @@ async def post_async(library, url):
     return response.status_code, response.content, response.elapsed.total_seconds() > 0
 
 
+def post_with_requests(url):
+    response = requests.post(url, data=b"{}")
+    return response.status_code, response.content
+
+
+def post_with_urllib3(url):
+    response = urllib3.request("POST", url, body=b"{}", headers={"Authorization": "secret"}, retries=False)
+    return response.status, response.data
+
+
 CALLERS = {
+    "requests": post_with_requests,
+    "urllib3": post_with_urllib3,
     "httpx": lambda url: post(httpx, url),
     "httpx2": lambda url: post(httpx2, url),
     "httpx async": lambda url: asyncio.run(post_async(httpx, url)),
@@ -191,6 +207,62 @@ def test_every_way_of_reading_an_aiohttp_stream(server, captured, read):
     assert (exchange.request, exchange.request_headers) == (server.bodies[0], {"anthropic-beta": "b"})
 
 
+URLLIB3_READS = {
+    "stream": lambda response: b"".join(response.stream(3, decode_content=True)),
+    "read": lambda response: response.read(),
+    "read a little": lambda response: b"".join(iter(lambda: response.read(3), b"")),
+    "read1": lambda response: b"".join(iter(lambda: response.read1(3), b"")),
+    "lines": lambda response: b"".join(response),
+    "data": lambda response: response.data,
+}
+
+
+@pytest.mark.parametrize("read", URLLIB3_READS.values(), ids=URLLIB3_READS)
+@pytest.mark.parametrize("reply", ["whole", "gzip"])
+def test_every_way_of_reading_a_urllib3_stream(server, captured, read, reply):
+    server.replies = [REPLIES[reply]]
+    response = urllib3.request("POST", server.url + PATH, body="é", preload_content=False)
+    assert isinstance(response, urllib3.HTTPResponse)
+    assert read(response) == b"one two"
+    [exchange] = captured
+    assert (exchange.request, decoded(exchange, 99).response) == (server.bodies[0], b"one two")
+
+
+@pytest.mark.parametrize("ending", ["closed", "dropped"])
+def test_a_half_read_requests_stream_is_reported(server, captured, ending):
+    server.replies = [reply := Canned.sse({"n": 1}, then="stall")]
+    response = requests.post(server.url + PATH, json={}, stream=True)
+    chunks = response.iter_content(None)
+    assert (next(chunks), captured) == (reply.body, [])
+    if ending == "closed":
+        response.close()
+    else:
+        del response, chunks
+        gc.collect()
+    assert [exchange.response for exchange in captured] == [reply.body]
+
+
+def test_a_call_through_a_forward_proxy_has_the_providers_url(server, captured):
+    requests.post("http://localhost" + PATH, json={}, proxies={"http": server.url})
+    assert [exchange.url for exchange in captured] == ["http://localhost" + PATH]
+
+
+def test_a_responses_websocket_is_said_to_go_unseen(captured, caplog):
+    import openai
+    from websockets.sync.client import connect
+    from websockets.sync.server import serve
+
+    with serve(lambda socket: None, "127.0.0.1", 0) as sockets:
+        threading.Thread(target=sockets.serve_forever).start()
+        url = f"ws://127.0.0.1:{sockets.socket.getsockname()[1]}/v1"
+        with connect(url + "/chat"):
+            assert caplog.text == ""
+        for _ in range(2):
+            with openai.OpenAI(websocket_base_url=url, api_key="key").responses.connect():
+                pass
+    assert caplog.text.count("over a WebSocket are not observed") == 1
+
+
 def test_a_mistaken_aiohttp_call_is_not_our_fault(server, captured):
     async def call():
         async with aiohttp.ClientSession() as session:
@@ -208,7 +280,7 @@ def test_libraries_are_hooked_when_imported_and_never_by_us(server, alias):
 import json, sys, otelctx
 at_import = [name for name in sys.modules if name.startswith(("otelctx.", "msgspec", "wrapt", "opentelemetry"))]
 otelctx.instrument()
-heavy = [name for name in ("httpx", "httpx2", "aiohttp", "botocore", "opentelemetry", "sqlite3") if name in sys.modules]
+heavy = [name for name in ("httpx", "aiohttp", "urllib3", "opentelemetry", "sqlalchemy") if name in sys.modules]
 from otelctx.instrumentation.worker import Worker
 seen = []
 Worker.submit = lambda _, exchange: seen.append(exchange.status)

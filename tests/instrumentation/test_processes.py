@@ -1,13 +1,11 @@
 """Real processes: how they end, how they fork, and conversations that pass between them."""
 
 import json
-import socket
-import subprocess
-import sys
 
-import httpx2
+import cloudpickle
 import pytest
 
+import otelctx
 from tests.support.live import MANUAL, Canned, eventually, finish, report, start, write_script
 
 ENDINGS = {
@@ -16,6 +14,11 @@ ENDINGS = {
     "a thread that outlives the main one": """
 import threading
 threading.Thread(target=lambda: threading.main_thread().join() or ask('a')).start()
+""",
+    "a signal raised again, as by uvicorn": """
+import signal
+signal.signal(signal.SIGTERM, lambda *_: __import__('posix')._exit(0))
+ask('a'); signal.raise_signal(signal.SIGTERM)
 """,
     "an exit handler": "import atexit; atexit.register(ask, 'a')",
 }
@@ -64,33 +67,91 @@ def test_multiprocessing_loses_and_doubles_nothing(simulator, tmp_path, method):
     assert len({call["response_id"] for call in report()["calls"]}) == len(simulator.requests) == 5
 
 
-def test_gunicorns_preforked_workers(simulator, tmp_path):
-    code = """
-        otelctx.instrument()
-        ask("warm up")
+@pytest.mark.parametrize(
+    "run",
+    [
+        "joblib.Parallel(2)(joblib.delayed(agent)(task) for task in tasks)",
+        "joblib.Parallel(2)(joblib.delayed(Agent().run)(task) for task in tasks)",
+        "joblib.Parallel(2, backend='multiprocessing')(joblib.delayed(agent)(task) for task in tasks)",
+        "list(ProcessPoolExecutor(1, multiprocessing.get_context('spawn')).map(agent, tasks))",
+        "subprocess.run([sys.executable, '-c', UNPICKLE], input=cloudpickle.dumps(lambda: [*map(agent, tasks)]))",
+    ],
+    ids=["joblib", "joblib with a class", "joblib's pool", "executor", "cloudpickle"],
+)
+def test_an_agent_pickled_to_another_process_keeps_its_name_and_settings(simulator, tmp_path, run):
+    code = f"""
+        UNPICKLE = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
 
-        @otelctx.observe
-        def app(environ, start_response):
-            start_response("200 OK", [])
-            return [ask(environ["PATH_INFO"])["id"].encode()]
+        @otelctx.observe(agent="triage")
+        def agent(task):
+            ask(task)
+
+        @otelctx.observe(agent="triage")
+        class Agent:
+            def run(self, task):
+                ask(task)
+
+        if __name__ == "__main__":
+            import cloudpickle, joblib, multiprocessing, subprocess
+            from concurrent.futures import ProcessPoolExecutor
+            otelctx.instrument(db=os.environ.pop("OTELCTX_DB"), on_alert=lambda alert: None)
+            tasks = "abcd"
+            {run}
     """
-    write_script(tmp_path, code)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        options = f"--preload --workers 2 --bind fd://{listener.fileno()} --env URL={simulator.url} app:app".split()
-        gunicorn = subprocess.Popen(
-            [sys.executable, "-m", "gunicorn", *options],
-            cwd=tmp_path,
-            pass_fds=[listener.fileno()],
-            stderr=subprocess.PIPE,
-        )
-        try:
-            with httpx2.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60) as client:
-                ids = {client.get(f"/{n}").text for n in range(6)}
-        finally:
-            gunicorn.terminate()
-            finish(gunicorn)
-    stored = [call["response_id"] for call in report()["calls"]]
-    assert (len(stored), len(ids & set(stored))) == (7, 6)
+    finish(start(write_script(tmp_path, code), simulator.url))
+    assert [call["agent"] for call in report()["calls"]] == ["triage"] * 4
+
+
+def test_a_pickle_does_not_hold_the_webhook():
+    otelctx.instrument(webhook="http://127.0.0.1/url-canary", store=False)
+    assert b"canary" not in cloudpickle.dumps(otelctx.observe(lambda: None))
+
+
+def test_a_pools_job_waits_for_the_store_only_once_it_is_done(simulator, tmp_path):
+    code = """
+        import multiprocessing, sqlite3
+
+        def job(_):
+            ask("a")
+            otelctx.flush()
+            lock = sqlite3.connect(os.environ["OTELCTX_DB"], isolation_level=None)
+            lock.execute("BEGIN IMMEDIATE")
+            ask("b")  # were this to wait for the store, the store would give up on it
+            lock.close()
+
+        otelctx.instrument()
+        from otelctx.instrumentation import worker
+        worker.BACKLOG_SECONDS = 3600
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.map(job, [1])
+    """
+    finish(start(write_script(tmp_path, code), simulator.url))
+    assert len(report()["calls"]) == 2
+
+
+def test_a_child_inherits_no_lock_that_the_worker_holds(simulator, tmp_path):
+    code = """
+        import threading
+        from otelctx.export.notify import Notifier
+        from otelctx.instrumentation import worker
+
+        lock, holding, forking = threading.Lock(), threading.Event(), threading.Event()
+
+        def write(*_):
+            with lock:
+                holding.set()
+                forking.wait()
+
+        Notifier.write, worker.PAUSE_SECONDS = write, 3600
+        otelctx.instrument()
+        os.register_at_fork(before=forking.set)
+        ask("a")
+        holding.wait()
+        if not os.fork():
+            os._exit(lock.locked())
+        print(os.wait()[1])
+    """
+    assert finish(start(write_script(tmp_path, code), simulator.url))[0] == "0\n"
 
 
 def test_one_process_for_each_call_is_one_conversation(simulator, tmp_path):
@@ -138,20 +199,20 @@ def test_a_full_disk_does_not_harm_the_agent(simulator, tmp_path):
             print(ask(task)["content"][0]["text"], otelctx.flush())
     """
     out, errors = finish(start(write_script(tmp_path, code), simulator.url))
-    assert (out, errors.count("not being stored")) == ("ok True\n" * 3, 1)
+    assert (out, errors.count("not being stored")) == ("ok False\n" * 3, 1)
 
 
 def test_a_stuck_worker_does_not_hang_the_exit(simulator, tmp_path):
     code = """
         import threading
-        from otelctx.storage.sqlite.sink import SqliteSink
+        from otelctx.export.notify import Notifier
         from otelctx.instrumentation import worker
-        SqliteSink.write = lambda *_: threading.Event().wait()
-        worker.STALL_SECONDS = 0.2
+        Notifier.write = lambda *_: threading.Event().wait()
+        worker.BACKLOG_SECONDS = worker.CLOSE_SECONDS = 0.2
         otelctx.instrument()
         ask("a")
     """
-    assert finish(start(write_script(tmp_path, code), simulator.url))[1].count("gave up") == 1
+    assert finish(start(write_script(tmp_path, code), simulator.url))[1].count("the last 1 call(s) are lost") == 1
 
 
 def test_an_agent_that_made_no_visible_call_is_mentioned_at_exit(tmp_path):

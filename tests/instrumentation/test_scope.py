@@ -1,6 +1,7 @@
 """`observe`, `conversation` and `compaction` say who made a call, and change nothing about the code they wrap."""
 
 import asyncio
+import contextlib
 import functools
 import gc
 import inspect
@@ -243,6 +244,59 @@ def test_a_class(captured):
     assert [runs.index(run) for run in runs] == [0, 0, 2, 2, 0, 0]
 
 
+def test_a_generator_that_a_function_returns_keeps_its_name_and_its_state(captured):
+    def steps():
+        while True:
+            call()
+            yield
+
+    async def async_steps():
+        call()
+        yield "last"
+
+    async def read(chunks):
+        return [chunk async for chunk in chunks]
+
+    shared = steps()
+    agent = otelctx.observe(lambda it: it, agent="lazy")
+    assert inspect.isgenerator(agent(shared))
+    next(agent(shared)), agent(shared).send(1), next(shared)  # dropping what came back has not closed it
+    assert asyncio.run(read(agent(async_steps()))) == ["last"]
+    assert origins(captured, "agent") == ["lazy", "lazy", "default", "lazy"]
+
+
+def test_a_named_object_names_its_tasks_and_no_other_objects(captured):
+    class Planner:
+        async def plan(self):
+            await asyncio.gather(asyncio.to_thread(call))
+
+    named, other = otelctx.observe(Planner(), agent="planner"), Planner()
+    asyncio.run(named.plan()), asyncio.run(other.plan())
+    assert (origins(captured, "agent"), vars(named), type(named)) == (["planner", "default"], {}, Planner)
+
+
+def test_a_named_objects_context_manager_names_its_block_and_still_decorates(captured):
+    class Planner:
+        @contextlib.contextmanager
+        def session(self):
+            with contextlib.suppress(KeyError):
+                yield "opened"
+
+    planner = otelctx.observe(Planner(), agent="planner")
+    with planner.session() as value:
+        call()
+        raise KeyError
+    planner.session()(call)()
+    assert (value, origins(captured, "agent")) == ("opened", ["planner", "default"])
+
+
+def test_a_named_instance_of_an_observed_class_keeps_its_own_name(captured):
+    Triage = otelctx.observe(type("Triage", (), {"run": lambda _: call(), "__module__": __name__}))
+    named = otelctx.observe(Triage(), agent="billing")
+    named.run(), Triage().run()
+    assert origins(captured, "agent") == ["billing", "Triage"]
+
+
 def test_a_partial_and_a_name_in_the_wrong_place(captured):
     otelctx.observe(functools.partial(call))()
     assert origins(captured, "agent") == ["call"]
@@ -266,9 +320,13 @@ def test_the_call_site_is_the_users_line_or_else_the_observed_function(captured,
     @otelctx.observe
     async def agent():
         async with anthropic.AsyncAnthropic(base_url=simulator.url, api_key="key") as client:
-            await asyncio.gather(client.messages.create(**request()))
+            unawaited = asyncio.create_task(client.messages.create(**request()))
+            while not unawaited.done():
+                await asyncio.sleep(0.001)
+            await asyncio.gather(asyncio.wait_for(client.messages.create(**request()), 600))
+            await asyncio.wait([asyncio.create_task(client.messages.create(**request()))])
             await client.messages.create(**request())
-            lines.append(here(-1))
+            lines.extend([here(-3), here(-2), here(-1)])
 
     asyncio.run(agent())
     assert [site.rpartition("/")[2] for site in origins(captured, "call_site")] == lines

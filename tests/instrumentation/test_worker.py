@@ -59,8 +59,9 @@ def test_a_burst_is_bounded_and_counted_and_the_next_call_is_not_blamed(claude, 
         for _ in range(30):
             turn()
         output.go.set()
-        otelctx.flush()
+        assert not otelctx.flush()
         turn()
+        assert otelctx.flush()
     assert output.counts == {"dropped": 28}
     assert output.causes == [None] * 4
     assert caplog.text.count("max_queue_bytes") == 1
@@ -70,7 +71,8 @@ def test_the_gap_is_reported_where_it_fell(monkeypatch):
     events = []
     monkeypatch.setattr(Analyser, "gap", lambda _: events.append("gap"))
     monkeypatch.setattr(Analyser, "add", lambda _, call, id: events.append(call.status) or Result())
-    queue = Worker(Settings(max_queue_bytes=7000, strict=True), [output := Slow()])
+    output = Slow()
+    queue = Worker(Settings(max_queue_bytes=7000, strict=True), lambda: [output])
     for status, size in [(1, 0), (2, 0), (3, 4000), (4, 4000), (5, 0)]:
         queue.submit(Exchange("http://localhost/v1/messages", b'{"messages": []}' + b" " * size, status=status))
         output.busy.wait(PATIENCE)
@@ -100,7 +102,8 @@ def test_strict_raises_a_fault_from_flush_and_not_from_the_call(claude, found, m
 
 
 def test_flush_and_close_give_up_on_a_stuck_output(claude, monkeypatch, caplog):
-    monkeypatch.setattr(worker, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr(worker, "BACKLOG_SECONDS", 0.1)
+    monkeypatch.setattr(worker, "CLOSE_SECONDS", 0.1)
     with diverted([output := Slow()]):
         claude.messages.create(**request())
         output.busy.wait(PATIENCE)
@@ -108,6 +111,34 @@ def test_flush_and_close_give_up_on_a_stuck_output(claude, monkeypatch, caplog):
     assert (output.calls, "gave up" in caplog.text) == ([], True)
     output.go.set()
     eventually(lambda: output.calls)
+
+
+def test_calls_that_the_exit_deadline_cuts_off_are_counted(claude, monkeypatch, caplog):
+    monkeypatch.setattr(worker, "BACKLOG_SECONDS", 0.05)
+    monkeypatch.setattr(worker, "CLOSE_SECONDS", PATIENCE)
+    skip = Worker.skip
+    monkeypatch.setattr(Worker, "skip", lambda *args: skip(*args) or output.go.set())
+    with diverted([output := Slow()]):
+        claude.messages.create(**request())
+        output.busy.wait(PATIENCE)
+        for _ in range(3):
+            claude.messages.create(**request())
+    assert (len(output.calls), output.counts) == (1, {"dropped": 3})
+    assert "the last 3 call(s) are lost" in caplog.text
+
+
+def test_waits_on_a_stuck_worker_share_one_deadline(monkeypatch):
+    output = Slow()
+    queue = Worker(Settings(), lambda: [output])
+    queue.submit(Exchange("http://localhost/v1/messages", b""))
+    monkeypatch.setattr(worker, "BACKLOG_SECONDS", 0.05)
+    output.busy.wait(PATIENCE)
+    assert not queue.catch_up()
+    monkeypatch.setattr(worker, "BACKLOG_SECONDS", 3600)
+    assert not queue.catch_up()
+    output.go.set()
+    assert queue.flush(PATIENCE)
+    queue.close()
 
 
 def test_an_idle_worker_ticks(claude, monkeypatch):

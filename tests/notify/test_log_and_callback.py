@@ -1,7 +1,7 @@
 import sys
 import threading
 
-from otelctx.export.notify import Notifier, courier, output
+from otelctx.export.notify import Notifier, output, sender
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
 from tests.support.emitted import alerted, broke, called
@@ -73,8 +73,8 @@ def test_a_callback_that_raises_is_named_but_not_quoted_and_is_called_again(capl
 
 
 def test_a_stuck_callback_holds_nothing_up_and_what_it_missed_is_told(caplog, monkeypatch):
-    monkeypatch.setattr(courier, "MOST_WAITING", 3)
-    monkeypatch.setattr(output, "FLUSH_PATIENCE", 3600)
+    monkeypatch.setattr(sender, "MAX_WAITING", 3)
+    monkeypatch.setattr(output, "DELIVERY_TIMEOUT", 3600)
     release = threading.Event()
     notifier = Notifier(Settings(on_alert=lambda alert: release.wait()))
     notifier.write(EPISODE * 3)

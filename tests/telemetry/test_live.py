@@ -94,17 +94,20 @@ def test_a_collector_that_never_answers_stops_neither_the_agent_nor_its_exit(pro
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 def test_forked_children_report_their_own_calls_and_not_their_parents(provider, protocol):
     script = f"""{START}
-        import multiprocessing, time
+        import gc, multiprocessing
+        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
         def child(calls):
             chat(calls, seed=calls)
-            time.sleep(0.3)  # long enough for an inherited reader to export
+            inherited.collect()  # as its timer would
         chat(4)
+        otelctx.flush()
+        [inherited] = [it for it in gc.get_objects() if type(it) is PeriodicExportingMetricReader]
         children = [multiprocessing.get_context("fork").Process(target=child, args=(n,)) for n in (1, 2)]
         for each in children: each.start()
         for each in children: each.join()
     """
     with Collector(protocol) as collector:
-        run_python(script, **collector.variables, OTEL_METRIC_EXPORT_INTERVAL="50")
+        run_python(script, **collector.variables)
     assert len(collector.spans("otelctx.call")) == 7
     assert sorted(collector.totals("otelctx.calls").values()) == [1, 2, 4]
 

@@ -10,7 +10,7 @@ from otelctx.records.findings import Break
 from otelctx.text import dollars, printable
 
 TITLES = {"compaction_thrash": "compaction thrash", "waste_rate": "cache waste"}
-LONGEST_LINE = 1000
+MAX_LINE_LENGTH = 1000
 
 # Slack needs angle brackets to ping, but chat servers that accept its webhooks do not.
 MENTION = re.compile(r"(?<![\w.])@(?=\w)")
@@ -56,4 +56,4 @@ def webhook_body(alert: Alert) -> dict[str, Any]:
 
 def _paragraph(headline: str, facts: dict[str, str | None]) -> str:
     lines = [headline, *(f"  {label}: {fact}" for label, fact in facts.items() if fact)]
-    return "\n".join(printable(line[:LONGEST_LINE]) for line in lines)
+    return "\n".join(printable(line[:MAX_LINE_LENGTH]) for line in lines)

@@ -4,7 +4,6 @@ It uses urllib because httpx and urllib3 log every URL, and it switches OpenTele
 """
 
 import base64
-import logging
 import time
 import urllib.request
 from http.client import HTTPException
@@ -15,13 +14,12 @@ import msgspec
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from otelctx.export.notify.messages import webhook_body
+from otelctx.faults import log
 from otelctx.records.events import Alert
-
-log = logging.getLogger("otelctx")
 
 TIMEOUT = 10
 PAUSES = (0.25, 0.5, 1, 2, 4, 8, 15, 30)  # seconds before each retry
-LONGEST_PAUSE = 60
+MAX_PAUSE = 60
 
 
 def post(url: str, alert: Alert) -> None:
@@ -30,18 +28,18 @@ def post(url: str, alert: Alert) -> None:
         asked = 0
         try:
             with suppress_instrumentation():
-                _opener().open(_request(url, alert), timeout=TIMEOUT).close()
+                urllib.request.build_opener(_NoRedirects).open(_request(url, alert), timeout=TIMEOUT).close()
             return
         except HTTPError as refusal:
             refusal.close()
-            fault, passing = f"HTTP {refusal.code}", refusal.code in (408, 429) or refusal.code >= 500
+            fault, transient = f"HTTP {refusal.code}", refusal.code in (408, 429) or refusal.code >= 500
             retry_after = refusal.headers.get("Retry-After", "")
-            asked = min(int(retry_after), LONGEST_PAUSE) if retry_after.isdecimal() else 0
+            asked = min(int(retry_after), MAX_PAUSE) if retry_after.isdecimal() else 0
         except (OSError, HTTPException) as error:  # only the type: the message may quote the URL
-            fault, passing = type(getattr(error, "reason", error)).__name__, True
+            fault, transient = type(getattr(error, "reason", error)).__name__, True
         except ValueError:
-            fault, passing = "the `webhook` setting is not an http(s) URL", False
-        if not passing or (pause := next(pauses, None)) is None:
+            fault, transient = "the `webhook` setting is not an http(s) URL", False
+        if not transient or (pause := next(pauses, None)) is None:
             log.warning("otelctx: an alert was not delivered to the webhook: %s.", fault)
             return
         time.sleep(max(pause, asked))
@@ -64,7 +62,3 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
     def redirect_request(self, *args: object, **kwargs: object) -> None:
         return None
-
-
-def _opener() -> urllib.request.OpenerDirector:
-    return urllib.request.build_opener(_NoRedirects)

@@ -6,28 +6,31 @@ from types import ModuleType
 
 import wrapt
 
-from otelctx.instrumentation.attempt import Sink
-from otelctx.instrumentation.hooks import aiohttp, botocore, httpx, sending, threads
+from otelctx.instrumentation.hooks import aiohttp, httpx, lm15, sending, threads, unseen, urllib3
+from otelctx.instrumentation.session import Session
 
 _unregistered: dict[str, Callable[[ModuleType], None]] = {
     "httpx": httpx.patch,
     "httpx2": httpx.patch,
     "aiohttp": aiohttp.patch,
-    "botocore.httpsession": botocore.patch,
+    "urllib3": urllib3.patch,
+    "lm15.transports": lm15.patch,
+    "dspy._vendor.lm15.transports": lm15.patch,
+    "websockets.client": unseen.patch_websockets,
     "threading": threads.patch_thread,
     "concurrent.futures.thread": threads.patch_pool,
 }
 
 
-def deliver_to(sink: Sink | None) -> None:
+def deliver_to(session: Session | None) -> None:
     """With None the patches stay, and do nothing: taking one out would also remove any laid over it since."""
-    sending.sink = sink
-    while sink and _unregistered:
+    sending.session = session
+    while session and _unregistered:
         name, patch = _unregistered.popitem()
-        wrapt.register_post_import_hook(partial(_apply, sink, patch), name)
+        wrapt.register_post_import_hook(partial(_apply, session, patch), name)
 
 
 @cache  # `httpx2.alias_httpx()` gives one module two names
-def _apply(sink: Sink, patch: Callable[[ModuleType], None], module: ModuleType) -> None:
-    with (sending.sink or sink).guard:
+def _apply(session: Session, patch: Callable[[ModuleType], None], module: ModuleType) -> None:
+    with (sending.session or session).guard:
         patch(module)

@@ -4,8 +4,11 @@ from collections.abc import Awaitable, Callable
 from types import ModuleType
 from typing import Any
 
-from otelctx.instrumentation.attempt import Attempt, Sink, wanted
-from otelctx.instrumentation.hooks.sending import Reader, wrap
+import wrapt
+
+from otelctx.instrumentation.attempt import Attempt, wanted
+from otelctx.instrumentation.hooks.sending import finish_when_dropped, wrap
+from otelctx.instrumentation.session import Session
 from otelctx.records.exchange import bare
 
 
@@ -13,30 +16,33 @@ def patch(aiohttp: ModuleType) -> None:
     wrap(aiohttp.ClientSession, "_request", _begin, _watch)
 
 
-def _begin(sink: Sink, session: Any, method: str, str_or_url: object, **options: Any) -> Attempt | None:
+def _begin(session: Session, client: Any, method: str, str_or_url: object, **options: Any) -> Attempt | None:
     if method.upper() != "POST":
         return None
     try:
-        if not wanted(sink, url := bare(str(session._build_url(str_or_url)))):
+        if not wanted(session, url := bare(str(client._build_url(str_or_url)))):
             return None
         json = options.get("json")
-        body = options.get("data") if json is None else session.json_serialize(json)
+        body = options.get("data") if json is None else client.json_serialize(json)
     except (TypeError, ValueError):  # the caller's mistake, which aiohttp is about to raise
         return None
-    return Attempt(sink, url, session._prepare_headers(options.get("headers")).items(), body)
+    return Attempt(session, url, client._prepare_headers(options.get("headers")).items(), body)
 
 
-def _watch(attempt: Attempt, response: Any, session: Any, *_: object, **options: Any) -> None:
+def _watch(attempt: Attempt, response: Any, client: Any, *_: object, **options: Any) -> None:
     decompress = options.get("auto_decompress")
-    decompressed = session.auto_decompress if decompress is None else decompress
-    attempt.answered(response.status, response.headers.items(), decompressed=decompressed)
+    attempt.answered(response.status, response.headers.items())
+    if client.auto_decompress if decompress is None else decompress:
+        attempt.decompressed()
     response.content = _Tee(response.content, attempt)
 
 
 def _reading(method: str) -> Callable[..., Awaitable[Any]]:
     async def read(self: "_Tee", *args: Any, **kwargs: Any) -> Any:
         result = await getattr(self.__wrapped__, method)(*args, **kwargs)
-        self._saw(result[0] if method == "readchunk" else result, last=self.__wrapped__.at_eof())
+        self._self_attempt.add(result[0] if method == "readchunk" else result)
+        if self.__wrapped__.at_eof():
+            self._self_attempt.finish()
         return result
 
     return read
@@ -47,8 +53,13 @@ def _iterating(method: str) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: getattr(type(self.__wrapped__), method)(self, *args, **kwargs)
 
 
-class _Tee(Reader):
-    """An aiohttp `StreamReader`."""
+class _Tee(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """Stands in for an aiohttp `StreamReader`, and copies what the caller reads."""
+
+    def __init__(self, reader: Any, attempt: Attempt) -> None:
+        super().__init__(reader)
+        self._self_attempt = attempt  # wrapt keeps names with this prefix on the proxy
+        finish_when_dropped(self, attempt)
 
     read = _reading("read")
     readany = _reading("readany")

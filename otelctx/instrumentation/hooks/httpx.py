@@ -5,8 +5,9 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from otelctx.instrumentation.attempt import Attempt, Sink, wanted
+from otelctx.instrumentation.attempt import Attempt, wanted
 from otelctx.instrumentation.hooks.sending import wrap
+from otelctx.instrumentation.session import Session
 from otelctx.records.exchange import bare
 
 
@@ -17,19 +18,21 @@ def patch(httpx: ModuleType) -> None:
         (httpx.AsyncClient, _AsyncTee, httpx.AsyncByteStream),
     ):
         watch = partial(_watch, type(tee.__name__, (tee, stream), {}))
-        wrap(client, "_send_single_request", partial(_begin, httpx.ByteStream), watch)
+        wrap(client, "_send_single_request", partial(_begin, httpx), watch)
 
 
-def _begin(in_memory: Any, sink: Sink, _client: object, request: Any) -> Attempt | None:
-    if request.method != "POST" or not wanted(sink, url := bare(str(request.url))):
+def _begin(httpx: Any, session: Session, client: Any, request: Any) -> Attempt | None:
+    if request.method != "POST" or not wanted(session, url := bare(str(request.url))):
         return None
-    body = b"".join(request.stream) if isinstance(request.stream, in_memory) else None
-    return Attempt(sink, url, request.headers.raw, body)
+    body = b"".join(request.stream) if isinstance(request.stream, httpx.ByteStream) else None
+    mocked = isinstance(client._transport_for_url(request.url), httpx.MockTransport)
+    return Attempt(session, url, request.headers.raw, body, mocked=mocked)
 
 
 def _watch(tee: type["_Tee"], attempt: Attempt, response: Any, *_: object, **__: object) -> None:
-    attempt.answered(response.status_code, response.headers.raw, decompressed=response.is_closed)
+    attempt.answered(response.status_code, response.headers.raw)
     if response.is_closed:
+        attempt.decompressed()
         attempt.add(response.content)
         attempt.finish()
     else:

@@ -6,13 +6,12 @@ from functools import wraps
 from inspect import iscoroutinefunction
 from typing import Any
 
-import wrapt
+from otelctx.instrumentation.attempt import Attempt
+from otelctx.instrumentation.session import Session
 
-from otelctx.instrumentation.attempt import Attempt, Sink
+session: Session | None = None
 
-sink: Sink | None = None
-
-Begin = Callable[..., Attempt | None]  # takes the sink, then the method's own arguments
+Begin = Callable[..., Attempt | None]  # takes the session, then the method's own arguments
 Watch = Callable[..., None]  # takes the attempt and the response, then the method's own arguments
 
 
@@ -20,7 +19,7 @@ def wrap(owner: type, method: str, begin: Begin, watch: Watch) -> None:
     send = getattr(owner, method)
 
     def begun(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt | None:
-        if target := sink:
+        if target := session:
             with target.guard:
                 return begin(target, *args, **kwargs)
         return None
@@ -31,7 +30,7 @@ def wrap(owner: type, method: str, begin: Begin, watch: Watch) -> None:
             return send(*args, **kwargs)
         with attempt:
             response = send(*args, **kwargs)
-        with attempt.sink.guard:
+        with attempt.session.guard:
             watch(attempt, response, *args, **kwargs)
         return response
 
@@ -41,22 +40,13 @@ def wrap(owner: type, method: str, begin: Begin, watch: Watch) -> None:
             return await send(*args, **kwargs)
         with attempt:
             response = await send(*args, **kwargs)
-        with attempt.sink.guard:
+        with attempt.session.guard:
             watch(attempt, response, *args, **kwargs)
         return response
 
     setattr(owner, method, observed_async if iscoroutinefunction(send) else observed)
 
 
-class Reader(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    """Stands in for a response's body, and copies what the caller reads."""
-
-    def __init__(self, body: Any, attempt: Attempt) -> None:
-        super().__init__(body)
-        self._self_attempt = attempt  # wrapt keeps names with this prefix on the proxy
-        weakref.finalize(self, attempt.finish).atexit = False  # a response that is dropped may never be closed
-
-    def _saw(self, chunk: bytes, *, last: bool) -> None:
-        self._self_attempt.add(chunk)
-        if last:
-            self._self_attempt.finish()
+def finish_when_dropped(response: object, attempt: Attempt) -> None:
+    """A response that is dropped half-read may never be closed."""
+    weakref.finalize(response, attempt.finish).atexit = False

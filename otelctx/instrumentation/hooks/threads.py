@@ -13,7 +13,7 @@ def patch_thread(threading: ModuleType) -> None:
 
     @wraps(start)
     def start_in_scope(self: Any) -> Any:
-        scope.bequeath(self)
+        scope.pass_to(self)
         return start(self)
 
     threading.Thread.start = start_in_scope

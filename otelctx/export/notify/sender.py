@@ -1,19 +1,17 @@
-"""Hands alerts to something slow or faulty, in order, on a thread of its own."""
+"""Delivers alerts in order on a thread of its own, so that a slow or faulty receiver holds nothing else up."""
 
-import logging
+import os
 import threading
-import traceback
 from collections import deque
 from collections.abc import Callable
 
+from otelctx.faults import describe, log
 from otelctx.records.events import Alert
 
-log = logging.getLogger("otelctx")
-
-MOST_WAITING = 1000
+MAX_WAITING = 1000
 
 
-class Courier:
+class Sender:
     def __init__(self, name: str, deliver: Callable[[Alert], object]) -> None:
         self._name, self._deliver = name, deliver
         self._waiting: deque[Alert] = deque()  # the first is being delivered; the thread lives while there is one
@@ -23,10 +21,10 @@ class Courier:
 
     def send(self, alert: Alert) -> None:
         with self._changed:
-            if len(self._waiting) >= MOST_WAITING:
+            if len(self._waiting) >= MAX_WAITING:
                 self._dropped += 1
                 if self._dropped == 1:
-                    log.warning("otelctx: the %s is %d alerts behind; newer ones skip it.", self._name, MOST_WAITING)
+                    log.warning("otelctx: the %s is %d alerts behind; newer ones skip it.", self._name, MAX_WAITING)
                 return
             if not self._waiting:
                 threading.Thread(target=self._run, name=f"otelctx-{self._name}", daemon=True).start()
@@ -41,15 +39,14 @@ class Courier:
             log.warning("otelctx: stopping with %d alert(s) not delivered to the %s.", missed, self._name)
 
     def _run(self) -> None:
+        pid = os.getpid()
         with self._changed:
             alert: Alert | None = self._waiting[0]
-        while alert:
+        while alert and os.getpid() == pid:  # a green thread lives on in a forked child
             try:
                 self._deliver(alert)
             except BaseException as error:  # a callback may call sys.exit(); and any message may quote a secret
-                place = traceback.extract_tb(error.__traceback__)[-1]
-                fault = f"{type(error).__name__} at {place.filename}:{place.lineno}"
-                log.warning("otelctx: the %s raised %s.", self._name, fault)
+                log.warning("otelctx: the %s raised %s.", self._name, describe(error))
             with self._changed:
                 self._waiting.popleft()
                 self.stuck = False

@@ -1,0 +1,26 @@
+"""Ways of calling a model that otelctx can notice but not observe. It says so, since silence would read as health."""
+
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+from otelctx.instrumentation.hooks import sending
+
+
+def patch_websockets(client: ModuleType) -> None:
+    """On OpenAI's Responses WebSocket, steering makes the server start responses whose prompts no client sent.
+
+    Pairing messages as requests and responses would blame the wrong changes.
+    """
+    init = client.ClientProtocol.__init__
+
+    @wraps(init)
+    def noticed(self: Any, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        if session := sending.session:
+            with session.guard:
+                uri = getattr(self, "uri", None) or self.wsuri  # its name before websockets 15
+                if session.wants(f"https://{uri.host}{uri.path}"):
+                    session.unseen("model calls over a WebSocket are not observed. Send them over HTTP to see them.")
+
+    client.ClientProtocol.__init__ = noticed

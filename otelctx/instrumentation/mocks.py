@@ -1,0 +1,19 @@
+"""Tell a test suite's calls from real ones, so that they stay out of the user's default store."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+# A module, and how to ask it whether it is running tests or answering requests just now. An import proves neither.
+_ACTIVE: dict[str, Callable[[Any], object]] = {
+    "otelctx.pytest_plugin": lambda _: True,  # only pytest loads it
+    "pytest": lambda _: "PYTEST_CURRENT_TEST" in os.environ,  # with plugins switched off
+    "unittest.signals": lambda signals: signals._results,
+    "respx.mocks": lambda mocks: any(mocker.routers for mocker in mocks.Mocker.registry.values()),
+    "vcr.patch": lambda patch: hasattr(patch.httplib.HTTPConnection, "cassette"),
+}
+
+
+def under_test() -> bool:
+    return any(active(module) for name, active in _ACTIVE.items() if (module := sys.modules.get(name)))
