@@ -1,12 +1,12 @@
 """What spans and log events say."""
 
 import pytest
-from opentelemetry.logs import SeverityNumber
 from opentelemetry.trace import StatusCode
 
 from otelctx.export.telemetry import output
 from otelctx.records.findings import Result
 from tests.support.emitted import STARTED, alerted, broke, called, compacted, everything
+from tests.support.otel import logs
 
 SAMPLED, UNSAMPLED = (0xABC, 0xDEF, 1), (0xABC, 0xDEF, 0)
 
@@ -80,7 +80,7 @@ def test_events_and_metrics_survive_an_unsampled_trace(backend):
 
 def test_only_an_unexpected_break_is_a_warning(backend):
     backend.write([called(lost=broke()), called(lost=broke(cause="compaction", expected=True))])
-    assert [event.severity_number for event in backend.events()] == [SeverityNumber.WARN, SeverityNumber.INFO]
+    assert [event.severity_number for event in backend.events()] == [logs.SeverityNumber.WARN, logs.SeverityNumber.INFO]
 
 
 def test_an_alert_that_resolves_between_calls_links_to_its_threads_last_span(backend):
