@@ -3,13 +3,11 @@
 import netrc  # noqa: F401 (requests would import it on the exporter's thread)
 import os
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, partial, reduce
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
 from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from threading import main_thread
 from typing import Any
 
 import wrapt
@@ -29,12 +27,24 @@ def prepare(signal: str, exporter_names: Sequence[str]) -> Callable[[Resource | 
 
     The function takes the application's resource, if there is one.
     """
-    with _usable_after_main_thread():
-        exporters = [_exporter(signal, name) for name in exporter_names]
-        module, build = _BUILDERS[signal]
-        build = partial(build, import_module(module), import_module(f"{module}.export"), exporters)
-        detected = Resource.create()
-    return lambda resource: build(_instance(os.getpid()).merge(resource or detected))
+    try:
+        return _prepare(signal, exporter_names)
+    except RuntimeError:
+        # Once the main thread is ending, Python starts no thread pool. The SDK detects a resource in one, even just to
+        # import its logs module, and has no option to do without.
+        pooled, resources.get_aggregated_resources = resources.get_aggregated_resources, _detect_in_turn
+        try:
+            return _prepare(signal, exporter_names)
+        finally:
+            resources.get_aggregated_resources = pooled
+
+
+def _prepare(signal: str, exporter_names: Sequence[str]) -> Callable[[Resource | None], Any]:
+    detected = Resource.create()
+    exporters = [_exporter(signal, name) for name in exporter_names]
+    module, build = _BUILDERS[signal]
+    sdk, export = import_module(module), import_module(f"{module}.export")
+    return lambda resource: build(sdk, export, exporters, _instance(os.getpid()).merge(resource or detected))
 
 
 @cache
@@ -98,21 +108,6 @@ class _OwnProcessOnly(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def export(self, *args: Any, **kwargs: Any) -> Any:
         return self.__wrapped__.export(*args, **kwargs) if os.getpid() == self._self_owner else None
-
-
-@contextmanager
-def _usable_after_main_thread() -> Iterator[None]:
-    """Once the main thread has ended, Python starts no thread pool.
-
-    The SDK detects a resource in one, even just to import its logs module, and has no option to do without.
-    """
-    pooled = resources.get_aggregated_resources
-    if not main_thread().is_alive():
-        resources.get_aggregated_resources = _detect_in_turn
-    try:
-        yield
-    finally:
-        resources.get_aggregated_resources = pooled
 
 
 def _detect_in_turn(
