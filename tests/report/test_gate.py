@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -49,6 +50,23 @@ def test_only_what_the_filters_leave_is_judged(cli, store):
     store(*STORES["wasteful"], alert(state="resolved", ended=START + 60), result(3, START + 86400, agent="triage"))
     assert cli("report", "--fail-on", "any", "--since", "2026-09-22T00:00Z").stderr == ""
     assert cli("report", "--fail-on", "any", "--agent", "triage").stderr == ""
+
+
+def test_an_alert_whose_agent_has_exited_fails_only_a_period_in_which_it_ran(cli, store):
+    exited = time.time() - 70 * 60
+    store(result(1, exited), alert(started=exited, expires=exited + 1800), result(2, time.time(), agent="other"))
+    done = cli("report", "--fail-on", "any", "--since", "1h")
+    assert "Firing" not in done.stdout and "Resolved" in done.stdout
+    assert "compaction_thrash" in cli("report", "--fail-on", "any", "--since", "2h", status=1).stderr
+
+
+@pytest.mark.parametrize("label", ["service", "host", "release"])
+def test_a_deployment_is_judged_alone(cli, store, label):
+    store(result(1, labels={label: "good"}), result(2, labels={label: "bad"}, cache_break=broke()), result(3))
+    done = cli("report", "--fail-on", "any", f"--{label}", "good", "--json")
+    assert [call[label] for call in json.loads(done.stdout)["calls"]] == ["good"]
+    cli("report", "--fail-on", "any", f"--{label}", "bad", status=1)
+    assert "bad, good" in cli("report", f"--{label}", "absent").stdout
 
 
 def test_it_warns_of_what_it_could_not_judge(cli, store):

@@ -13,12 +13,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from msgspec.structs import replace
 
+from otelctx.records.call import Usage
 from otelctx.report import json_pieces
 from otelctx.settings import Settings
 from otelctx.sources import FileImport
 from otelctx.sources.files import find
-from otelctx.storage import Store, StoreError, queries
+from otelctx.storage import Store, StoreError, queries, rows
 from otelctx.storage.queries import Filter
 from otelctx.storage.sqlite import schema, upgrade
 from tests.sources.recorded import Recorded
@@ -120,6 +122,14 @@ def test_a_reader_sees_what_an_older_otelctx_writes_next(store):
         db.execute("INSERT INTO health VALUES (60, 'dropped', 3)")
     with store.reading() as db:
         assert queries.overview(db).health == {"dropped": 3}
+
+
+def test_a_call_with_absurd_figures_does_not_stop_the_upgrade(store, saved):
+    with closing(sqlite3.connect(store.path)) as db, db:
+        call = rows.decode_call(db.execute("SELECT record FROM calls WHERE seq = 1").fetchone()[0])
+        db.execute("UPDATE calls SET record = ? WHERE seq = 1", (rows.encode(replace(call, usage=Usage(2**62))),))
+    totals = report(store)["totals"]
+    assert (totals["calls"], totals["unmeasured"]) == (len(saved["calls"]), 1)
 
 
 def test_a_failed_upgrade_leaves_it_as_it_was(store, monkeypatch):

@@ -27,10 +27,9 @@ def compactions(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 50
 
 
 def compaction_totals(db: Snapshot, scope: Filter = EVERYTHING) -> CompactionTotals:
-    query = select(func.count(), *sums(COMPACTIONS, ("failed", "cost", "unpriced")))
-    count, failed, cost, unpriced = db.execute(
-        query.where(timed(COMPACTIONS, scope), _labelled(COMPACTIONS, scope))
-    ).one()
+    columns = [func.count(), *sums(COMPACTIONS, ("failed", "cost", "unpriced"))]
+    query = select(*columns).where(timed(COMPACTIONS, scope), _labelled(COMPACTIONS, scope))
+    count, failed, cost, unpriced = list(db.execute(query).one())
     return CompactionTotals(count, failed, None if 0 < count == unpriced else cost / NANODOLLARS, unpriced)
 
 

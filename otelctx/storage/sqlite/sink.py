@@ -94,7 +94,8 @@ class SqliteSink:
         if not result.analysed:
             return None
         call = flatten(result.analysed, result.state)
-        return _EncodedCall(call, rows.call_row(call, now), result.state and state.encoded(result.state, self._packer))
+        packed = state.encoded(result.state, self._packer) if result.state else None
+        return _EncodedCall(call, rows.call_row(call, now), packed)
 
 
 def _add_calls(db: Connection, calls: Sequence[_EncodedCall]) -> int:

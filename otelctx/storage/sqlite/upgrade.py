@@ -59,7 +59,10 @@ def _copy_calls(db: Connection) -> None:
         by_seq = {}
         for seq, at, size, record in batch:
             call = rows.decode_call(record)
-            by_seq[seq] = rows.call_row(replace(call, tool_result_size=size, ledger=_ledger(call)), at)
+            try:
+                by_seq[seq] = rows.call_row(replace(call, tool_result_size=size, ledger=_ledger(call)), at)
+            except (OverflowError, ValueError):  # format 1 accepted absurd figures; such a call stays, unmeasured
+                by_seq[seq] = rows.call_row(replace(call, usage=None, cost_usd=None, cache_break=None), at)
         findings.add_calls(db, by_seq)
 
 
