@@ -38,9 +38,11 @@ def command(paths: tuple[Path, ...], watch: bool, excerpts: bool) -> None:
         else:
             reader = FileImport(settings, store, resume=True)
         columns = ("Importing", BarColumn(), DownloadColumn(), TimeRemainingColumn())
-        with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-            task = bar.add_task("", total=sum(file.size for file in files))
-            tally = reader.read(files, lambda size: bar.advance(task, size))
+        screen, hidden = Console(stderr=True), not sys.stderr.isatty()
+        # No refreshing thread, because a large import may fork.
+        with Progress(*columns, console=screen, transient=True, auto_refresh=False, disable=hidden) as bar:
+            task = bar.add_task("")
+            tally = reader.read(files, lambda done, total: bar.update(task, completed=done, total=total, refresh=True))
         if not (watch or tally.files or tally.unchanged or tally.waiting):
             raise tally.nothing_in(places)
         with printing():

@@ -1,13 +1,13 @@
 """Feed files to `Ingest`, and save each file's cursor in the same transaction as its calls."""
 
-import gzip
 import math
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from operator import attrgetter
 from pathlib import Path
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from otelctx.export.outputs import Output
 from otelctx.faults import Faults, log
@@ -18,13 +18,14 @@ from otelctx.providers.endpoints import is_model_call
 from otelctx.records.exchange import CompactionNote, Exchange
 from otelctx.settings import Settings
 from otelctx.sources.files import BadInput, InputFile, find
-from otelctx.sources.opening import Unfinished, Unrecognised, opened
-from otelctx.sources.source import Batch, Cursor, Damaged, OpenFile
+from otelctx.sources.pool import parsed
+from otelctx.sources.reading import Job, Portion, Unfinished, Unrecognised
+from otelctx.sources.source import Batch, Cursor, Damaged
 from otelctx.sources.tally import FileTally, Tally
 from otelctx.storage import Store
 from otelctx.text import counted
 
-CALLS_PER_COMMIT = 5_000  # this many are held in memory and put in order together
+CALLS_PER_COMMIT = 2_000  # this many are held in memory and put in order together
 
 _cursor = msgpack.Decoder(Cursor)
 
@@ -48,17 +49,18 @@ class FileImport:
         self._cursors: dict[str, bytes] = {}  # for the next commit
         self._held = 0  # calls, likewise
 
-    def read(self, files: Sequence[InputFile], advance: Callable[[int], None] = lambda size: None) -> Tally:
-        """`advance` is told the size of each file that is done. Raises `BadInput` and `StoreError`."""
-        self._tally = tally = Tally()
-        for file in files:
-            saved = self._store.cursors.get(file.key) if self._resume and file.regular else None
-            cursor = _cursor.decode(saved) if saved else Cursor()
-            if cursor.finished == (file.size, file.modified):
-                tally.unchanged += 1
-            else:
-                self._read_or_refuse(file, cursor)
-            advance(file.size)
+    def read(self, files: Sequence[InputFile], show: Callable[[int, int], None] = lambda done, total: None) -> Tally:
+        """`show` is told how many bytes are done, out of how many. Raises `BadInput` and `StoreError`."""
+        jobs = [job for job in map(self._job, files) if job.cursor.finished != (job.file.size, job.file.modified)]
+        self._tally = tally = Tally(unchanged=len(files) - len(jobs))
+        total, done = sum(job.file.size for job in jobs), 0
+        with closing(parsed(jobs, self._settings, self._ingest.reader.catalog)) as results:
+            for job, portions in results:
+                try:
+                    self._read(job, portions)
+                except (OSError, Damaged) as error:
+                    self._refuse(job.file, error)
+                show(done := done + job.file.size, total)
         self._commit()
         self._ingest.tick()
         self._commit()
@@ -66,48 +68,42 @@ class FileImport:
             log.warning("Passed over %s. The first is %s", counted(len(tally.refused), "file"), tally.refused[0])
         return tally
 
-    def _read_or_refuse(self, file: InputFile, cursor: Cursor) -> None:
-        try:
-            self._read(file, cursor)
-        except (OSError, EOFError, zlib.error, Damaged) as error:
-            if isinstance(error, Unfinished) and self._resume:
-                self._tally.waiting += 1
-                return
-            cause = str(error) if isinstance(error, Damaged) else getattr(error, "strerror", None)
-            refusal = f"{file}: {cause or 'its gzip data is damaged or cut short'}"
-            if file.named:
-                self._commit()
-                raise BadInput(refusal) from None
-            # Folders are full of JSON files that were never meant to be logs.
-            if file.size and not (isinstance(error, Unrecognised) and file.path.endswith(".json")):
-                self._tally.refused.append(refusal)
+    def _job(self, file: InputFile) -> Job:
+        keeps_cursor = self._resume and file.regular
+        saved = self._store.cursors.get(file.key) if keeps_cursor else None
+        return Job(file, _cursor.decode(saved) if saved else Cursor(), keeps_cursor, self._settings.max_body_bytes)
 
-    def _read(self, file: InputFile, cursor: Cursor) -> None:
-        limit, keep_cursor = self._settings.max_body_bytes, self._resume and file.regular
-        with opened(file, limit) as (source, stream):
-            found = FileTally(understood=cursor.format == source.id)
-            cursor = cursor if found.understood else Cursor(source.id)
-            cursor.finished = None
-            resumable = keep_cursor and not isinstance(stream, gzip.GzipFile)  # gzip cannot be entered half way
-            catalog = self._ingest.reader.catalog
-            for batch in source.read(OpenFile(Path(file.real), stream, cursor, resumable, limit, catalog)):
-                self._add(batch, found)
-                if keep_cursor and found.understood:
-                    self._cursors[file.key] = msgpack.encode(cursor)
-                if self._held >= CALLS_PER_COMMIT:
-                    self._commit()
-        if not found.understood:
-            # Agents leave logs that hold only bookkeeping, so in a folder such a file is worth no warning.
-            if (file.named or found.damaged) and not found.waiting:
-                raise Damaged(found.why_unusable())
-            self._tally.waiting += found.waiting
-            return
-        if keep_cursor:
-            cursor.finished = file.size, file.modified
-            self._cursors[file.key] = msgpack.encode(cursor)
-        self._tally.add(source.name, found)
-        if found.damaged:
-            log.warning("%s: %s", file, found.damage())
+    def _read(self, job: Job, portions: Iterable[Portion]) -> None:
+        file, cursor = job.file, job.cursor
+        found = FileTally(understood=bool(cursor.format))
+        for portion in portions:
+            found.format, cursor = portion.format, portion.cursor
+            self._add(portion.batch, found)
+            if job.keeps_cursor and found.understood:
+                self._cursors[file.key] = msgpack.encode(cursor)
+            if self._held >= CALLS_PER_COMMIT:
+                self._commit()
+        if found.understood:
+            if job.keeps_cursor:
+                self._cursors[file.key] = msgpack.encode(replace(cursor, finished=(file.size, file.modified)))
+            self._tally.add(found)
+            if found.damaged:
+                log.warning("%s: %s", file, found.damage())
+        elif found.waiting:
+            self._tally.waiting += 1
+        elif file.named or found.damaged:  # an agent's folder has logs of only bookkeeping, which need no warning
+            raise Damaged(found.why_unusable())
+
+    def _refuse(self, file: InputFile, error: OSError | Damaged) -> None:
+        refusal = f"{file}: {error.strerror if isinstance(error, OSError) else error}"
+        if isinstance(error, Unfinished) and self._resume:
+            self._tally.waiting += 1
+        elif file.named:
+            self._commit()
+            raise BadInput(refusal) from None
+        # Folders are full of JSON files that were never meant to be logs.
+        elif file.size and not (isinstance(error, Unrecognised | Unfinished) and file.path.endswith(".json")):
+            self._tally.refused.append(refusal)
 
     def _add(self, batch: Batch, found: FileTally) -> None:
         items = batch.items

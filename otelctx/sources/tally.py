@@ -16,6 +16,7 @@ LINES_NAMED = 20
 
 class FileTally(Struct):
     understood: bool  # something in it is a call or a conversation
+    format: str = ""  # a `Source.name`
     damaged: int = 0
     examples: list[str] = []  # the first damaged lines
     passed_over: int = 0
@@ -50,8 +51,8 @@ class Tally(Struct):
     def files(self) -> int:
         return self.formats.total()
 
-    def add(self, format: str, file: FileTally) -> None:
-        self.formats[format] += 1
+    def add(self, file: FileTally) -> None:
+        self.formats[file.format] += 1
         self.damaged += file.damaged
         self.passed_over += file.passed_over
         self.waiting += file.waiting

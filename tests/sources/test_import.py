@@ -307,6 +307,7 @@ def test_a_kill_half_way_loses_and_doubles_nothing(project):
         while process.poll() is None and not stored().calls:
             pass
         process.kill()
+        process.stdout.read()  # until the processes that it started have gone too
     before = stored().calls
     assert 0 < before < 12_000
     assert f"Imported {12_000 - before:,} new calls" in otelctx("import").stdout

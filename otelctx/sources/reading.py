@@ -1,22 +1,26 @@
-"""Open a file or a pipe, decompress it, and tell its format from its content."""
+"""Open a file or a pipe, decompress it, tell its format from its content, and have that source read it."""
 
 import gzip
 import io
+import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO, cast
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, cast
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
+from otelctx.providers.catalog import Catalog
 from otelctx.sources import jsonl
 from otelctx.sources.files import InputFile
 from otelctx.sources.registry import SOURCES
-from otelctx.sources.source import Damaged, Sample, Source
+from otelctx.sources.source import Batch, Cursor, Damaged, OpenFile, Sample, Source
 
 SAMPLE_BYTES = 64 * 2**10
 SAMPLED_RECORDS = 100  # a log that was cut or mixed with other output may open with lines that say nothing
+_BUFFER_BYTES = 2**18
 _GZIP = b"\x1f\x8b"
 
 _keys = Decoder(dict[str, Raw])
@@ -30,19 +34,37 @@ class Unfinished(Damaged):
     """The file's first record is still being written."""
 
 
-@contextmanager
-def opened(file: InputFile, limit: int) -> Iterator[tuple[Source, BinaryIO]]:
-    """The file's source, and its content."""
-    with open(file.path, "rb", buffering=0) as raw:  # noqa: PTH123
-        pipe = None if raw.seekable() else _Rewindable(raw)
-        stream: BinaryIO = io.BufferedReader(pipe or raw, 2**18)
-        if _start(stream).startswith(_GZIP):
-            stream = cast(BinaryIO, gzip.GzipFile(fileobj=stream))
-        source = _recognise(stream, limit)
-        stream.seek(0)
-        if pipe:
-            pipe.keeping = False
-        yield source, stream
+class Job(Struct):
+    file: InputFile
+    cursor: Cursor  # where the last import stopped
+    keeps_cursor: bool
+    limit: int  # bytes in one record
+
+
+class Portion(NamedTuple):
+    format: str  # a `Source.name`
+    batch: Batch
+    cursor: Cursor  # just after the batch
+
+
+def portions(job: Job, catalog: Catalog) -> Iterator[Portion]:
+    """Raises `OSError` or `Damaged` if the file as a whole cannot be used."""
+    try:
+        with open(job.file.path, "rb", buffering=0) as raw:  # noqa: PTH123
+            pipe = None if raw.seekable() else _Rewindable(raw)
+            stream: BinaryIO = io.BufferedReader(pipe or raw, _BUFFER_BYTES)
+            if zipped := _start(stream).startswith(_GZIP):
+                stream = cast(BinaryIO, gzip.GzipFile(fileobj=stream))
+            source = _recognise(stream, job.limit)
+            stream.seek(0)
+            if pipe:
+                pipe.keeping = False
+            cursor = replace(job.cursor, finished=None) if job.cursor.format == source.id else Cursor(source.id)
+            resumable = job.keeps_cursor and not zipped  # gzip cannot be entered half way
+            for batch in source.read(OpenFile(Path(job.file.real), stream, cursor, resumable, job.limit, catalog)):
+                yield Portion(source.name, batch, replace(cursor))
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise Damaged("its gzip data is damaged or cut short") from None
 
 
 def _recognise(stream: BinaryIO, limit: int) -> Source:
