@@ -46,6 +46,15 @@ def test_litellm_with_a_clock_in_the_system_prompt(simulator, found):
     assert breaks(found, "helpdesk") == [None, None, ("system_changed", "system[0]"), None]
 
 
+def test_litellms_calls_from_rust_are_said_to_go_unseen(simulator, captured, caplog):
+    import litellm
+
+    arguments = request() | {"model": f"anthropic/{MODEL}", "api_base": simulator.url, "api_key": "key"}
+    del arguments["cache_control"]
+    asyncio.run(litellm.anthropic_messages(**arguments))
+    assert (len(simulator.requests), len(captured) + caplog.text.count("sending calls from Rust")) == (1, 1)
+
+
 def test_langchain_with_tools_in_no_fixed_order(simulator, found):
     from langchain_anthropic import ChatAnthropic
     from langchain_core.messages import HumanMessage, SystemMessage

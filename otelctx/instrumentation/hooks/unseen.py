@@ -24,3 +24,19 @@ def patch_websockets(client: ModuleType) -> None:
                     session.unseen("model calls over a WebSocket are not observed. Send them over HTTP to see them.")
 
     client.ClientProtocol.__init__ = noticed
+
+
+def patch_litellm(runtime: ModuleType) -> None:
+    """LiteLLM sends some calls from Rust, and prepares an error context for each just before."""
+    if not (error_context := getattr(runtime, "_error_context", None)):
+        return
+
+    @wraps(error_context)
+    def noticed(*args: Any, **kwargs: Any) -> Any:
+        if session := sending.session:
+            with session.guard:
+                if args[0].route in ("messages", "chat_completions", "responses"):
+                    session.unseen("LiteLLM is sending calls from Rust, unobserved. Try `otelctx run -- COMMAND`.")
+        return error_context(*args, **kwargs)
+
+    vars(runtime)["_error_context"] = noticed
