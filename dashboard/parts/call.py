@@ -2,7 +2,7 @@
 
 from markupsafe import Markup
 
-from otelctx.analysis.spans import common_start
+from otelctx.providers.edits import common_start
 from otelctx.records.findings import Context
 from otelctx.records.stored import StoredCall
 from otelctx.storage.queries import PrefixMap

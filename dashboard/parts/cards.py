@@ -13,7 +13,12 @@ from ..palette import look, title
 from ..view import View
 from ..words import lost
 
-THRASH = {"refill": "the window refills at once", "ineffective": "it frees too little", "failing": "it keeps failing"}
+THRASH = {
+    "refill": "the window refills at once",
+    "ineffective": "it frees too little",
+    "failing": "it keeps failing",
+    "clearing": "old content is cleared on every call",
+}
 
 
 def swatch(style: str, label: Content) -> Markup:

@@ -2,261 +2,261 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otelctx.analysis import compactions, lineage, measure, summaries, thrash
+from otelctx.analysis import compactions, ledger, lineage, measure, summaries, thrash
 from otelctx.analysis.attribution import Attributor, Loss
-from otelctx.analysis.evidence import Evidence
+from otelctx.analysis.budget import Triggers
+from otelctx.analysis.causes.evidence import Evidence
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.memory import Memory, StateStore, key
 from otelctx.analysis.request import Request, named_keys
-from otelctx.analysis.spans import TextOf
 from otelctx.analysis.summaries import Summary
 from otelctx.analysis.waste import WasteWatch
 from otelctx.records.call import Call
-from otelctx.records.events import Alert, Compaction
+from otelctx.records.events import Alert
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.findings import Analysed, Result
-from otelctx.records.state import Branch, CallState
+from otelctx.records.state import Branch
 from otelctx.settings import Settings
 
-_MARKS_RECALLED = 400
+_MARKS_RECALLED = 400  # looked up in the store for one request, half from each end
+
+
+class _Placed(NamedTuple):
+    """A call, with its place among the others."""
+
+    id: str
+    request: Request
+    link: Link | None
+    summary: Summary | None  # that has replaced the parent's history
+    branch: Branch
+    source: Branch | None  # for a side call, the branch whose history it quotes
 
 
 class Analyser:
-    def __init__(self, settings: Settings, text_of: TextOf, store: StateStore | None = None) -> None:
-        self._settings, self._text_of, self._store = settings, text_of, store
+    def __init__(self, settings: Settings, store: StateStore | None = None) -> None:
+        self._settings, self._store = settings, store
         self._adopted = False
-        self._memory = Memory()
-        self._attributor = Attributor(settings.excerpts)
+        self._memory = Memory(store)
+        self._attributor = Attributor()
+        self._triggers = Triggers()
         self._alerting: set[str] = set()
         self._waste = WasteWatch(settings.waste_usd_per_hour)
 
     def add(self, call: Call, call_id: str) -> Result:
         if not self._adopted:
             self._adopt()
-        request = Request(call, self._latest(*named_keys(call)))
-        link, summary, digests = self._place(request)
-        thread = self._thread_for(request, link, call_id)
-        link = self._reconsider(request, link, thread)
-        if call.status is None or call.status >= 300:
-            return self._refused(request, call_id, link, thread)
-        return self._answered(request, call_id, link, summary, digests, thread)
+        placed = self._place(Request(call, self._memory.recall(*named_keys(call))), call_id)
+        return self._answered(placed) if call.answered else self._refused(placed)
 
     def note(self, note: CompactionNote) -> Result:
         if not self._adopted:
             self._adopt()
-        origin = note.origin
+        origin, memory = note.origin, self._memory
         scopes = [("id", note.previous_id)]
-        if not origin.line:
+        if not origin.line:  # a live note, which only its run or conversation places
             scopes += [("run", origin.run), ("conversation", origin.conversation)]
-        before = self._latest(*(key(name, value) for name, value in scopes if value))
-        if (
-            before
-            and origin.conversation
-            and before.conversation not in (None, origin.conversation)
-            and not origin.line
-        ):
-            before = self._latest(key("conversation", origin.conversation))
-        inferred = (
-            before.branch if before and not origin.thread else _name(origin.conversation, origin.thread or origin.run)
-        )
-        thread = self._thread(inferred, origin)
-        summariser = self._memory.latest(key("compactor", origin.run))
+        before = memory.recall(*(key(name, value) for name, value in scopes if value))
+        if before and origin.conversation and before.conversation not in (None, origin.conversation):
+            before = before if origin.line else memory.recall(key("conversation", origin.conversation))
+        named = _name(origin.conversation, origin.thread or origin.run)
+        branch = self._branch(before.branch if before and not origin.thread else named, origin)
+        summariser = memory.latest(key("compactor", origin.run))
         if summariser and (summariser.started or 0) < (note.time or 0) - (note.duration or 0) - 1:
             summariser = None
-        found = compactions.from_note(note, thread, before, summariser)
-        thread = thrash.record(thread, found, None, _spent(thread, found))
-        return self._finish(thread if note.failed else replace(thread, pending=found), note.time, shed=(found,))
+        found = compactions.from_note(note, branch, before, summariser)
+        if found.kind == "summary":
+            branch = thrash.record(compactions.charged(branch, summariser), found, None, self._settings)
+        return self._finish(
+            branch if note.failed else replace(branch, pending=found), note.time, Result(None, (found,))
+        )
 
     def gap(self) -> None:
         """Calls were dropped, so those that follow must not be blamed for what happened unseen."""
         self._memory.mark_gap()
+
+    def tick(self, now: float) -> list[Result]:
+        """Resolve the alerts that time alone has ended."""
+        self._adopt()
+        results = [Result(alerts=(alert,)) for alert in self._waste.tick(now)]
+        for branch_id in list(self._alerting):
+            branch = self._memory.branch(branch_id)
+            if not branch or not branch.alert:
+                self._alerting.discard(branch_id)
+            elif branch.updated and now - branch.updated > thrash.QUIET:
+                branch, alert = thrash.resolve(branch, branch.updated + thrash.QUIET)
+                results.append(self._finish(branch, branch.updated, Result(alerts=(alert,) if alert else ())))
+        return results
 
     def _adopt(self) -> None:
         """Take over alerts that other processes left open."""
         self._adopted, alerts = True, self._store.open_alerts() if self._store else []
         self._waste.adopt(alerts)
         self._alerting |= {alert.thread for alert in alerts if alert.thread}
-        self._fetch([], list(self._alerting))
+        self._memory.fetch([], list(self._alerting))
 
-    def tick(self, now: float) -> list[Result]:
-        self._adopt()
-        results = [Result(alerts=(alert,)) for alert in self._waste.tick(now)]
-        for thread_id in list(self._alerting):
-            thread = self._memory.thread(thread_id)
-            if not thread or not thread.alert:
-                self._alerting.discard(thread_id)
-            elif thread.updated and now - thread.updated > thrash.QUIET:
-                thread, alert = thrash.resolve(thread, thread.updated + thrash.QUIET)
-                results.append(self._finish(thread, thread.updated, alerts=(alert,) if alert else ()))
-        return results
+    def _place(self, request: Request, call_id: str) -> _Placed:
+        link, summary = self._parent(request)
+        origin = request.call.origin
+        source = None
+        if link and link.kind == "side_call":
+            source = self._branch(link.parent.branch, origin)
+        elif link and link.parent.source and link.whole and not request.turns:
+            source = self._branch(link.parent.source, origin)  # the same side call again, or with more of the history
+        branch = self._branch_for(request, link, call_id)
+        if source:
+            branch = replace(branch, conversation=source.conversation)
+        return _Placed(call_id, request, self._reconsider(request, link, branch), summary, branch, source)
 
-    def _fetch(self, keys: Sequence[int], thread_ids: Sequence[str] = ()) -> None:
-        if not self._store or not (keys or thread_ids):
-            return
-        memos, threads = self._store.recall(keys, thread_ids, self._memory)
-        for memo in memos:
-            self._memory.add(memo, recalled=True)
-        for thread in threads:
-            ours = self._memory.thread(thread.id)
-            if not ours or ours.version < thread.version:
-                self._memory.keep(thread)
-
-    def _latest(self, *keys: int) -> CallState | None:
-        if found := self._memory.latest(*keys):
-            return found
-        self._fetch(keys)
-        return self._memory.latest(*keys)
-
-    def _place(self, request: Request) -> tuple[Link | None, Summary | None, str | None]:
-        """The parent, the summary that replaced its history if any, and the thread that this call quotes."""
-        memory, text_of = self._memory, self._text_of
+    def _parent(self, request: Request) -> tuple[Link | None, Summary | None]:
+        memory = self._memory
         if (link := lineage.next_in_line(request, memory)) or request.held:
-            return link, None, None
-        self._fetch([*request.history_keys(), *request.head_keys])
-        link = lineage.next_in_line(request, memory) or lineage.search(request, memory, text_of)
-        if link and link.diverges is None:
-            return link, None, None
-        keys = summaries.quotation_keys(request, memory, text_of)
-        if not (quotes := summaries.quoted(keys, memory)):
-            self._fetch(list(keys)[:_MARKS_RECALLED])
-            quotes = summaries.quoted(keys, memory)
-        self._fetch([key("thread", memo.digests or memo.branch) for memo, _ in quotes[:1]])
-        if summary := summaries.find(request, link, quotes, memory, text_of):
-            return summary.link, summary, None
-        alone = not link or link.kind == "shares_head"
-        return link, None, quotes[0][0].branch if quotes and alone else None
+            return link, None
+        memory.fetch([*request.history_keys(), *request.head_keys])
+        link = lineage.next_in_line(request, memory) or lineage.search(request, memory)
+        if link and link.diverges is None and (link.direct or memory.is_tip(link.parent)):
+            return link, None
+        keys = summaries.quotation_keys(request)
+        memory.fetch(keys if len(keys) <= _MARKS_RECALLED else _ends(keys, _MARKS_RECALLED // 2))
+        quoted = sorted(memory.find(keys), key=lambda state: (state.started or 0, state.line or 0), reverse=True)
+        memory.fetch([key("thread", state.source or state.branch) for state in quoted[:2]])
+        if summary := summaries.find(request, link, quoted, memory):
+            return summary.link, summary
+        if link and link.same_branch:
+            return link, None
+        return summaries.side_call(request, quoted, memory) or link, None
 
-    def _thread_for(self, request: Request, link: Link | None, call_id: str) -> Branch:
+    def _branch_for(self, request: Request, link: Link | None, call_id: str) -> Branch:
         call, origin = request.call, request.call.origin
         if origin.thread:
-            return self._thread(_strand(origin.conversation, origin.thread), origin)
-        if link and link.kind != "shares_head":
-            return self._thread(link.parent.branch, origin)
+            return self._branch(_logged_branch(origin.conversation, origin.thread), origin)
+        if link and link.same_branch:
+            branch = self._branch(link.parent.branch, origin)
+            if link.parent.source and not branch.calls:  # a side call that goes on as a conversation of its own
+                return replace(branch, conversation=self._branch(link.parent.source, origin).conversation, calls=1)
+            return branch
         # A first call that is refused and sent again is one conversation.
-        attempts = self._memory.thread(attempt := _name(origin.conversation, request.head, request.history[:1]))
-        refused = call.status is None or call.status >= 300
-        if (attempts and not attempts.calls) or (refused and not attempts):
-            return self._thread(attempt, origin)
+        attempts = self._memory.branch(attempt := _name(origin.conversation, request.head, request.opening))
+        if (attempts and not attempts.calls) or not (call.answered or attempts):
+            return self._branch(attempt, origin)
         return Branch(id=(name := _name(call_id)), conversation=origin.conversation or name, agent=origin.agent)
 
-    def _thread(self, thread_id: str, origin: Origin) -> Branch:
-        if not (thread := self._memory.thread(thread_id)):
-            self._fetch([], [thread_id])
-            thread = self._memory.thread(thread_id) or Branch(id=thread_id, conversation=thread_id, agent=origin.agent)
-        named = origin.conversation or thread.conversation
-        return thread if named == thread.conversation else replace(thread, conversation=named)
+    def _branch(self, branch_id: str, origin: Origin) -> Branch:
+        if not (branch := self._memory.branch(branch_id)):
+            self._memory.fetch([], [branch_id])
+            branch = self._memory.branch(branch_id) or Branch(id=branch_id, conversation=branch_id, agent=origin.agent)
+        named = origin.conversation or branch.conversation
+        return branch if named == branch.conversation else replace(branch, conversation=named)
 
-    def _reconsider(self, request: Request, link: Link | None, thread: Branch) -> Link | None:
-        """Only the thread shows that history which the request does not carry was compacted or rewound."""
+    def _reconsider(self, request: Request, link: Link | None, branch: Branch) -> Link | None:
+        """Only the branch shows that history which the request does not carry was compacted or rewound."""
         if not link or link.kind != "continues":
             return link
-        if request.held and thread.pending and thread.pending.kind == "summary":
+        if request.held and branch.pending and branch.pending.kind == "summary":
             return replace(link, kind="compacts")
-        # One call in between is a side call or a retry.
-        moved_on = link.parent.branch == thread.id and thread.calls - link.parent.turn > (2 if request.head else 1)
+        # One call since the parent may be a retry, or a summariser that went on from it. A log holds neither.
+        since = branch.calls - link.parent.turn - 1
+        moved_on = link.parent.branch == branch.id and since > (1 if request.call.seen else 0)
         rewound = moved_on and link.diverges is None and not self._memory.is_tip(link.parent)
         return replace(link, kind="rewinds") if rewound else link
 
-    def _refused(self, request: Request, call_id: str, link: Link | None, thread: Branch) -> Result:
-        call = request.call
-        failure = compactions.from_response(request, call_id, thread)
+    def _refused(self, placed: _Placed) -> Result:
+        call, branch = placed.request.call, placed.source or placed.branch
+        failure = compactions.failure(placed.request, placed.id, branch, side_call=bool(placed.source))
         if failure:
-            thread = thrash.record(thread, failure, None, 0)
+            branch = thrash.record(branch, failure, None, self._settings)
         elif call.overflow and not call.origin.compacting:
-            thread = replace(thread, refusals=thread.refusals + 1, troubled=thread.calls)
-        analysed = Analysed(id=call_id, call=call, conversation=thread.conversation, thread=thread.id)
-        if link:
-            analysed = replace(analysed, parent=link.parent.id, link=link.kind)
-        return self._finish(thread, call.started, analysed, None, (failure,) if failure else ())
+            branch = thrash.refusal(branch, call.started, self._settings)
+        if call.overflow:
+            reserved = compactions.overflows_by_output(placed.request, placed.link)
+            branch = replace(branch, failing_for="reserved_output" if reserved else "")
+        branch = replace(branch, other_calls=branch.other_calls + 1)
+        result = Result(_analysed(placed), (failure,) if failure else ())
+        return self._finish(branch, call.started, result, eventful=call.overflow)
 
-    def _answered(
-        self,
-        request: Request,
-        call_id: str,
-        link: Link | None,
-        summary: Summary | None,
-        digests: str | None,
-        thread: Branch,
-    ) -> Result:
+    def _answered(self, placed: _Placed) -> Result:
+        call_id, request, link, summary, branch, source = placed
         call = request.call
-        loss, thread = self._attribute(request, link, thread)
-        shed = compactions.shown_by(request, call_id, link, summary, loss.cache_break, thread)
-        filled = measure.filling(request, link, tuple([b.digest for b in summary.blocks]) if summary else ())
-        emptied = any(found.settled and not found.failed for found in shed) if shed else False
-        context, growth, crossed = measure.context(request, filled, thread, self._settings.window, emptied)
-        for found in shed:
-            parts = context.parts if context and found.settled else None
-            recorded = thrash.record(thread, found, parts, _spent(thread, found, call if found.settled else None))
-            thread = replace(recorded, pending=thread.pending if found.failed else None if found.settled else found)
-        thread = replace(
-            thread,
-            calls=thread.calls + 1,
-            usd=thread.usd if call.cost_usd is None else (thread.usd or 0) + call.cost_usd,
-            refusals=0,
-            tokens=request.tokens or thread.tokens,
-            growth=growth,
-            crossed=crossed,
-            parts=context.parts if context else thread.parts,
-        )
+        missed = measure.turns_missed(request, link, summary)
+        branch = measure.advanced(branch, missed)
+        loss, branch = self._attribute(request, link, branch)
+        filled = measure.filling(request, link, tuple([block.digest for block in summary.blocks]) if summary else ())
+        found = () if source else compactions.shown_by(request, call_id, link, summary, loss.cache_break, branch)
+        branch = self._triggers.learn(branch, call, found)
+        context, branch = measure.context(request, filled, branch, self._settings.window, found)
+        branch = compactions.applied(branch, found, summary, link, loss, context, self._settings)
 
-        memo = measure.memo(request, call_id, link, loss, filled, thread, digests)
-        self._memory.add(memo, link.parent if link and link.kind != "shares_head" else None)
-        analysed = Analysed(
-            id=call_id,
-            call=call,
-            conversation=thread.conversation,
-            thread=thread.id,
-            parent=link.parent.id if link else None,
-            link=link.kind if link else None,
+        state = measure.state(request, call_id, link, loss, filled, branch, source)
+        self._memory.add(state, link.parent if link and link.same_branch else None)
+        if source:
+            branch = source
+        if retried := compactions.retried(request, call_id, link, branch, side_call=bool(source)):
+            found = (*found, retried)
+            branch = replace(thrash.record(branch, retried, None, self._settings), failing_for="cut_off")
+        branch = measure.counted(branch, request, state, context, side_call=bool(source))
+
+        analysed = replace(
+            _analysed(placed),
             idle=loss.idle,
-            lifetime=memo.lifetime,
+            lifetime=state.lifetime,
             reusable_tokens=loss.reusable,
             context=context,
             cache_break=loss.cache_break,
+            ledger=ledger.account(request, link, loss, missed),
         )
-        broken, alerts = loss.cache_break, []
+        broken = loss.cache_break
+        alerts: Sequence[Alert] = ()
+        ongoing: Sequence[Alert] = ()
         if broken and not broken.expected and call.started is not None:
-            alerts = self._waste.add(broken, call.origin.agent, call.started)
-        return self._finish(thread, call.started, analysed, memo, shed, tuple(alerts))
+            alerts, ongoing = self._waste.add(broken, call.origin.agent, call.started)
+        return self._finish(branch, call.started, Result(analysed, found, tuple(alerts), state, None, tuple(ongoing)))
 
-    def _attribute(self, request: Request, link: Link | None, thread: Branch) -> tuple[Loss, Branch]:
-        usage = request.usage
+    def _attribute(self, request: Request, link: Link | None, branch: Branch) -> tuple[Loss, Branch]:
+        usage, call = request.usage, request.call
         if not link or not usage or usage.read is None or (not link.direct and self._memory.before_gap(link.parent)):
-            return Loss(drip=link.parent.drip if link else None), thread
-        loss = self._attributor.attribute(Evidence(request, link, usage, thread, self._text_of))
+            return Loss(small_losses=link.parent.small_losses if link else None), branch
+        last_on_route = self._memory.latest(request.route_key) if request.route_key else None
+        loss = self._attributor.attribute(Evidence(request, link, usage, branch, last_on_route))
         if loss.cache_break and loss.cache_break.cause == "context_edit":
             freed = compactions.freed_tokens(request, link, usage)
-            broken, thread = compactions.weigh_clearing(loss.cache_break, freed, request.call, thread)
-            return replace(loss, cache_break=broken), thread
-        return loss, thread
+            broken, branch = compactions.weigh_clearing(loss.cache_break, freed, call, branch)
+            return replace(loss, cache_break=broken, part="deliberate" if broken.expected else "lost"), branch
+        return loss, branch
 
-    def _finish(
-        self,
-        thread: Branch,
-        time: float | None,
-        analysed: Analysed | None = None,
-        memo: CallState | None = None,
-        shed: tuple[Compaction, ...] = (),
-        alerts: tuple[Alert, ...] = (),
-    ) -> Result:
-        thread, alert = thrash.check(thread, self._settings, time)
-        thread = replace(thread, version=thread.version + 1, updated=time or thread.updated)
-        self._memory.keep(thread)
-        if thread.alert:
-            self._alerting.add(thread.id)
-        return Result(analysed, shed, (*alerts, alert) if alert else alerts, memo, thread)
+    def _finish(self, branch: Branch, time: float | None, result: Result, eventful: bool = False) -> Result:
+        branch, alert = thrash.check(branch, self._settings, time, eventful or bool(result.compactions))
+        branch = replace(branch, version=branch.version + 1, updated=time or branch.updated)
+        self._memory.keep(branch)
+        if branch.alert:
+            self._alerting.add(branch.id)
+        if alert:
+            return replace(result, branch=branch, alerts=(*result.alerts, alert))
+        return replace(
+            result, branch=branch, ongoing=(*result.ongoing, branch.alert) if branch.alert else result.ongoing
+        )
+
+
+def _analysed(placed: _Placed) -> Analysed:
+    link, branch = placed.link, placed.branch
+    return Analysed(
+        id=placed.id,
+        call=placed.request.call,
+        conversation=branch.conversation,
+        thread=branch.id,
+        parent=link.parent.id if link else None,
+        link="side_call" if placed.source else link.kind if link else None,
+    )
+
+
+def _ends(keys: list[int], count: int) -> list[int]:
+    return keys[:count] + keys[-count:]
 
 
 def _name(*parts: object) -> str:
     return f"{key(*parts):016x}"
 
 
-_strand = lru_cache(maxsize=1_024)(_name)
-
-
-def _spent(thread: Branch, found: Compaction, settled_by: Call | None = None) -> float:
-    """The thread's dollars before this compaction began."""
-    return max(0.0, (thread.usd or 0) - (0 if settled_by else found.cost_usd or 0))
+_logged_branch = lru_cache(maxsize=1_024)(_name)  # a log names the same one on every line

@@ -1,31 +1,85 @@
-"""The four lines in the window, and where a thread stands against them."""
+"""The four lines in the window, and where a branch stands against them."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
+from msgspec.structs import replace
+
+from otelctx.records.call import Call
+from otelctx.records.events import Compaction
 from otelctx.records.findings import Lines
+from otelctx.records.state import Branch
 
 LINES = ("precompute", "warn", "compact", "blocked")
+# Where the window that the lines stand in comes from, the most trusted first.
+SOURCES = {
+    "setting": "the `window` setting",
+    "compactions": "where this agent has been seen to compact",
+    "agent": "the agent's own request or log",
+    "model": "the model's listed window",
+}
+# Claude Code's margins, in tokens.
+_OUTPUT_RESERVE, _COMPACT_MARGIN, _WARN_MARGIN, _BLOCKED_MARGIN = 20_000, 13_000, 20_000, 3_000
 _REFERENCE = 200_000
-_SMALLEST = 64_000
+_SMALLEST = 64_000  # the margins would eat a smaller window whole, so it keeps the proportions of `_REFERENCE`
+_OUTGROWN = 1.25  # a context this far past a learnt trigger shows that it was none
+_AGENTS_REMEMBERED = 1_000
+
+
+class Triggers:
+    """The size at which each agent last compacted by itself, so that its next conversation is warned in time."""
+
+    def __init__(self) -> None:
+        self._latest: dict[tuple[str, str], int | None] = {}
+
+    def learn(self, branch: Branch, call: Call, found: Sequence[Compaction]) -> Branch:
+        agent = call.origin.agent, call.family
+        size = branch.compacts_at if branch.calls else self._latest.get(agent)
+        for each in found:
+            if each.kind == "summary" and not each.failed and each.trigger != "manual":
+                size = each.pre_tokens or size
+        if size and call.usage and call.usage.prompt > _OUTGROWN * size:
+            size = None
+        if size == branch.compacts_at:
+            return branch
+        if len(self._latest) > _AGENTS_REMEMBERED:
+            self._latest.clear()
+        self._latest[agent] = size
+        return replace(branch, compacts_at=size)
+
+
+def lines_of(call: Call, tokens: int, limit: int | None, compacts_at: int | None) -> Lines | None:
+    """`limit` is a smaller window that the user has chosen."""
+    rules = call.rules
+    # A prompt that was answered although it is past a window shows that the window is wrong.
+    listed, own = (window if window and tokens <= window else None for window in (rules.window, call.agent_window))
+    learnt = compacts_at and _window_that_compacts_at(compacts_at, rules.max_output)
+    windows = {"setting": limit, "compactions": learnt, "agent": own, "model": listed}
+    source = next((name for name, window in windows.items() if window), "model")
+    return lines_for(listed, rules.max_output, windows[source], source)
 
 
 @lru_cache(maxsize=256)
-def lines_for(window: int | None, max_output: int, limit: int | None) -> Lines | None:
-    """`limit` is a smaller window that the user has chosen. It moves every line but the model's own last one."""
-    if not (window := window or limit):
+def lines_for(window: int | None, max_output: int, working: int | None, source: str = "model") -> Lines | None:
+    """`working` moves every line but the model's own last one."""
+    if not (window := window or working):
         return None
-    working = min(window, limit or window)
+    working = min(window, working or window)
     precompute, warn, compact, _ = _lines(working, max_output)
-    return Lines(working, precompute, warn, compact, _lines(window, max_output)[3])
+    return Lines(working, precompute, warn, compact, _lines(window, max_output)[3], source)
 
 
 def _lines(window: int, max_output: int) -> tuple[int, ...]:
     if window < _SMALLEST:
-        # The fixed margins would eat a small window whole, so keep their proportions instead.
-        return tuple(line * window // _REFERENCE for line in _lines(_REFERENCE, 20_000))
-    budget = window - min(max_output, 20_000)
-    compact = budget - 13_000
-    return min(budget * 4 // 5, compact), compact - 20_000, compact, budget - 3_000
+        return tuple(line * window // _REFERENCE for line in _lines(_REFERENCE, _OUTPUT_RESERVE))
+    budget = window - min(max_output, _OUTPUT_RESERVE)
+    compact = budget - _COMPACT_MARGIN
+    return min(budget * 4 // 5, compact), compact - _WARN_MARGIN, compact, budget - _BLOCKED_MARGIN
+
+
+def _window_that_compacts_at(tokens: int, max_output: int) -> int:
+    window = tokens + _COMPACT_MARGIN + min(max_output, _OUTPUT_RESERVE)
+    return window if window >= _SMALLEST else tokens * _REFERENCE // _lines(_REFERENCE, _OUTPUT_RESERVE)[2]
 
 
 def passed(lines: Lines | None, tokens: int) -> tuple[str, ...]:

@@ -1,38 +1,41 @@
 """The record of each compaction: what it freed, kept, put back and cost."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
 
-from otelctx.analysis.attribution import rebuild_usd
+from otelctx.analysis import thrash
+from otelctx.analysis.attribution import Loss
 from otelctx.analysis.causes import CAUSES
+from otelctx.analysis.causes.history import cleared
 from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
-from otelctx.analysis.history import cleared
-from otelctx.analysis.lineage import TELLING, Link
-from otelctx.analysis.request import Request, history_of, size_of
+from otelctx.analysis.lineage import DISTINCTIVE, Link
+from otelctx.analysis.request import FROM_MODEL, Request, history_of, size_of
+from otelctx.analysis.reusable import rebuild_usd
 from otelctx.analysis.summaries import Summary
 from otelctx.records.call import Call, Usage
 from otelctx.records.events import Compaction
 from otelctx.records.exchange import CompactionNote
-from otelctx.records.findings import Break
+from otelctx.records.findings import Break, Context
 from otelctx.records.prompt import Block
 from otelctx.records.state import Branch, CallState, Clearing
+from otelctx.settings import Settings
 
 _RETRIED = (408, 409, 429)
 _UNPAID_IN_A_ROW = 2
-_TURN = ("assistant", "thinking", "tool_call")
 
 
 def _record(
-    thread: Branch, kind: str, after: object, call: str | None, time: float | None, evidence: str
+    branch: Branch, kind: str, after: object, call: str | None, time: float | None, evidence: str
 ) -> Compaction:
     """Named after the last call before it, so that the proxy and a transcript give one compaction the same id."""
     return Compaction(
         id=f"{kind}:{after}",
         kind=kind,
-        agent=thread.agent,
-        conversation=thread.conversation,
-        thread=thread.id,
+        agent=branch.agent,
+        conversation=branch.conversation,
+        thread=branch.id,
         call=call,
         time=time,
         evidence=evidence,
@@ -40,30 +43,32 @@ def _record(
 
 
 def shown_by(
-    request: Request, call_id: str, link: Link | None, summary: Summary | None, broken: Break | None, thread: Branch
+    request: Request, call_id: str, link: Link | None, summary: Summary | None, broken: Break | None, branch: Branch
 ) -> tuple[Compaction, ...]:
     """The compaction that came just before an answered call, and the one that its response reports."""
     earlier = None
-    if summary and (thread.pending or summary.evidence != "provider"):
-        earlier = _from_summary(summary, request, call_id, thread)
-    elif thread.pending and request.held:
-        earlier = _settled(thread.pending, request.call, call_id, request.usage)
+    if summary and (branch.pending or summary.evidence != "provider"):
+        earlier = _from_summary(summary, request, call_id, branch)
+    elif branch.pending and request.held:
+        earlier = _settled(branch.pending, request.call, call_id, request.usage)
     elif link and not summary and (request.call.seen or broken):
-        earlier = _from_edit(request, link, call_id, broken, thread)
-    reported = from_response(request, call_id, thread) if request.call.seen else None
+        earlier = _from_edit(request, link, call_id, broken, branch)
+    reported = (
+        (_by_provider(request, call_id, branch) or failure(request, call_id, branch)) if request.call.seen else None
+    )
     return tuple(filter(None, (earlier, reported))) if earlier or reported else ()
 
 
 def from_note(
-    note: CompactionNote, thread: Branch, before: CallState | None, summariser: CallState | None
+    note: CompactionNote, branch: Branch, before: CallState | None, summariser: CallState | None
 ) -> Compaction:
     after = before.id if before else note.previous_id
-    if note.failed or not after or (thread.pending and thread.pending.id == f"{note.kind}:{after}"):
-        after = f"{thread.id}:{note.time}:{thread.version}"
+    if note.failed or not after or (branch.pending and branch.pending.id == f"{note.kind}:{after}"):
+        after = f"{branch.id}:{note.time}:{branch.version}"
     evidence = "transcript" if note.origin.line else "declared"
     measured = before.tokens if before else None
     return replace(
-        _record(thread, note.kind, after, before.id if before else None, note.time, evidence),
+        _record(branch, note.kind, after, before.id if before else None, note.time, evidence),
         settled=note.failed,
         failed=note.failed,
         trigger=note.trigger,
@@ -73,36 +78,106 @@ def from_note(
         messages_summarised=note.messages_summarised,
         duration=note.duration,
         cost_usd=summariser.cost_usd if summariser else None,
+        summariser=summariser.id if summariser else None,
+        summariser_usd=summariser.cost_usd if summariser else None,
     )
 
 
-def from_response(request: Request, call_id: str, thread: Branch) -> Compaction | None:
-    """The provider compacted, or a summariser call came to nothing."""
+def _by_provider(request: Request, call_id: str, branch: Branch) -> Compaction | None:
+    """The response says that the provider compacted."""
     call, edit = request.call, request.call.edit
-    if edit.compaction:
-        failed = edit.compaction == "failed"
-        return replace(
-            _record(thread, "summary", call_id, call_id, call.started, "provider"),
-            settled=failed or edit.post_tokens is not None,
-            failed=failed,
-            trigger="manual" if edit.pre_tokens and not edit.post_tokens and not failed else "auto",
-            pre_tokens=edit.pre_tokens or (call.usage.prompt if call.usage else None),
-            post_tokens=None if failed else edit.post_tokens,
-            messages_summarised=None if request.held or failed else len(request.prompt.messages),
-            cost_usd=edit.cost_usd,
-        )
+    if not edit.compaction:
+        return None
+    failed = edit.compaction == "failed"
+    return replace(
+        _record(branch, "summary", call_id, call_id, call.started, "provider"),
+        settled=failed or edit.post_tokens is not None,
+        failed=failed,
+        trigger="auto" if edit.post_tokens else None,  # a request to compact does not say who wanted it
+        pre_tokens=edit.pre_tokens or (call.usage.prompt if call.usage and not edit.post_tokens else None),
+        post_tokens=None if failed else edit.post_tokens,
+        messages_summarised=None if request.held or failed else len(request.prompt.messages),
+        cost_usd=edit.cost_usd,
+    )
+
+
+def failure(request: Request, call_id: str, branch: Branch, side_call: bool = False) -> Compaction | None:
+    """A summariser was refused, or said nothing. Inside `otelctx.compaction()`, the agent reports that itself."""
+    call = request.call
     refused = call.status is not None and 400 <= call.status < 500 and call.status not in _RETRIED
     empty = call.usage is not None and call.usage.output is not None and not call.reply.digest
-    if (refused or empty) and call.seen and not call.origin.compacting and request.asks_for_summary:
-        failure = _record(thread, "summary", call_id, call_id, call.started, "reply")
-        return replace(failure, failed=True, pre_tokens=thread.tokens, duration=call.duration, cost_usd=call.cost_usd)
-    return None
+    summarises = request.asks_for_summary or (side_call and (request.worded or call.overflow))
+    if not ((refused or empty) and call.seen and summarises) or call.origin.compacting:
+        return None
+    record = _record(branch, "summary", call_id, call_id, call.started, "reply")
+    return replace(record, failed=True, pre_tokens=branch.tokens, duration=call.duration, cost_usd=call.cost_usd)
 
 
-def _from_summary(summary: Summary, request: Request, call_id: str, thread: Branch) -> Compaction:
+def retried(request: Request, call_id: str, link: Link | None, branch: Branch, side_call: bool) -> Compaction | None:
+    """The last summary was cut off at its output limit, and this call asks for it again."""
+    resent = link is not None and link.diverges is None and not link.direct and request.asks_for_summary
+    if not branch.cut_off or not (side_call or resent) or request.call.origin.compacting:
+        return None
+    summariser, usd = branch.cut_off
+    record = _record(branch, "summary", summariser, call_id, request.call.started, "reply")
+    return replace(
+        record, failed=True, pre_tokens=branch.tokens, cost_usd=usd, summariser=summariser, summariser_usd=usd
+    )
+
+
+def overflows_by_output(request: Request, link: Link | None) -> bool:
+    """Whether a prompt that was refused as too long would fit, but for the room reserved for the reply."""
+    call, stated = request.call, request.call.overflow_size
+    if stated and stated.window and stated.prompt:
+        return stated.prompt <= stated.window and bool(stated.output or call.max_tokens)
+    window = (stated and stated.window) or call.rules.window
+    if not (link and link.parent.sent and window and call.max_tokens and stated and stated.output):
+        return False
+    return link.parent.sent * size_of(request.blocks) <= window * size_of(link.parent.prompt.blocks())
+
+
+def charged(branch: Branch, summariser: CallState | None) -> Branch:
+    """The branch, having paid for a summariser that could not be tied to it at the time."""
+    if not summariser or branch.id in (summariser.branch, summariser.source):
+        return branch
+    usd = branch.usd if summariser.cost_usd is None else (branch.usd or 0) + summariser.cost_usd
+    return replace(branch, other_calls=branch.other_calls + 1, usd=usd)
+
+
+def applied(
+    branch: Branch,
+    found: Sequence[Compaction],
+    summary: Summary | None,
+    link: Link | None,
+    loss: Loss,
+    context: Context | None,
+    settings: Settings,
+) -> Branch:
+    """The branch after the compactions that one call showed."""
+    if link and link.parent.compacted:
+        branch = replace(branch, summary_dropped=link.kind == "continues" and link.diverges is None)
+    if summary and summary.summariser:
+        branch = branch if branch.pending else charged(branch, summary.summariser)
+        branch = replace(branch, summarisers=(*branch.summarisers[-3:], summary.summariser.id))
+    for each in found:
+        if context and not each.settled:  # this call is the summariser, so it shows what had built up
+            branch = replace(branch, parts=context.parts)
+        if each.kind == "summary" or _rebuilt_more_than_freed(each, loss):
+            branch = thrash.record(branch, each, context.parts if context and each.settled else None, settings)
+        if not each.failed:
+            branch = replace(branch, pending=None if each.settled else each, failing_for="")
+    return branch
+
+
+def _rebuilt_more_than_freed(edit: Compaction, loss: Loss) -> bool:
+    freed = (edit.pre_tokens or 0) - (edit.post_tokens or 0)
+    return loss.cache_break is not None and loss.cache_break.cause == "context_edit" and loss.missed > freed
+
+
+def _from_summary(summary: Summary, request: Request, call_id: str, branch: Branch) -> Compaction:
     before, summariser, call, usage = summary.link.parent, summary.summariser, request.call, request.usage
     last = before.parent if summariser is before and before.parent else before.id
-    record = thread.pending or _record(thread, "summary", last, call_id, call.started, summary.evidence)
+    record = branch.pending or _record(branch, "summary", last, call_id, call.started, summary.evidence)
     old = {message.digest for message in before.prompt.messages}
     kept = [m for m in request.prompt.messages if m.digest in old or m.reply == before.reply.digest != 0]
     kept_blocks, put_back = _kept_and_put_back(summary, request)
@@ -110,14 +185,16 @@ def _from_summary(summary: Summary, request: Request, call_id: str, thread: Bran
     per_character = usage.prompt / max(size_of(request.blocks), 1) if usage else 1 / CHARACTERS_PER_TOKEN
     record = replace(
         record,
-        pre_tokens=record.pre_tokens or before.tokens,
+        pre_tokens=record.pre_tokens or summary.pre_tokens or before.tokens,
         messages_summarised=max(0, len(before.prompt.messages) - len(kept)),
         messages_kept=len(kept),
         kept_tokens=round(size_of(kept_blocks) * per_character),
-        reinjected_tokens=round((size_of(put_back) + (extra if extra >= TELLING else 0)) * per_character),
+        reinjected_tokens=round((size_of(put_back) + (extra if extra >= DISTINCTIVE else 0)) * per_character),
         duration=record.duration or (summariser.duration if summariser else None),
         cost_usd=record.cost_usd or (summariser.cost_usd if summariser and summary.evidence == "reply" else None),
     )
+    if summariser and summary.evidence == "reply":
+        record = replace(record, summariser=summariser.id, summariser_usd=summariser.cost_usd)
     return _settled(record, call, call_id, usage)
 
 
@@ -126,15 +203,15 @@ def _kept_and_put_back(summary: Summary, request: Request) -> tuple[list[Block],
     old, new, prefix = history_of(summary.link.parent.prompt), request.history, summary.link.diverges or 0
     known = {block.digest for block in old}
     neighbours = {(a.digest, b.digest) for a, b in pairwise(old)}
-    first_turn = next((index for index, block in enumerate(old) if block.kind in _TURN), len(old))
+    first_turn = next((index for index, block in enumerate(old) if block.kind in FROM_MODEL), len(old))
     opening = {block.digest for block in old[:first_turn]}
     # What follows the model's last turn is the conversation going on.
-    last_turn = max((index for index, block in enumerate(new) if block.kind in _TURN), default=len(new))
+    last_turn = max((index for index, block in enumerate(new) if block.kind in FROM_MODEL), default=len(new))
     kept, put_back = list(new[:prefix]), []
     for index in range(prefix, len(new)):
         block = new[index]
         in_place = any((a.digest, b.digest) in neighbours for a, b in pairwise(new[max(0, index - 1) : index + 2]))
-        if block.kind in _TURN or block.ref or (in_place and block.digest not in opening):
+        if block.kind in FROM_MODEL or block.ref or (in_place and block.digest not in opening):
             kept += [block] if block.digest in known else []
         elif block not in summary.blocks and (index < last_turn or block.kind == "reminder" or block.digest in known):
             put_back.append(block)
@@ -153,7 +230,7 @@ def _settled(record: Compaction, call: Call, call_id: str, usage: Usage | None) 
     return replace(record, settled=True, call=call_id, post_tokens=usage.prompt, cost_usd=cost)
 
 
-def _from_edit(request: Request, link: Link, call_id: str, broken: Break | None, thread: Branch) -> Compaction | None:
+def _from_edit(request: Request, link: Link, call_id: str, broken: Break | None, branch: Branch) -> Compaction | None:
     """Old content was cleared, by the client or the server."""
     call, usage, parent = request.call, request.usage, link.parent
     by_server = call.edit.cleared_tokens - parent.cleared_tokens
@@ -163,7 +240,7 @@ def _from_edit(request: Request, link: Link, call_id: str, broken: Break | None,
         return None
     evidence = "placeholder" if by_server <= 0 and edited else "provider"
     return replace(
-        _record(thread, "context_edit", parent.id, call_id, call.started, evidence),
+        _record(branch, "context_edit", parent.id, call_id, call.started, evidence),
         pre_tokens=usage.prompt + by_server if usage and by_server > 0 else parent.tokens,
         post_tokens=usage.prompt if usage else None,
         cost_usd=broken.lost_usd if broken and blamed else 0.0 if call.rates else None,
@@ -177,17 +254,17 @@ def freed_tokens(request: Request, link: Link, usage: Usage) -> int:
     return max(by_server, by_client, (link.parent.tokens or 0) - usage.prompt, 1)
 
 
-def weigh_clearing(broken: Break, freed: int, call: Call, thread: Branch) -> tuple[Break, Branch]:
+def weigh_clearing(broken: Break, freed: int, call: Call, branch: Branch) -> tuple[Break, Branch]:
     """Clearing saves a read of the freed tokens on each later call. Done again too soon, it never pays."""
     if not (call.rates and call.rates.read and broken.lost_usd):
-        return broken, thread
-    last = thread.clearing
-    unpaid = last.unpaid + 1 if last and thread.calls - last.turn < last.payback else 0
+        return broken, branch
+    last = branch.clearing
+    unpaid = last.unpaid + 1 if last and branch.calls - last.turn < last.payback else 0
     payback = broken.lost_usd / (freed * call.rates.read)
     if last and unpaid >= _UNPAID_IN_A_ROW:
         detail = (
             f"{broken.detail} Clearing costs more than it saves: the last one needed {last.payback:.0f} calls "
-            f"to pay for its rebuild, and got {thread.calls - last.turn}."
+            f"to pay for its rebuild, and got {branch.calls - last.turn}."
         )
         broken = replace(broken, expected=False, detail=detail, fix=CAUSES[broken.cause].fixes["wasteful"])
-    return broken, replace(thread, clearing=Clearing(thread.calls, payback, unpaid))
+    return broken, replace(branch, clearing=Clearing(branch.calls, payback, unpaid))

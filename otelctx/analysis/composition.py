@@ -18,6 +18,7 @@ PARTS = {
     "summary": "Summary",
     "unseen": "Not visible (held by the server, or absent from a transcript)",
 }
+HEAD_PARTS = ("system_stable", "system_changing", "tools", "mcp")
 CHARACTERS_PER_TOKEN = 4
 _BY_KIND = {"tool_call": "assistant", "image": "images", "reminder": "reminders", "summary_request": "user"}
 

@@ -1,27 +1,70 @@
-"""Which earlier call a request goes on from, found without any id."""
+"""Which earlier call a request goes on from: its parent.
 
-from typing import Literal
+Take these requests, in order. H is a head (tools and system prompt), q a question, e an example, and r1 the reply that
+call 1 got.
+
+    1  H q1                     the first call; it has no parent
+    2  H q1 r1 q2               continues 1: it resends that request, with one more turn
+    3  H       q2 r2 q3         continues 2: the window slid, but it carries r2, which call 2 produced
+    4  H       q2 r2 q4         rewinds 3: it keeps the start of that history, and drops the rest
+    5  H e1 e2 q5               shares the head of 4, and starts a conversation
+    6  H e2 e3 q6               shares the head of 5. Both hold e2, but no call produced e2, so that is no link.
+
+A call continues another only through cause and effect: it extends that very request, or carries something that the
+other call, or one before it, produced. The parent says what should have been in the cache, so all findings rest on it.
+"""
+
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from otelctx.analysis import differences
 from otelctx.analysis.memory import Memory, key
-from otelctx.analysis.request import Request, history_of, shared_prefix, size_of
-from otelctx.analysis.spans import TextOf, alike, span_of
+from otelctx.analysis.request import Request, history_of, last_turn, shared_prefix, size_of
 from otelctx.records.prompt import Block
-from otelctx.records.state import CallState
+from otelctx.records.state import CallState, StaticText
 
-TELLING = 200  # characters; less than this may recur by chance, as "ok" and "continue" do
-_NEAR_HEAD = 0.9
+DISTINCTIVE = 200  # characters; less than this may recur by chance, as "ok" and "continue" do
+DISTINCTIVE_REPLY = 40
+_SAME_HEAD = 0.8  # of the system prompt, for two versions to be meant as one
 _SAME_BLOCK = 0.6
-_TELLING_REPLY = 40
+_TOOLS_PER_DRIFT = 5  # an agent may gain or lose one tool in this many, and still be the same agent
+STATIC_SIZE = 8_000  # characters, which is about the 2,000 tokens that make a break
+STATIC_CALLS = 4  # in a row, so that a document that is merely popular does not count as static
 
 
 class Link(Struct, frozen=True, gc=False):
     parent: CallState
-    kind: Literal["continues", "rewinds", "compacts", "shares_head"]
+    kind: Literal["continues", "rewinds", "compacts", "side_call", "shares_head"]
     whole: bool  # all that the parent cached should have been read, not just a shared part
     diverges: int | None = None  # the first history block that differs; None if the parent's history is all there
     direct: bool = False  # exactly one turn has been added
+    static: StaticText | None = None  # text that both send, but behind text that differs
+
+    @property
+    def same_branch(self) -> bool:
+        return self.kind in ("continues", "rewinds", "compacts")
+
+    @property
+    def hidden(self) -> int:
+        """The characters of static text that changing text keeps out of the cache."""
+        return self.static.size if self.static and self.static.calls >= STATIC_CALLS else 0
+
+
+class _Fit(NamedTuple):
+    """How well an earlier call fits as the parent. The first field that differs decides."""
+
+    same_branch: bool
+    resent: bool  # the very same request, as in a retry
+    up_to_date: bool  # it gave the request's last turn, or sent it too
+    next_turn: bool  # which puts a call ahead of a side call that branched off it
+    shared_blocks: int
+    same_head: bool
+    same_model: bool
+    unanswered: bool  # no other call has gone on from it
+    started: float
+    line: int
 
 
 def next_in_line(request: Request, memory: Memory) -> Link | None:
@@ -32,129 +75,180 @@ def next_in_line(request: Request, memory: Memory) -> Link | None:
     if not keys:
         return None
     answered = memory.find(key("reply", reply) for reply in request.replies)
-    for memo in [memo for memo in answered if keys[-1] in memo.keys] + memory.find(keys):
-        if memory.is_tip(memo):
-            return Link(memo, "continues", whole=True, direct=True)
+    for state in [state for state in answered if keys[-1] in state.keys] + memory.find(keys):
+        if memory.is_tip(state):
+            return Link(state, "continues", whole=True, direct=True)
     return None
 
 
-def search(request: Request, memory: Memory, text_of: TextOf) -> Link | None:
-    """The call that shares most history with this one, else one whose head it should reuse."""
+def search(request: Request, memory: Memory) -> Link | None:
+    """The call whose history this one goes on from, else one whose head it should reuse."""
     if request.held:
         return None
-    ranked = []
-    for memo in memory.find(request.history_keys()):
-        if found := _by_history(request, memo, text_of):
-            link, shared = found
-            same_head = memo.head == request.head
-            rank = (
-                link.kind != "shares_head",
-                link.diverges is None and shared == len(request.history) and same_head,  # a retry
-                link.direct and same_head,  # ahead of a side call that branched off it
-                shared,
-                same_head,
-                memo.family == request.call.family,
-                memory.is_tip(memo),
-                memo.started or 0,
-                memo.line or 0,
-            )
-            ranked.append((rank, link))
-    best = max(ranked, key=lambda pair: pair[0])[1] if ranked else None
-    if best and best.kind != "shares_head":
-        return best
-    return _by_head(request, memory, text_of, best)
+    found = [pair for state in memory.find(request.history_keys()) if (pair := _by_history(request, state))]
+    best = max(found, key=lambda pair: _fit(request, pair[0], pair[1], memory))[0] if found else None
+    return best if best and best.same_branch else _with_static(request, _by_head(request, memory, best))
 
 
-def _by_history(request: Request, memo: CallState, text_of: TextOf) -> tuple[Link, int] | None:
-    old, new = history_of(memo.prompt), request.history
+def _fit(request: Request, link: Link, shared: int, memory: Memory) -> _Fit:
+    parent = link.parent
+    same_head = parent.head == request.head
+    gave = parent.reply.digest in request.replies and replays(request, parent)
+    sent = (message.reply for message in parent.prompt.messages if message.from_model)
+    return _Fit(
+        same_branch=link.same_branch,
+        resent=link.diverges is None and shared == len(request.history) and same_head,
+        up_to_date=link.kind == "continues" and (gave or not request.replies.isdisjoint(sent)),
+        next_turn=link.direct and same_head,
+        shared_blocks=shared,
+        same_head=same_head,
+        same_model=parent.family == request.call.family,
+        unanswered=memory.is_tip(parent),
+        started=parent.started or 0,
+        line=parent.line or 0,
+    )
+
+
+def _by_history(request: Request, state: CallState) -> tuple[Link, int] | None:
+    """A link to that call, and the number of history blocks that the two have in common."""
+    old, new = history_of(state.prompt), request.history
     if not old:
         return None
-    if memo.held:
+    grew = len(request.prompt.messages) > len(state.prompt.messages)
+    if state.held:
         # A replay of history that the server held. The model's own turns were never seen, so go by the rest.
-        sent = {block.digest for message in memo.prompt.messages if not message.from_model for block in message.blocks}
-        replayed = sent <= request.digests and len(request.prompt.messages) > len(memo.prompt.messages)
-        return (Link(memo, "continues", whole=True), len(old)) if replayed else None
+        sent = {block.digest for message in state.prompt.messages if not message.from_model for block in message.blocks}
+        return (Link(state, "continues", whole=True), len(old)) if grew and sent <= request.digests else None
 
     prefix = shared_prefix(old, new)
     diverges = prefix if prefix < len(old) else None
-    grew = len(request.prompt.messages) > len(memo.prompt.messages)
-    ours, theirs = request.call.origin.conversation, memo.conversation
-    if diverges is None and (grew or memo.turn or len(new) > len(old)) and (ours == theirs or not theirs):
-        direct = request.turns[:1] == [len(memo.prompt.messages)]
-        if grew or memo.turn or heads_alike(request, memo, text_of):
-            return Link(memo, "continues", whole=True, direct=direct), prefix
-    if diverges is not None and (ours == theirs or not theirs):
-        later = {block.digest for block in new[prefix:]}
-        back = [block for block in old[prefix:] if block.digest in later]
-        if _goes_on(request, memo, old, prefix, back, text_of):
-            return Link(memo, "continues", whole=True, diverges=prefix), prefix + len(back)
-        if memo.opening <= prefix and (memo.opening < len(new) or memo.turn > 1) and request.turns:
-            return Link(memo, "rewinds", whole=False, diverges=prefix), prefix
-    same_model = memo.family == request.call.family
-    if prefix and (same_model or len(new) == len(old) == prefix) and heads_alike(request, memo, text_of):
-        return Link(memo, "shares_head", whole=diverges is None, diverges=diverges), prefix
+    if state.conversation in (None, request.call.origin.conversation):
+        if diverges is None and (grew or state.turn or (len(new) > len(old) and heads_alike(request, state))):
+            direct = request.turns[:1] == [len(state.prompt.messages)]
+            return Link(state, "continues", whole=True, direct=direct), prefix
+        if diverges is not None:
+            later = {block.digest for block in new[prefix:]}
+            shared = prefix + sum([block.digest in later for block in old[prefix:]])
+            # A summary that is sent as the model's own turn replays a reply too, but nothing else of the summariser's.
+            related = shared > 0 or (heads_alike(request, state) and not (state.source and request.turns))
+            if related and _goes_on(request, state, old, prefix, later):
+                return Link(state, "continues", whole=True, diverges=prefix), shared
+            if state.opening <= prefix and (state.opening < len(new) or state.turn > 1) and request.turns:
+                return Link(state, "rewinds", whole=False, diverges=prefix), prefix
+    same_model = state.family == request.call.family
+    if prefix and (same_model or len(new) == len(old) == prefix) and heads_alike(request, state):
+        return Link(state, "shares_head", whole=diverges is None, diverges=diverges), prefix
     return None
 
 
-def _goes_on(
-    request: Request, memo: CallState, old: list[Block], prefix: int, back: list[Block], text_of: TextOf
-) -> bool:
-    """Tells an edited history from a rewind or a new task, where nothing after the divergence comes back."""
-    if answered_by(request, memo):
+def _goes_on(request: Request, state: CallState, old: list[Block], prefix: int, later: set[int]) -> bool:
+    """Tells an edited history from a rewind or a new task. `later` holds the request's blocks from `prefix` on."""
+    if replays(request, state):
         return True
-    new, grew = request.history, len(request.prompt.messages) > len(memo.prompt.messages)
-    if any(block.ref for block in back) or (request.turns and size_of(back) >= TELLING):
-        # Instructions that close every task come back too, so something that the model said must.
-        return grew or any(block.kind in ("assistant", "tool_call", "tool_result") for block in back)
+    new, grew = request.history, len(request.prompt.messages) > len(state.prompt.messages)
+    turn, question = last_turn(state.prompt)
+    # The question that it asked has since been answered, even if the client has reworded the answer.
+    answered = set(last_turn(request.prompt)[1]).isdisjoint(question) and bool(request.turns)
+    asked_once = [block for block in question if block.digest in later and old.count(block) == 1]
+    if answered and (prefix > 0 or not turn or turn[-1].digest in later) and _distinctive(asked_once, DISTINCTIVE):
+        return True
+    # The model's turn before that comes back. Examples look the same, unless the conversation is known to be one.
+    kept = [block for block in turn if block.digest in later]
+    unproven = not state.reply.digest or state.conversation  # with no reply to go by, or the user's word for it
+    if _distinctive(kept, DISTINCTIVE_REPLY) and (state.turn or (unproven and (grew or kept[-1].ref))):
+        return True
     if prefix == len(new):
         return False
     before, after = old[prefix], new[prefix]
-    if grew:
-        same_block = before.ref == after.ref != 0 or alike(before, after, text_of) >= _SAME_BLOCK
-        return (prefix > 0 and len(back) > 1) or (same_block and (prefix > 0 or memo.head == request.head))
-    # The last block may be one that grows in place.
-    span = span_of(before, after, text_of) if prefix == len(old) - 1 and before.size >= TELLING else None
-    return span is not None and span.start == len(span.old)
+    if grew:  # one block was rewritten, and a turn was added
+        rewritten = before.ref == after.ref != 0 or differences.likeness(before, after, request.call) >= _SAME_BLOCK
+        in_place = rewritten and (prefix > 0 or state.head == request.head)
+        rest_kept = prefix + 1 < len(old) and answered and all(block.digest in later for block in old[prefix + 1 :])
+        return in_place or rest_kept
+    return prefix == len(old) - 1 and before.size >= DISTINCTIVE and differences.grew(before, after, request.call)
 
 
-def answered_by(request: Request, memo: CallState) -> bool:
-    """The request replays that call's reply, and the reply is not one that any call might give."""
-    reply = memo.reply
-    return reply.digest in request.replies and (reply.size >= _TELLING_REPLY or bool(reply.tool_calls))
+def _distinctive(blocks: list[Block], size: int) -> bool:
+    return any(block.ref for block in blocks) or size_of(blocks) >= size
 
 
-def _by_head(request: Request, memory: Memory, text_of: TextOf, best: Link | None) -> Link | None:
+def replays(request: Request, state: CallState) -> bool:
+    """The request carries that call's reply as a turn of the model's, and it is no reply that any call might give."""
+    reply = state.reply
+    if reply.size < DISTINCTIVE_REPLY and not reply.tool_calls:
+        return False
+    if reply.digest in request.all_replies:
+        return True
+    return any(request.quotes(block, reply.marks) for block in last_turn(request.prompt)[0])
+
+
+def _by_head(request: Request, memory: Memory, best: Link | None) -> Link | None:
     """`best` shares some opening messages too, so it stands unless its head differs or it may have gone cold."""
     exact = memory.latest(request.head_keys[0])
     if best and (not exact or best.parent.head == request.head):
         lifetime, then, now = best.parent.lifetime, best.parent.started, request.call.started
         if not (exact and lifetime and then and now and now - then > lifetime) or exact is best.parent:
             return best
-    others = [memo for found in request.head_keys[1:] if (memo := memory.latest(found))]
-    if exact and request.head_length:
+    others = [state for found in request.head_keys[1:] if (state := memory.latest(found))]
+    if exact and (request.head_length or not others):
         others = [exact]
-    others.sort(key=lambda memo: (memo.started or 0, memo.line or 0), reverse=True)
-    if parent := next((memo for memo in others if heads_alike(request, memo, text_of)), None):
-        return Link(parent, "shares_head", False, shared_prefix(history_of(parent.prompt), request.history))
+    others.sort(key=lambda state: (state.started or 0, state.line or 0), reverse=True)
+    for parent in others:
+        link = Link(parent, "shares_head", False, shared_prefix(history_of(parent.prompt), request.history))
+        if heads_alike(request, parent):
+            return link
+        if _same_tools(request, parent):
+            stretch = differences.longest_moved(parent.prompt.system, request.prompt.system)
+            if (size := differences.length(stretch)) >= STATIC_SIZE:  # a system prompt is static by nature
+                return replace(link, static=StaticText(size, stretch[0][0], STATIC_CALLS))
     return best
 
 
-def heads_alike(request: Request, memo: CallState, text_of: TextOf) -> bool:
+def _with_static(request: Request, link: Link | None) -> Link | None:
+    """Note a long text that calls with one head keep sending, behind a question that differs."""
+    if not link or link.diverges is None or link.parent.head != request.head:
+        return link
+    parent = link.parent
+    old, new = history_of(parent.prompt)[link.diverges :], request.history[link.diverges :]
+    examples = [[block for block in blocks if block.kind == "assistant"] for blocks in (old, new)]
+    if min(size_of(old), size_of(new)) < STATIC_SIZE or parent.turn or examples[0] != examples[1]:
+        return link
+    stretch = differences.longest_moved(old, new)
+    if (size := differences.length(stretch)) < STATIC_SIZE:
+        return link
+    if parent.static and any(parent.static.chunk == chunk for chunk, _ in stretch):
+        calls = parent.static.calls + 1
+    else:
+        calls = 2 if parent.parent else STATIC_CALLS  # if these are the only two calls, it has been in every one
+    return replace(link, static=StaticText(size, stretch[len(stretch) // 2][0], calls))
+
+
+def heads_alike(request: Request, state: CallState) -> bool:
     """The same head, or one that is probably meant to be the same."""
-    if memo.head == request.head:
+    if state.head == request.head:
         return True
-    if memo.agent != request.call.origin.agent:
+    if not _same_tools(request, state):
         return False
-    old, new = memo.prompt, request.prompt
-    old_names, new_names = ({tool.name for tool in prompt.tools} for prompt in (old, new))
-    # One tool more or fewer is drift. Beyond that it is another agent with its own kit.
-    if len(old_names ^ new_names) > max(1, len(new_names) // 5):
-        return False
-    same = 0
-    kept = {block.digest for block in old.system}
-    gone = [block for block in old.system if all(block.digest != other.digest for other in new.system)]
-    for block in new.system:
-        share = 1.0 if block.digest in kept else max((alike(other, block, text_of) for other in gone[:4]), default=0)
-        same += int(block.size * share)
-    whole = max(size_of(old.system), size_of(new.system))
-    return same >= _NEAR_HEAD * whole or (same > whole / 2 and whole - same < TELLING)
+    old, new = state.prompt.system, request.prompt.system
+    same, whole = shared_system(request, state), max(size_of(old), size_of(new))
+    # In a short prompt, one changing line is a large share.
+    return same >= _SAME_HEAD * whole or (same > whole / 2 and whole - same < DISTINCTIVE)
+
+
+def shared_system(request: Request, state: CallState) -> int:
+    """The characters of system text that both calls have."""
+    old, new = state.prompt.system, request.prompt.system
+    kept, sent = {block.digest for block in old}, {block.digest for block in new}
+    gone = [block for block in old if block.digest not in sent][:4]
+
+    def shared(block: Block) -> float:
+        pairs = (differences.likeness(other, block, request.call) * max(other.size, block.size) for other in gone)
+        return block.size if block.digest in kept else max(pairs, default=0)
+
+    return round(sum(map(shared, new)))
+
+
+def _same_tools(request: Request, state: CallState) -> bool:
+    """The same agent, going by its name and the names of its tools."""
+    old, new = ({tool.name for tool in prompt.tools} for prompt in (state.prompt, request.prompt))
+    return state.agent == request.call.origin.agent and len(old ^ new) <= max(1, len(new) // _TOOLS_PER_DRIFT)

@@ -1,5 +1,7 @@
 """What one answered call leaves behind: its cache entry, and the state of its window."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -8,10 +10,13 @@ from otelctx.analysis.attribution import Loss
 from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.request import Request, size_of
+from otelctx.analysis.summaries import Summary
+from otelctx.records.events import Compaction
 from otelctx.records.findings import Context
 from otelctx.records.state import Branch, CallState
 
 _RECENT = 0.3  # the weight of the latest call in the rate of growth
+_REPLICAS = 8  # the most that can take turns and still be recognised
 
 
 class Filling(Struct, frozen=True, gc=False):
@@ -23,16 +28,63 @@ class Filling(Struct, frozen=True, gc=False):
     summary: tuple[int, ...]
 
 
-def memo(
-    request: Request, call_id: str, link: Link | None, loss: Loss, filled: Filling, thread: Branch, digests: str | None
+def turns_missed(request: Request, link: Link | None, summary: Summary | None) -> int:
+    """The calls between the parent and this one that went to another host. The history still shows their replies."""
+    if not link or link.direct or link.parent.held or link.kind not in ("continues", "compacts"):
+        return 0
+    known = {message.digest for message in link.parent.prompt.messages}
+    summarising = set(summary.blocks if summary else ())
+    turns, before = 0, False
+    for message in request.prompt.messages:
+        fresh = message.from_model and message.digest not in known and summarising.isdisjoint(message.blocks)
+        turns, before = turns + (fresh and not before), fresh
+    grew = len(request.prompt.messages) > len(link.parent.prompt.messages)
+    edited_in_place = link.kind == "continues" and link.diverges is not None and grew
+    # A turn that was merely rewritten looks new too, so in a history that only grew, count from its length.
+    most = (len(request.prompt.messages) - len(link.parent.prompt.messages)) // 2 if edited_in_place else turns
+    return max(0, min(turns, most) - 1)
+
+
+def advanced(branch: Branch, missed: int) -> Branch:
+    return replace(branch, missed=branch.missed + missed, stride=max(branch.stride, missed + 1)) if missed else branch
+
+
+def counted(branch: Branch, request: Request, state: CallState, context: Context | None, side_call: bool) -> Branch:
+    """The branch with this call added. A side call is paid for by its conversation, but is no turn of it."""
+    call = request.call
+    usd = branch.usd if call.cost_usd is None else (branch.usd or 0) + call.cost_usd
+    cut_off = (state.id, call.cost_usd) if call.reply.truncated else None
+    if side_call:
+        return replace(branch, other_calls=branch.other_calls + 1, usd=usd, cut_off=cut_off)
+    return replace(
+        branch,
+        calls=branch.calls + 1,
+        usd=usd,
+        cut_off=cut_off,
+        refusals=0,
+        tokens=request.tokens or branch.tokens,
+        window=call.rules.window,
+        parts=context.parts if context else branch.parts,
+    )
+
+
+def state(
+    request: Request,
+    call_id: str,
+    link: Link | None,
+    loss: Loss,
+    filled: Filling,
+    branch: Branch,
+    source: Branch | None,
 ) -> CallState:
     call, usage, parent = request.call, request.usage, link.parent if link else None
-    measured = CallState(  # in steps, since Python is slow to pass more than fifteen keywords
+    measured = CallState(
         id=call_id,
-        branch=thread.id,
-        keys=request.own_keys(thread.id),
+        branch=branch.id,
+        keys=request.own_keys(branch.id, side_call=bool(source)),
         conversation=call.origin.conversation,
-        turn=thread.calls - 1,
+        release=call.origin.release,
+        turn=0 if source else branch.calls,
         model=call.model,
         family=call.family,
         started=call.started,
@@ -41,13 +93,15 @@ def memo(
         cached=_left_in_cache(request, loss.reusable),
         lifetime=_lifetime(request, parent),
         warm=bool((usage and usage.read) or (parent and parent.warm and parent.route == call.route)),
+        small_losses=loss.small_losses,
         sizes=filled.sizes,
         unseen=filled.unseen,
+        changing=filled.changing,
+        summary=filled.summary,
     )
-    if loss.drip or filled.summary or filled.changing:
-        measured = replace(measured, drip=loss.drip, summary=filled.summary, changing=filled.changing)
     if not call.seen:
         return measured  # the rest serves only to compare requests
+    goes_on = parent and link and link.kind in ("continues", "rewinds")
     return replace(
         measured,
         prompt=request.prompt,
@@ -56,14 +110,18 @@ def memo(
         reply=call.reply,
         agent=call.origin.agent,
         parent=parent.id if parent else None,
-        opening=link.parent.opening if link and link.kind in ("continues", "rewinds") else len(request.history),
-        digests=digests,
+        opening=parent.opening if parent and goes_on else len(request.history),
+        source=source.id if source else None,
+        static=link.static if link else None,
         route=call.route,
         line=call.origin.line,
         duration=call.duration,
         first_byte=call.first_byte,
         cost_usd=call.cost_usd,
+        read=usage.read if usage else None,
+        earlier=(parent.cached or 0, *parent.earlier[: _REPLICAS - 2]) if parent and goes_on else (),
         cleared_tokens=call.edit.cleared_tokens,
+        compacted=bool(call.edit.post_tokens),
     )
 
 
@@ -76,8 +134,7 @@ def _left_in_cache(request: Request, reusable: int | None) -> int | None:
         return usage.read
     if call.summed > 1 and not call.passes:
         return min(usage.prompt, max(usage.write or 0, reusable or 0)) if call.rules.needs_marker else reusable
-    bills_writes = usage.write or (usage.write == 0 and usage.read and request.prompt.markers)
-    if not call.rules.needs_marker and (call.rules.known or not bills_writes):
+    if not request.rules.needs_marker:
         return usage.prompt
     if usage.write is None:  # a gateway that does not pass writes on
         markers, blocks = request.prompt.markers, request.blocks
@@ -87,7 +144,7 @@ def _left_in_cache(request: Request, reusable: int | None) -> int | None:
 
 
 def _lifetime(request: Request, parent: CallState | None) -> int | None:
-    call, rules = request.call, request.call.rules
+    call, rules = request.call, request.rules
     if request.prompt.markers and rules.needs_marker:
         return request.prompt.markers[-1].lifetime or None
     if not call.seen and call.usage:
@@ -101,51 +158,52 @@ def filling(request: Request, link: Link | None, summary: tuple[int, ...]) -> Fi
     prompt, tokens = request.prompt, request.tokens
     sizes: dict[str, int] = {}
     added, unseen = prompt.messages, None
-    changing = link.parent.changing if link else ()
-    if link:
+    changing = link.parent.changing if link and link.kind != "side_call" else ()
+    if link and link.kind != "side_call":
         parent = link.parent
         if parent.head != request.head:
             before = {block.digest for block in parent.prompt.system}
             changing = tuple(b.where for b in prompt.system if b.where in changing or b.digest not in before)
-        if link.kind != "shares_head":
+        if link.same_branch:
             summary, unseen = summary or parent.summary, parent.unseen
             if link.direct and link.kind != "compacts":
                 added, sizes = added[len(parent.prompt.messages) :] if request.head else added, parent.sizes
     sizes = composition.history_sizes(added, summary, sizes)
     if not (tokens and (request.held or request.call.rules.named_cache)):
         return Filling(sizes, 0, changing, summary)
-    if unseen is None or unseen > tokens // 2:
-        head = size_of(prompt.tools + prompt.system)
-        hidden = max(0, tokens - (head + sum(sizes.values())) // CHARACTERS_PER_TOKEN)
-        unseen = hidden if unseen is None else min(unseen, max(hidden, tokens // 2))
-    return Filling(sizes, unseen, changing, summary)
+    # What no request shows is worked out once, when it is most of the prompt, and then stays the same.
+    hidden = max(0, tokens - (size_of(prompt.tools + prompt.system) + sum(sizes.values())) // CHARACTERS_PER_TOKEN)
+    return Filling(sizes, hidden if unseen is None or unseen >= tokens else unseen, changing, summary)
 
 
 def context(
-    request: Request, filled: Filling, thread: Branch, limit: int | None, shed: bool
-) -> tuple[Context | None, float, tuple[str, ...]]:
-    """With the thread's new rate of growth, and the lines that it has crossed by now.
-
-    `shed` says that this call follows a compaction, after which the lines can be crossed anew.
-    """
-    tokens, growth, before = request.tokens, thread.growth, thread.crossed
+    request: Request, filled: Filling, branch: Branch, limit: int | None, found: Sequence[Compaction]
+) -> tuple[Context | None, Branch]:
+    """With the branch's new rate of growth, and the lines that it has crossed by now."""
+    tokens, growth, before = request.tokens, branch.growth, branch.crossed
     if not tokens:
-        return None, growth, before
-    if thread.tokens and not shed and tokens > thread.tokens:
-        growth += (tokens - thread.tokens - growth) * (_RECENT if growth else 1)
-    prompt, rules = request.prompt, request.call.rules
-    sizes = composition.head_sizes(prompt, filled.changing) | filled.sizes if request.head else filled.sizes
-    # A prompt that was answered although it is past the listed window shows that the listing is wrong.
-    lines = budget.lines_for(rules.window if rules.window and tokens <= rules.window else None, rules.max_output, limit)
-    parts, left = composition.scaled(sizes, tokens, filled.unseen), budget.calls_left(lines, tokens, growth)
-    found = Context(tokens, parts, lines, (), left)
-    if request.head:
-        unmarked = rules.needs_marker and (not prompt.markers or prompt.markers[-1].position < prompt.length() - 1)
-        deferred = sum([block.kind == "tool" for block in prompt.aside])
-        found = replace(found, deferred_tools=deferred, tail_unmarked=unmarked)
-    if not (passed := budget.passed(lines, tokens)):
-        return found, growth, () if shed else before
-    before = tuple(name for name in before if name in passed) if shed else before
+        return None, branch
+    emptied = any(each.settled and not each.failed for each in found)  # so the lines can be crossed anew
+    if branch.tokens and not emptied and tokens > branch.tokens:
+        growth += (tokens - branch.tokens - growth) * (_RECENT if growth else 1)
+    prompt, rules = request.prompt, request.rules
+    sizes = composition.head_sizes(prompt, filled.changing) if request.head else {}
+    if request.call.edit.post_tokens:  # the server has replaced the history that the request shows
+        sizes["summary"] = max(1, tokens * CHARACTERS_PER_TOKEN - sum(sizes.values()))
+    else:
+        sizes |= filled.sizes
+    lines = budget.lines_of(request.call, tokens, limit, branch.compacts_at)
+    measured = Context(tokens, composition.scaled(sizes, tokens, filled.unseen), lines)
+    passed = budget.passed(lines, tokens)
+    before = tuple([name for name in before if name in passed]) if emptied else before
     crossed = tuple([name for name in passed if name not in before])
-    overdue = "compact" in passed and "compact" in before and not shed and not request.asks_for_summary
-    return replace(found, crossed=crossed, overdue=overdue), growth, before + crossed
+    stuck = "compact" in passed and "compact" in before and not emptied and not request.summarises
+    measured = replace(
+        measured,
+        crossed=crossed,
+        calls_left=budget.calls_left(lines, tokens, growth),
+        overdue=stuck and lines is not None and lines.source != "compactions",
+        deferred_tools=sum([block.kind == "tool" for block in prompt.aside]),
+        tail_unmarked=bool(request.head and rules.needs_marker and not request.marked_to_the_end),
+    )
+    return measured, replace(branch, growth=growth, crossed=before + crossed)

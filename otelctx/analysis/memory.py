@@ -1,7 +1,8 @@
-"""Recent calls and threads, indexed, within a fixed size."""
+"""Recent calls and branches, indexed, within a fixed size."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import islice
 from typing import Protocol
 
 from xxhash import xxh3_64_intdigest
@@ -9,11 +10,11 @@ from xxhash import xxh3_64_intdigest
 from otelctx.records.events import Alert
 from otelctx.records.state import Branch, CallState
 
-TIP_BYTES = 128 * 2**20  # for the latest call of each thread
+TIP_BYTES = 128 * 2**20  # for the latest call of each branch
 PAST_BYTES = 16 * 2**20  # for calls that have a successor
-THREADS = 20_000
-_MEMO_BYTES, _MESSAGE_BYTES = 6_000, 600
-_PER_KEY = 4
+BRANCHES = 20_000
+_STATE_BYTES, _MESSAGE_BYTES = 6_000, 600
+_PER_KEY = 4  # calls kept under one key, since interleaved conversations share some
 
 
 class StateStore(Protocol):
@@ -32,59 +33,60 @@ def key(*parts: object) -> int:
 
 
 class _Shelf:
-    """Memos from oldest to newest, each with its estimated size."""
+    """States from oldest to newest, each with its estimated size."""
 
     def __init__(self, limit: int, evicted: Callable[[CallState], None]) -> None:
-        self.memos: OrderedDict[str, tuple[CallState, int]] = OrderedDict()
+        self.states: OrderedDict[str, tuple[CallState, int]] = OrderedDict()
         self._room, self._evicted = limit, evicted
 
-    def put(self, memo: CallState, size: int) -> None:
+    def put(self, state: CallState, size: int) -> None:
         self._room -= size
-        while self._room < 0 and self.memos:
-            oldest, freed = self.memos.popitem(False)[1]
+        while self._room < 0 and self.states:
+            oldest, freed = self.states.popitem(False)[1]
             self._room += freed
             self._evicted(oldest)
-        self.memos[memo.id] = memo, size
+        self.states[state.id] = state, size
 
-    def pass_on(self, memo_id: str, other: "_Shelf") -> None:
-        if held := self.memos.pop(memo_id, None):
+    def pass_on(self, call_id: str, other: "_Shelf") -> None:
+        if held := self.states.pop(call_id, None):
             self._room += held[1]
             other.put(*held)
 
 
 class Memory:
-    def __init__(self) -> None:
+    def __init__(self, store: StateStore | None = None) -> None:
+        self._store = store
         self._tips, self._past = _Shelf(TIP_BYTES, self._forget), _Shelf(PAST_BYTES, self._forget)
         self._index: dict[int, list[CallState]] = {}
-        self._threads: OrderedDict[str, Branch] = OrderedDict()
+        self._branches: OrderedDict[str, Branch] = OrderedDict()
         self._since_gap: set[str] | None = None
 
-    def __contains__(self, memo_id: object) -> bool:
-        return memo_id in self._tips.memos or memo_id in self._past.memos
+    def __contains__(self, call_id: object) -> bool:
+        return call_id in self._tips.states or call_id in self._past.states
 
-    def add(self, memo: CallState, supersedes: CallState | None = None, recalled: bool = False) -> None:
+    def add(self, state: CallState, supersedes: CallState | None = None, recalled: bool = False) -> None:
         if supersedes:
             self._tips.pass_on(supersedes.id, self._past)
-        if memo.id in self:
+        if state.id in self:
             return
-        for found in memo.keys:
+        for found in state.keys:
             if not (slot := self._index.get(found)):
-                self._index[found] = [memo]
+                self._index[found] = [state]
                 continue
             # What another process saw is not always newer than what this one has.
-            older = recalled and (slot[-1].started or 0) > (memo.started or 0)
-            slot.insert(-1 if older else len(slot), memo)
+            older = recalled and (slot[-1].started or 0) > (state.started or 0)
+            slot.insert(-1 if older else len(slot), state)
             del slot[:-_PER_KEY]
         if self._since_gap is not None and not recalled:
-            self._since_gap.add(memo.id)
-        self._tips.put(memo, _MEMO_BYTES + _MESSAGE_BYTES * len(memo.prompt.messages))
+            self._since_gap.add(state.id)
+        self._tips.put(state, _STATE_BYTES + _MESSAGE_BYTES * len(state.prompt.messages))
 
-    def is_tip(self, memo: CallState) -> bool:
-        return memo.id in self._tips.memos
+    def is_tip(self, state: CallState) -> bool:
+        return state.id in self._tips.states
 
     def find(self, keys: Iterable[int]) -> list[CallState]:
         """For each key in turn, newest first."""
-        return list({memo.id: memo for found in keys for memo in reversed(self._index.get(found, ()))}.values())
+        return list({state.id: state for found in keys for state in reversed(self._index.get(found, ()))}.values())
 
     def latest(self, *keys: int) -> CallState | None:
         """By the first key that has one."""
@@ -93,25 +95,46 @@ class Memory:
                 return slot[-1]
         return None
 
+    def recall(self, *keys: int) -> CallState | None:
+        """Like `latest`, but asks the store if this process has none."""
+        if not self.latest(*keys):
+            self.fetch(keys)
+        return self.latest(*keys)
+
+    def fetch(self, keys: Sequence[int], branch_ids: Sequence[str] = ()) -> None:
+        """Bring in what the store has under these keys."""
+        if not self._store or not (keys or branch_ids):
+            return
+        states, branches = self._store.recall(keys, branch_ids, self)
+        for state in states:
+            self.add(state, recalled=True)
+        for branch in branches:
+            ours = self.branch(branch.id)
+            if not ours or ours.version < branch.version:
+                self.keep(branch)
+
     def mark_gap(self) -> None:
         self._since_gap = set()
 
-    def before_gap(self, memo: CallState) -> bool:
-        return self._since_gap is not None and memo.id not in self._since_gap
+    def before_gap(self, state: CallState) -> bool:
+        return self._since_gap is not None and state.id not in self._since_gap
 
-    def thread(self, thread_id: str) -> Branch | None:
-        return self._threads.get(thread_id)
+    def branch(self, branch_id: str) -> Branch | None:
+        return self._branches.get(branch_id)
 
-    def keep(self, thread: Branch) -> None:
-        self._threads[thread.id] = thread
-        self._threads.move_to_end(thread.id)
-        if len(self._threads) > THREADS:
-            self._threads.popitem(last=False)
+    def recent_branches(self, count: int) -> list[Branch]:
+        return list(islice(reversed(self._branches.values()), count))
 
-    def _forget(self, memo: CallState) -> None:
+    def keep(self, branch: Branch) -> None:
+        self._branches[branch.id] = branch
+        self._branches.move_to_end(branch.id)
+        if len(self._branches) > BRANCHES:
+            self._branches.popitem(last=False)
+
+    def _forget(self, state: CallState) -> None:
         if self._since_gap:
-            self._since_gap.discard(memo.id)
-        for found in memo.keys:
-            slot = self._index.pop(found, [memo])
-            if len(slot) > 1 or slot[0] is not memo:
-                self._index[found] = [other for other in slot if other is not memo]
+            self._since_gap.discard(state.id)
+        for found in state.keys:
+            slot = self._index.pop(found, [state])
+            if len(slot) > 1 or slot[0] is not state:
+                self._index[found] = [other for other in slot if other is not state]

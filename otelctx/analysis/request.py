@@ -13,6 +13,7 @@ from otelctx.records.call import Call
 from otelctx.records.prompt import Block, Message, Prompt
 from otelctx.records.state import CallState
 
+FROM_MODEL = ("assistant", "thinking", "tool_call")
 _TURNS_SEARCHED = 4
 
 
@@ -22,6 +23,17 @@ def history_of(prompt: Prompt) -> list[Block]:
 
 def size_of(blocks: Iterable[Block]) -> int:
     return sum([block.size for block in blocks])
+
+
+def last_turn(prompt: Prompt) -> tuple[list[Block], list[Block]]:
+    """The blocks of the model's last turn, and those after it, which the call is about."""
+    turn: list[Block] = []
+    question: list[Block] = []
+    for message in reversed(prompt.messages):
+        if turn and not message.from_model:
+            break
+        (turn if message.from_model else question)[:0] = message.blocks
+    return turn, question
 
 
 def shared_prefix(old: Sequence[Block], new: Sequence[Block]) -> int:
@@ -48,6 +60,10 @@ class Request:
         self.prompt = prompt = _filled_in(call, named) if named and named.head and call.seen else call.prompt
         self.head_length = len(prompt.tools) + len(prompt.system)
         self.head = _chain([block.digest for block in prompt.tools + prompt.system]) if call.seen else 0
+        self.rules = call.rules
+        usage = call.usage
+        if not call.rules.known and prompt.markers and usage and (usage.write or (usage.write == 0 and usage.read)):
+            self.rules = replace(call.rules, needs_marker=True)  # an unknown model that reports writes honours markers
         # Only the first pass can be compared with the parent, and the last leaves the context.
         self.usage = call.passes[0] if call.passes else call.usage
         if call.summed > 1 and call.usage:
@@ -61,6 +77,10 @@ class Request:
     @cached_property
     def history(self) -> list[Block]:
         return history_of(self.prompt)
+
+    @property
+    def opening(self) -> list[int]:
+        return [block.digest for block in self.first]
 
     @property
     def first(self) -> tuple[Block, ...]:
@@ -92,9 +112,37 @@ class Request:
         last = self.prompt.messages[self.turns[0] if self.turns else 0 :]
         return {message.reply for message in last if message.from_model and message.reply}
 
+    @cached_property
+    def all_replies(self) -> set[int]:
+        return {message.reply for message in self.prompt.messages if message.from_model and message.reply}
+
+    def quotes(self, block: Block, marks: Sequence[int]) -> bool:
+        """Whether the block holds most of the clauses that have these marks."""
+        return 2 * len(set(marks).intersection(self.call.quotes.get(block.digest, ()))) > len(set(marks))
+
     @property
     def asks_for_summary(self) -> bool:
         return bool(self.turns) and any(block.kind == "summary_request" for block in self.history[-2:])
+
+    @property
+    def summarises(self) -> bool:
+        """By the agent's word or the request's wording. Most summarisers are known only once their reply is used."""
+        return self.call.origin.compacting or self.asks_for_summary
+
+    @property
+    def worded(self) -> bool:
+        """Some of the request's text speaks of a summary. That is a hint, and only in English."""
+        return self.call.origin.compacting or any(b.kind in ("summary", "summary_request") for b in self.history)
+
+    @property
+    def marked_to_the_end(self) -> bool:
+        return bool(self.prompt.markers) and self.prompt.markers[-1].position >= self.prompt.length() - 1
+
+    @property
+    def route_key(self) -> int | None:
+        """For the latest call to the same server, where that may be a small one with a single cache slot."""
+        call = self.call
+        return key("route", call.route, call.family) if call.provider == "unknown" and not call.rules.minimum else None
 
     @cached_property
     def _messages(self) -> "array[int]":
@@ -135,13 +183,17 @@ class Request:
         """For calls with the same head, then for those that may have nearly the same."""
         prompt, family = self.prompt, self.call.family
         keys = [key("head", family, self.head)]
+        # Releases that run side by side have different heads on purpose.
+        scope = f"{family} {release}" if (release := self.call.origin.release) else family
         if prompt.tools:
-            keys.append(key("tools", family, sum([block.loose for block in prompt.tools])))
-        if largest := max((*prompt.system, *self.first), key=lambda block: block.size, default=None):
-            keys += [key("sketch", family, part) for part in largest.sketch]
-        return keys
+            keys.append(key("tools", scope, sum([block.loose for block in prompt.tools])))
+        # The largest block may be the one that changes, so the next largest system block is looked up too.
+        largest = max((*prompt.system, *self.first), key=lambda block: block.size, default=None)
+        second = max((block for block in prompt.system if block is not largest), key=lambda b: b.size, default=None)
+        parts = (*(largest.sketch if largest else ()), *(second.sketch if second else ()))
+        return keys + [key("sketch", scope, part) for part in parts]
 
-    def own_keys(self, thread: str) -> tuple[int, ...]:
+    def own_keys(self, branch: str, side_call: bool) -> tuple[int, ...]:
         call = self.call
         keys = [id_key(call.response_id)] if call.response_id else []
         if not call.seen:
@@ -149,17 +201,21 @@ class Request:
         origin, messages = call.origin, self.prompt.messages
         whole = self._upto(len(messages))
         keys += [key("tip", origin.conversation, self.head, whole, run) for run in {origin.run, None}]
-        keys += [key("thread", thread), key("messages", whole), *self.head_keys]
+        keys += [key("thread", branch), key("messages", whole), *self.head_keys]
         keys += [key("message", message.digest) for message in messages[-2:]]
         keys += [key("first", block.digest) for block in self.first]
-        keys += [key("mark", mark) for mark in call.reply.marks]
+        # A later request may quote this call's reply, its first exchange or its newest message.
+        quotable = [message.blocks[0].mark for message in (*messages[:2], *messages[-1:]) if message.blocks]
+        keys += [*call.reply.marks, *filter(None, quotable)]
+        if self.route_key:
+            keys.append(self.route_key)
         if call.reply.digest:
             keys.append(key("reply", call.reply.digest))
         if call.server_conversation:
             keys.append(key("held", call.server_conversation))
         if origin.compacting:
             keys.append(key("compactor", origin.run))
-        else:
+        elif not side_call:
             scopes = (("conversation", origin.conversation), ("run", origin.run))
             keys += [*self.context_keys(), *(key(name, value) for name, value in scopes if value)]
         return tuple(dict.fromkeys(keys))

@@ -1,21 +1,29 @@
-"""Recognising a request whose history has been replaced by a summary, with no help from the agent."""
+"""Recognising a compaction by its shape, with no help from the agent and in any language.
 
-from collections import Counter
+    7  H q1 r1 ... q7           the conversation
+    8  S "q1 r1 ... q7 r7"      a side call, which quotes that history as text and gets the reply r8
+    9  H "Notes: r8" q7 r7 q8   the same agent again: most of its history is gone, and r8 stands there instead
+
+Call 9 shows the compaction. Call 8 is its summariser, and call 7 is the parent of both. A summariser may also be an
+ordinary continuation of the conversation, and some agents have none that can be seen.
+"""
+
+from itertools import chain
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from otelctx.analysis.lineage import TELLING, Link, answered_by, heads_alike
+from otelctx.analysis import differences
+from otelctx.analysis.lineage import DISTINCTIVE, Link, heads_alike, shared_system
 from otelctx.analysis.memory import Memory, key
-from otelctx.analysis.request import Request, history_of, shared_prefix, size_of
-from otelctx.analysis.spans import TextOf, alike
-from otelctx.providers.hashing import marks
+from otelctx.analysis.request import FROM_MODEL, Request, history_of, last_turn, shared_prefix, size_of
 from otelctx.records.prompt import Block
-from otelctx.records.state import CallState
+from otelctx.records.state import Branch, CallState
 
-_MESSAGES_SCANNED = 4
-_CHARACTERS_SCANNED = 24_000
-_SYSTEM_SCANNED = 4_000
-_COLLAPSE, _COLLAPSED_BLOCKS = 0.7, 10
+_BRANCHES_TRIED = 4
+_BLOCKS_QUOTED = 2  # one may be a stock phrase, or an answer that is handed on to the next step of a pipeline
+_COLLAPSE, _COLLAPSED_BLOCKS = 0.7, 10  # a window slides a little at a time; this much at once is a compaction
+_EDITED = 0.8  # an opening message this like the old one was edited, and is no summary
 
 
 class Summary(Struct, frozen=True):
@@ -23,47 +31,60 @@ class Summary(Struct, frozen=True):
     evidence: str
     blocks: tuple[Block, ...]  # that hold the summary
     summariser: CallState | None = None
+    pre_tokens: int | None = None  # where the last call before it does not show that
 
 
-def quotation_keys(request: Request, memory: Memory, text_of: TextOf) -> dict[int, Block]:
-    """For the calls whose replies this request may open with, each with the block that would quote it."""
-    opening = [block for message in request.prompt.messages[:_MESSAGES_SCANNED] for block in message.blocks]
-    keys, room = {}, _CHARACTERS_SCANNED
-    # Some agents append the summary to the system prompt.
-    closing = () if memory.latest(request.head_keys[0]) else request.prompt.system[-1:]
-    for block in (*opening, *closing):
-        if block.kind == "summary" and block.ref:
-            keys[key("mark", block.ref)] = block
-        elif block.kind in ("user", "summary", "summary_request", "reminder", "assistant", "system") and room > 0:
-            text = text_of(block) or ""
-            text = text[-min(room, _SYSTEM_SCANNED) :] if block.kind == "system" else text[:room]
-            room -= len(text)
-            keys |= {key("mark", mark): block for mark in marks(text)}
-    return keys
+def quotation_keys(request: Request) -> list[int]:
+    """For the calls whose replies or messages this request may quote."""
+    sealed = [block.ref for block in request.history if block.kind == "summary" and block.ref]
+    replies = [key("reply", message.reply) for message in request.prompt.messages[:_BRANCHES_TRIED] if message.reply]
+    return [*sealed, *replies, *chain.from_iterable(request.call.quotes.values())]
 
 
-def quoted(keys: dict[int, Block], memory: Memory) -> list[tuple[CallState, Block]]:
-    """Calls most of whose reply turns up, newest first."""
-    hits = [(memo, block) for found, block in keys.items() for memo in memory.find([found])]
-    counts = Counter(memo.id for memo, _ in hits)
-    whole = {
-        memo.id: (memo, block) for memo, block in hits if block.ref or 2 * counts[memo.id] > len(set(memo.reply.marks))
-    }
-    return sorted(whole.values(), key=lambda pair: (pair[0].started or 0, pair[0].line or 0), reverse=True)
-
-
-def find(
-    request: Request, link: Link | None, quotes: list[tuple[CallState, Block]], memory: Memory, text_of: TextOf
-) -> Summary | None:
-    if link and link.diverges is None:
-        return None
-    tail = link if link and link.kind == "continues" else None
-    for summariser, block in quotes:
-        if found := _by_reply(request, tail, summariser, block, memory, text_of):
+def find(request: Request, link: Link | None, quoted: list[CallState], memory: Memory) -> Summary | None:
+    """`link` is what lineage found, and `quoted` holds the calls that `quotation_keys` led to, newest first."""
+    tail = link if link and link.kind == "continues" and link.diverges is not None else None
+    for summariser in quoted:
+        block = _quotation_of(summariser, request)
+        if block and (found := _by_reply(request, tail, summariser, block, memory)):
             return found
     if tail:
-        return _by_kept_tail(request, tail, memory, text_of)
-    return _by_new_head(request, memory)
+        return _by_kept_tail(request, tail, memory)
+    return None if link and link.diverges is None else _by_new_head(request, memory)
+
+
+def side_call(request: Request, quoted: list[CallState], memory: Memory) -> Link | None:
+    """A link to the conversation whose history this request carries as text, as a summariser's or a judge's does."""
+    carriers = [block for block in request.blocks if block.kind != "tool_result"]
+    marks = set(chain.from_iterable(request.call.quotes.get(block.digest, ()) for block in carriers))
+    # Only a few blocks of each call are indexed, so the conversations that were last active are tried too.
+    named = list(dict.fromkeys(state.source or state.branch for state in quoted))[:_BRANCHES_TRIED]
+    active = [branch.id for branch in memory.recent_branches(_BRANCHES_TRIED) if branch.calls > 1] if marks else []
+    for branch in dict.fromkeys(named + active):
+        tip = memory.latest(key("thread", branch))
+        if not tip or tip.conversation not in (None, request.call.origin.conversation):
+            continue
+        if tip.head == request.head and not (tip.turn and request.worded) and (request.head_length or not tip.turn):
+            continue  # the agent's next task, made from the same template or documents
+        blocks = [b for b in history_of(tip.prompt) if b.mark in marks and b.digest not in request.digests]
+        replied = any(mark in marks for mark in tip.reply.marks)
+        produced = replied or any(block.kind in FROM_MODEL or block.ref for block in blocks)
+        enough = request.worded or len({block.mark for block in blocks}) + replied >= _BLOCKS_QUOTED
+        if (produced and enough) or any(block.digest in tip.summary for block in blocks):
+            return Link(tip, "side_call", whole=False, diverges=0)
+    return None
+
+
+def _quotation_of(state: CallState, request: Request) -> Block | None:
+    """The block of the request that holds that call's reply."""
+    reply = state.reply
+    if reply.tool_calls:
+        return None
+    for message in request.prompt.messages:
+        if message.reply == reply.digest != 0 and reply.size >= DISTINCTIVE:
+            return next(block for block in message.blocks if block.kind == "assistant")
+    sealed = (block for block in request.history if block.kind == "summary" and block.ref in reply.marks)
+    return next(chain(sealed, (block for block in request.blocks if request.quotes(block, reply.marks))), None)
 
 
 def _summary(
@@ -74,33 +95,94 @@ def _summary(
 
 
 def _by_reply(
-    request: Request, tail: Link | None, summariser: CallState, block: Block, memory: Memory, text_of: TextOf
+    request: Request, tail: Link | None, summariser: CallState, block: Block, memory: Memory
 ) -> Summary | None:
-    before = tail.parent if tail else memory.latest(key("thread", summariser.digests or summariser.branch))
+    """`block` holds the reply of `summariser`. Whether it stands for history that is gone."""
+    before = tail.parent if tail else _summarised_by(summariser, request, memory)
     if not before or any(other.digest == block.digest for other in before.prompt.blocks()):
         return None
-    if block.ref:
+    if block.kind == "summary" and block.ref:
         return _summary(request, before, "provider", [block], summariser)
-    asked = any(other.kind == "summary_request" for other in history_of(summariser.prompt)[-3:])
-    if summariser.reply.tool_calls or (block.kind == "assistant" and (answered_by(request, before) or not asked)):
-        return None
+    branch = memory.branch(before.branch)
     if before.conversation not in (None, request.call.origin.conversation):
         return None
-    dropped = sum(other.digest not in request.digests for other in history_of(before.prompt))
+    if (branch and summariser.id in branch.summarisers) or summariser.source not in (None, before.branch):
+        return None
+    if summariser.branch == before.branch and not _may_summarise(summariser, request, block):
+        return None
     if tail:
-        return _summary(request, before, "reply", [block], summariser) if dropped > 1 else None
-    # A new task may quote an old answer too, so look for a second sign.
-    carried = summariser.turn or summariser.digests or len(summariser.prompt.messages) > 2
-    worded = asked or block.kind == "summary"
-    shrank = 2 * summariser.reply.size > block.size and len(request.prompt.messages) < len(before.prompt.messages)
-    same_agent = any(heads_alike(request, memo, text_of) for memo in memory.find([key("thread", before.branch)]))
-    if carried and dropped and (worded or (shrank and same_agent)) and (same_agent or asked):
-        return _summary(request, before, "reply", [block], summariser)
-    return None
+        found = _replaces(request, before, summariser, block)
+    else:
+        found = _starts_anew(request, before, summariser, block, memory)
+    if not found:
+        return None
+    # A summariser that went on from the conversation without its tools or system prompt is smaller than it was.
+    sizes = [state.tokens or 0 for state in memory.find([key("thread", before.branch)]) if state.id == before.parent]
+    pre_tokens = max(before.tokens or 0, *sizes) if summariser is before and sizes else None
+    return replace(_summary(request, before, "reply", [block], summariser), pre_tokens=pre_tokens)
 
 
-def _by_kept_tail(request: Request, tail: Link, memory: Memory, text_of: TextOf) -> Summary | None:
-    """Something new stands where many messages stood, and the latest ones follow it."""
+def _summarised_by(summariser: CallState, request: Request, memory: Memory) -> CallState | None:
+    if summariser.source or summariser.turn or len(summariser.prompt.messages) > 2:
+        return memory.latest(key("thread", summariser.source or summariser.branch))
+    # It quoted nothing that was seen. The agent's latest call will do only if words say that this is a summary.
+    worded = _asked(summariser) or request.worded
+    return memory.latest(*request.context_keys(), request.head_keys[0]) if worded else None
+
+
+def _asked(state: CallState) -> bool:
+    return any(block.kind == "summary_request" for block in history_of(state.prompt)[-3:])
+
+
+def _may_summarise(state: CallState, request: Request, block: Block) -> bool:
+    """Tells a summariser that went on from the conversation from one of its ordinary turns."""
+    question = last_turn(state.prompt)[1]
+    if block.kind != "assistant":
+        # An agent's final answer follows a tool result. A new task that quotes it is a new task.
+        return block.kind == "summary" or _asked(state) or not all(other.ref for other in question)
+    # An ordinary turn is replayed along with its question, or with earlier turns.
+    first = next(other for other in request.history if other.kind in FROM_MODEL)
+    alone = first == block and not any(other.digest in request.digests for other in question)
+    turns = sum(message.from_model for message in state.prompt.messages)
+    return alone and (_asked(state) or (turns > 1 and not all(other.ref for other in question)))
+
+
+def _replaces(request: Request, before: CallState, summariser: CallState, block: Block) -> bool:
+    """Some of the history is kept. Whether enough has gone for `block` to stand in its place."""
+    old, question = history_of(before.prompt), last_turn(before.prompt)[1]
+    dropped = [other for other in old if other.digest not in request.digests]
+    if any(other.digest in before.summary for other in dropped):
+        return True
+    if request.turns and block in last_turn(request.prompt)[1]:
+        # Beside the newest question, a quotation is more often a rewritten query. Then the window merely slid.
+        return 2 * size_of(dropped) > size_of(old) and len(dropped) > _COLLAPSED_BLOCKS
+    # One block that is refreshed on every turn holds notes, and a last message that passes is no history.
+    return len([other for other in dropped if summariser is before or other not in question]) > 1
+
+
+def _starts_anew(request: Request, before: CallState, summariser: CallState, block: Block, memory: Memory) -> bool:
+    """None of the model's turns is kept, so this may also be a new task that is given an old answer."""
+    dropped = [other for other in history_of(before.prompt) if other.digest not in request.digests]
+    worded = _asked(summariser) or block.kind == "summary"
+    recent = memory.find([key("thread", before.branch)])
+    if not dropped or not (worded or any(other.kind in FROM_MODEL or other.ref for other in dropped)):
+        return False
+    if not any(_same_agent(request, state, block) for state in recent if state is not summariser or len(recent) == 1):
+        return _asked(summariser) and summariser is before and bool(request.head_length) and not before.prompt.tools
+    apart = summariser.branch != before.branch or summariser.head != request.head
+    return worded or apart or len(request.prompt.messages) < len(before.prompt.messages) - 1
+
+
+def _same_agent(request: Request, state: CallState, block: Block) -> bool:
+    if block.kind != "system":
+        return heads_alike(request, state)
+    # The summary has joined the system prompt, and may be longer than all the rest of it.
+    old = [other for other in state.prompt.system if other.digest not in state.summary]
+    return state.prompt.tools == request.prompt.tools and 2 * shared_system(request, state) >= size_of(old)
+
+
+def _by_kept_tail(request: Request, tail: Link, memory: Memory) -> Summary | None:
+    """No summariser was seen, but something new stands where many messages stood, and the latest ones follow it."""
     parent, at = tail.parent, tail.diverges or 0
     old, new = history_of(parent.prompt)[at:], request.history[at:]
     places = {block.digest: index for index, block in reversed(list(enumerate(old)))}
@@ -114,47 +196,46 @@ def _by_kept_tail(request: Request, tail: Link, memory: Memory, text_of: TextOf)
     removed = old[: places.get(new[kept].digest, len(old))]
     added = [block for block in new[:kept] if block.digest not in places and not block.ref]
     worded = [block for block in added if block.kind == "summary"]
+    branch = memory.branch(parent.branch)
     # A note that messages were dropped, or an opening message that was merely edited, leaves a sliding window.
     fresh = [
         block
         for block in added
-        if block.size >= TELLING
+        if block.size >= DISTINCTIVE
         and block.kind in ("user", "reminder")
-        and (_declared(parent, memory) or all(alike(other, block, text_of) < 0.8 for other in removed[:3]))
+        and all(differences.likeness(other, block, request.call) < _EDITED for other in removed[:3])
     ]
-    # A window slides a little at a time. Most of it going at once, under a note or at the limit, is a collapse.
     collapsed = size_of(removed) > _COLLAPSE * size_of(old) and len(removed) > _COLLAPSED_BLOCKS
-    thread = memory.thread(parent.branch)
-    full = thread and (thread.refusals or "compact" in thread.crossed)
-    if worded or fresh or (added and _declared(parent, memory)) or (collapsed and (added or full)):
+    full = branch and (branch.refusals or "compact" in branch.crossed)
+    if worded or fresh or (added and _declared(branch)) or (collapsed and (added or full)):
         return _summary(request, parent, "kept_tail", worded or fresh[:1] or added[:1])
     return None
 
 
-def _declared(memo: CallState, memory: Memory) -> bool:
-    thread = memory.thread(memo.branch)
-    return bool(thread and thread.pending and thread.pending.kind == "summary")
+def _declared(branch: Branch | None) -> bool:
+    return bool(branch and branch.pending and branch.pending.kind == "summary")
 
 
 def _by_new_head(request: Request, memory: Memory) -> Summary | None:
-    """Nothing is kept and no summariser was seen, so the predecessor must be both likely and due."""
+    """Nothing is kept and no summariser was seen. Accept the agent's previous call as the parent only if the agent said
+    that it compacted, or the new history calls itself a summary, or the old one had run out of room."""
     origin = request.call.origin
     nearby = memory.latest(*request.context_keys(), key("run", origin.run))
-    before = nearby if nearby and (nearby.head == request.head or _declared(nearby, memory)) else None
-    before = before or memory.latest(request.head_keys[0])
-    thread = memory.thread(before.branch) if before else None
-    if not before or not thread or origin.compacting or before.conversation != origin.conversation:
+    declared = bool(nearby) and _declared(memory.branch(nearby.branch) if nearby else None)
+    before = nearby if nearby and (nearby.head == request.head or declared) else memory.latest(request.head_keys[0])
+    branch = memory.branch(before.branch) if before else None
+    if not before or not branch or origin.compacting or before.conversation != origin.conversation:
         return None
     known = {block.digest for block in history_of(before.prompt)}
     added = [block for block in request.history if block.digest not in known]
     worded = [block for block in added[:8] if block.kind == "summary" and not block.ref]
-    if before is nearby and _declared(before, memory):
+    if declared:
         return _summary(request, before, "declared", worded or added[:1])
     usage = request.call.usage
     shrank = usage and before.tokens and usage.prompt < before.tokens and len(before.prompt.messages) > 2
-    forced = thread.refusals or ("compact" in thread.crossed and before.reply.tool_calls)
+    forced = branch.refusals or ("compact" in branch.crossed and before.reply.tool_calls)
     # A one-line task may mention a summary too.
-    likely = size_of(worded or (added[:1] if forced else ())) >= TELLING
+    likely = size_of(worded or (added[:1] if forced else ())) >= DISTINCTIVE
     if shrank and likely and len(request.turns) < 2:
         return _summary(request, before, "new_head", worded or added[:1])
     return None

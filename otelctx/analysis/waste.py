@@ -1,6 +1,7 @@
 """The alert for a problem whose waste in the last hour passes a set number of dollars."""
 
 from collections import deque
+from itertools import accumulate
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,7 +26,8 @@ class WasteWatch:
         self._minutes: dict[str, deque[_Minute]] = {}
         self._open: dict[str, Alert] = {}
 
-    def add(self, broken: Break, agent: str, time: float) -> list[Alert]:
+    def add(self, broken: Break, agent: str, time: float) -> tuple[list[Alert], list[Alert]]:
+        """The alerts that fire or resolve now, and the one that goes on firing."""
         if (later := self._minutes.get(broken.problem)) and time < later[0].start - HOUR:
             self._set_aside(broken.problem)
         ended = self._expire(broken.problem, time)
@@ -35,8 +37,11 @@ class WasteWatch:
         minutes[-1].calls += 1
         minutes[-1].usd += (broken.lost_usd or 0) + broken.earlier_usd
         usd, calls = sum(minute.usd for minute in minutes), sum(minute.calls for minute in minutes)
-        if usd < self._limit or broken.problem in self._open:
-            return ended
+        if firing := self._open.get(broken.problem):
+            self._open[broken.problem] = firing = replace(firing, expires=self._expiry(minutes))
+            return ended, [firing]
+        if usd < self._limit:
+            return ended, []
         culprit = CAUSES[broken.cause].title.lower() + (f" at {broken.where}" if broken.where else "")
         self._open[broken.problem] = alert = Alert(
             id=f"waste:{broken.problem}:{time:.0f}",
@@ -45,6 +50,7 @@ class WasteWatch:
             agent=agent,
             problem=broken.problem,
             started=time,
+            expires=self._expiry(minutes),
             culprit=culprit,
             calls=calls,
             usd=usd,
@@ -52,7 +58,13 @@ class WasteWatch:
             f"The cause: {culprit}. {broken.detail}",
             fix=broken.fix,
         )
-        return [*ended, alert]
+        return [*ended, alert], []
+
+    def _expiry(self, minutes: deque[_Minute]) -> float:
+        """When the hour's waste will have fallen far enough, if no more comes."""
+        later = accumulate(minute.usd for minute in reversed(minutes))
+        enough = (m for m, usd in zip(reversed(minutes), later, strict=True) if usd >= _RESOLVES_AT * self._limit)
+        return next(enough, minutes[0]).start + HOUR
 
     def adopt(self, alerts: list[Alert]) -> None:
         """Take over alerts from before a restart, so that they neither fire again nor stay open."""

@@ -50,9 +50,7 @@ class Ingest:
         self._deployment = Deployment(settings, self._outputs)
         self._store = next((output for output in outputs if isinstance(output, Store)), None)
         self._sink = self._store.sink if self._store else None
-        self._analyser = Analyser(
-            settings, self.reader.fingerprinter.text_of, self._store.state if self._store else None
-        )
+        self._analyser = Analyser(settings, self._store.state if self._store else None)
         self._repeats = RepeatFilter(self._store, live=self._live)
         self._buffer = ReorderBuffer(wait)
         self._missing = MissingCalls()

@@ -1,5 +1,6 @@
 """Request bodies to `Prompt`s, parsing only the slices that have not been seen lately."""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -10,12 +11,16 @@ from xxhash import xxh3_64_intdigest
 
 from otelctx.providers.bodies import Body, Run
 from otelctx.providers.dialect import Dialect, Json, Piece, system_piece
-from otelctx.providers.hashing import digest, reply_digest, sketch
+from otelctx.providers.hashing import digest, opening_mark, outline, reply_digest, sketch
 from otelctx.records.prompt import Block, Marker, Message, Prompt
 
 MEMORY = 32 * 2**20  # characters of recent text, in each of two generations
 _SLICE_OVERHEAD = 600
 _SKETCHED = 500  # shorter text is not worth recognising after an edit
+# The kinds of block that get an outline, and the characters from each end that are searched for fields.
+_OUTLINED = {"system": 64_000, "tool": 8_000, "user": 2_000, "reminder": 2_000, "summary": 0, "summary_request": 0}
+_URL = re.compile(rb'"(https?://[^"?]+)')
+_URL_WITHIN = 200  # bytes; an image's data may be megabytes long
 _LIFETIMES = {"5m": 300, "30m": 1_800, "1h": 3_600, "12h": 43_200}
 
 _parse = msgspec.json.Decoder().decode
@@ -30,7 +35,7 @@ class _Slice(Struct, frozen=True, gc=False):
     role: str
     aside: tuple[Block, ...]
     markers: tuple[tuple[int, str, str, Json], ...]  # the block's index, its path, the marker's key and value
-    restarts: bool  # holds a provider's summary, so the server ignores everything before it
+    restarts: bool  # holds a provider's own summary
     texts: dict[int, str]
 
 
@@ -68,7 +73,7 @@ class Fingerprinter:
             offset += 1
         if runs := body.remember(dialect.messages, later if known else raws, slices, offset):
             self._young.size += runs * _SLICE_OVERHEAD + len(slices) * 8
-        offset = max([offset] + [index for index, found in enumerate(slices) if found.restarts])
+        offset = _restart(slices, offset)
         history = slices[offset:]
 
         markers, foreign, position = [], "", 0
@@ -118,6 +123,16 @@ class Fingerprinter:
         return found
 
 
+def _restart(slices: list[_Slice], offset: int) -> int:
+    """Where the history begins. A provider's summary replaces the turns before it, if the client still sends them.
+
+    Users' messages that stand before it with no turn between them were kept on purpose, and count.
+    """
+    summary = max([index for index, found in enumerate(slices) if found.restarts], default=offset)
+    replaced = any(found.message.from_model for found in slices[offset : summary + 1])
+    return summary if replaced else offset
+
+
 def marker_at(position: int, where: str, value: Json, lifetime: int) -> Marker:
     scope = "global" if value.get("scope") == "global" else ""
     return Marker(position, where, lifetime_of(value.get("ttl"), lifetime), scope)
@@ -150,18 +165,30 @@ def _fingerprint(role: str, pieces: Iterable[Piece]) -> _Slice:
 
 def _block(role: str, piece: Piece) -> tuple[Block, str]:
     value, salt = piece.value, role.encode()
+    url = None
     if isinstance(value, str):
         content = value
         exact = loose = digest(salt + value.encode())
     else:
         encoded = _encode(value)
         content = encoded.decode() if piece.text is None else ""
+        url = _URL.search(encoded, 0, _URL_WITHIN) if piece.kind == "image" else None
         exact, loose = digest(salt + encoded), digest(salt + _encode_sorted(_opened(value)))
     text = content if piece.text is None else piece.text
     size = len(text) if piece.size is None else piece.size
-    outline = sketch(text) if piece.kind in ("system", "user") and len(text) >= _SKETCHED else ()
-    ref = digest(piece.ref) if piece.ref else 0
-    return Block(piece.kind, size, exact, loose, piece.where, piece.name[:128], ref, outline), text
+    block = Block(
+        piece.kind,
+        size,
+        exact,
+        loose,
+        piece.where,
+        piece.name[:128],
+        ref=digest(piece.ref) if piece.ref else 0,
+        sketch=sketch(text) if piece.kind in ("system", "user") and len(text) >= _SKETCHED else (),
+        mark=digest(url[1]) if url else 0 if piece.kind in ("system", "tool", "image") else opening_mark(text),
+        outline=outline(text, _OUTLINED[piece.kind]) if piece.kind in _OUTLINED else b"",
+    )
+    return block, text
 
 
 def _opened(value: Any) -> Any:

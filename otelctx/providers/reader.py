@@ -27,7 +27,8 @@ from otelctx.providers.dialect import Answer, Ask, Dialect, Json, word
 from otelctx.providers.endpoints import dialect_of, model_in
 from otelctx.providers.errors import error_within, read_overflow
 from otelctx.providers.fingerprint import Fingerprinter, lifetime_of, marker_at
-from otelctx.providers.hashing import digest, marks, reply_digest
+from otelctx.providers.hashing import digest, reply_digest, reply_marks
+from otelctx.providers.novelty import Novelty
 from otelctx.providers.params import fingerprint_params, output_limit
 from otelctx.providers.rules import family_of, for_request, rules_of
 from otelctx.providers.servers import Servers
@@ -49,7 +50,8 @@ DIALECTS = {
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.MsgspecError)
 _ADDRESS = re.compile(r"\w+://(?:[^/]*@)?(([^/]*).*)")
 _TENANT_HEADERS = ("anthropic-workspace-id", "anthropic-organization-id", "openai-organization")
-_MARKS_KEPT = 3
+# Half of a surrogate pair, as truncated text often ends. JSON allows it; Unicode and the parser do not.
+_ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 _CALL_SIZE = 200  # a guess, used only where the server holds the call and no request shows it
 _LONGEST_NAME = 256
 _LONG_LIFETIME = 3_600
@@ -63,10 +65,16 @@ class Reader:
         self.catalog = Catalog(settings)
         self.fingerprinter = Fingerprinter()
         self._servers = Servers()
+        self._novelty = Novelty(self.fingerprinter.text_of, settings.excerpts)
 
     def read(self, exchange: Exchange) -> Call:
         try:
-            return self._read(exchange)
+            try:
+                call = self._read(exchange)
+            except (msgspec.DecodeError, UnicodeError):
+                request, response = map(_valid_unicode, (exchange.request, exchange.response))
+                call = self._read(replace(exchange, request=request, response=response))
+            return self._novelty.examine(call)
         except _MALFORMED as error:
             # Not chained: a parser's message may quote the prompt.
             raise Unreadable(f"the request is not a readable model call ({type(error).__name__})") from None
@@ -160,6 +168,10 @@ class Reader:
         return replace(prompt, markers=markers, foreign_marker=foreign, params=params)
 
 
+def _valid_unicode(body: bytes) -> bytes:
+    return _ESCAPES.sub(lambda escape: escape[1] or "\ufffd", body.decode(errors="replace")).encode()
+
+
 def _dialect(url: str, fields: dict[str, Raw]) -> Dialect:
     name = dialect_of(url)
     if name == "invoke":  # the body is in the model's native format
@@ -212,12 +224,7 @@ def _events(body: bytes) -> Iterator[Json]:
 
 def _reply(answer: Answer) -> Reply:
     text = "".join(answer.texts)
-    if any(answer.summaries):
-        kept = [digest(summary) for summary in answer.summaries if summary]
-    else:
-        # From the later half, since agents often drop a summariser's preamble.
-        found = marks(text[len(text) // 2 :][-2_000:]) or marks(text)
-        kept = found[:: max(1, len(found) // _MARKS_KEPT)][-_MARKS_KEPT:]
+    kept = [digest(summary) for summary in answer.summaries if summary] or reply_marks(text)
     calls = tuple(
         Block("tool_call", _CALL_SIZE, name=name[:128], ref=digest(ref)) for ref, name in answer.tool_calls.items()
     )

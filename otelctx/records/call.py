@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from otelctx.records.exchange import Origin
+from otelctx.records.outline import Field
 from otelctx.records.prompt import Block, Prompt
 
 
@@ -74,6 +75,23 @@ class OverflowSize(Struct, frozen=True, gc=False):
     output: int | None = None  # reserved for the reply, where the error counts that against the window
 
 
+Looks = Field | Literal["whitespace"]
+
+
+class TextEdit(Struct, frozen=True, array_like=True, gc=False):
+    """Characters `start` to `old_end` of one block became `start` to `new_end` of another."""
+
+    old: int  # the blocks' digests
+    new: int
+    start: int
+    old_end: int
+    new_end: int
+    looks: Looks | None = None
+    # Before and after. Letters and digits are masked, unless the `excerpts` setting is on.
+    excerpt: tuple[str, str] | None = None
+    lines: tuple[int, int] | None = None  # the first and last, where the edit was worked out from outlines
+
+
 class ServerEdit(Struct, frozen=True, gc=False):
     """What the provider did to the context, or was asked to do."""
 
@@ -109,6 +127,9 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     prompt: Prompt = Prompt()
     max_tokens: int | None = None  # the request's limit on output
+    agent_window: int | None = None  # the window that the agent works to, where its request or log says
+    edits: tuple[TextEdit, ...] = ()  # from earlier versions of its blocks, where this process has seen them
+    quotes: dict[int, tuple[int, ...]] = {}  # by the digest of each block that is new here, the marks of its clauses
     visible: Visibility = "request"
     previous_id: str | None = None  # `prompt` goes on from this response, whose history the server holds
     server_conversation: str | None = None  # likewise, from the latest call with this id
@@ -124,6 +145,10 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     server_reason: str | None = None
     server_missed_tokens: int | None = None
     edit: ServerEdit = ServerEdit()
+
+    @property
+    def answered(self) -> bool:
+        return self.status is not None and self.status < 300 and not self.overflow
 
     @property
     def seen(self) -> bool:

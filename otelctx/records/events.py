@@ -27,6 +27,8 @@ class Compaction(Struct, frozen=True, kw_only=True):
     reinjected_tokens: int | None = None
     duration: float | None = None
     cost_usd: float | None = None  # the summariser call plus the cache rebuilt
+    summariser: str | None = None  # the `Analysed.id` of the call that wrote the summary
+    summariser_usd: float | None = None
 
 
 class Alert(Struct, frozen=True, kw_only=True):
@@ -34,7 +36,7 @@ class Alert(Struct, frozen=True, kw_only=True):
 
     id: str
     kind: Literal["compaction_thrash", "waste_rate"]
-    reason: str  # "refill", "ineffective" or "failing"; for waste, the cause
+    reason: str  # "refill", "ineffective", "failing" or "clearing"; for waste, the cause
     state: Literal["firing", "resolved"] = "firing"
     agent: str
     conversation: str | None = None

@@ -32,7 +32,7 @@ class Break(Struct, frozen=True, kw_only=True):
     earlier_usd: float = 0.0
     also: tuple[Candidate, ...] = ()
     position: int | None = None  # of the first changed block, in `CallState.prompt.blocks()`
-    excerpt: tuple[str, str] | None = None  # before and after; only with the `excerpts` setting
+    excerpt: tuple[str, str] | None = None  # before and after; masked, unless the `excerpts` setting is on
     trigger: str | None = None  # where the request was not seen: an event just before it that is known to bring misses
 
 
@@ -56,6 +56,7 @@ class Lines(Struct, frozen=True, array_like=True):
     warn: int
     compact: int
     blocked: int
+    source: str = "model"  # of `window`: a key of `analysis.budget.SOURCES`
 
 
 class Context(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -79,7 +80,7 @@ class Analysed(Struct, frozen=True, kw_only=True, gc=False):
     conversation: str  # `call.origin.conversation`, else inferred
     thread: str  # one strand of history; subagents and side calls in a conversation have their own
     parent: str | None = None  # an `Analysed.id`
-    link: Literal["continues", "rewinds", "compacts", "shares_head"] | None = None
+    link: Literal["continues", "rewinds", "compacts", "side_call", "shares_head"] | None = None
     idle: float | None = None  # seconds since the parent started
     lifetime: int | None = None  # of the entry that this call leaves
     reusable_tokens: int | None = None  # what it could have read

@@ -32,7 +32,9 @@ class Block(Struct, frozen=True, array_like=True, gc=False):
     where: str = ""  # "tools[3]"; within a message, the rest of the path: ".content[0]"
     name: str = ""  # of the tool that is defined or called
     ref: int = 0  # pairs a tool call with its result
-    sketch: tuple[int, ...] = ()  # a few hashes that survive a small edit
+    sketch: tuple[int, ...] = ()  # a few hashes that survive a small edit, by which other versions are looked up
+    mark: int = 0  # a hash of one clause, to see the block quoted; for an image, of its URL without the query
+    outline: bytes = b""  # see `records.outline`; the model's turns and tool results have none
 
 
 class Message(Struct, frozen=True, array_like=True, gc=False):

@@ -19,6 +19,14 @@ class SmallLosses(Struct, frozen=True, array_like=True, gc=False):
     usd: float = 0.0
 
 
+class StaticText(Struct, frozen=True, array_like=True, gc=False):
+    """A long text that calls keep sending, behind text that differs."""
+
+    size: int  # characters
+    chunk: int  # the digest of one of its chunks, by which the next call is seen to hold it too
+    calls: int  # in a row
+
+
 class CallState(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """One answered call, as its successors need it."""
 
@@ -31,11 +39,13 @@ class CallState(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     reply: Reply = Reply()
 
     agent: str = ""
+    release: str | None = None
     conversation: str | None = None  # a real id only
     parent: str | None = None
-    turn: int = 0  # calls before it in its thread
-    opening: int = 0  # history blocks in the first call of its thread
-    digests: str | None = None  # the thread whose history it carries as flat text, as summarisers do
+    turn: int = 0  # calls before it in its branch
+    opening: int = 0  # history blocks in the first call of its branch
+    source: str | None = field(default=None, name="digests")  # for a side call, the branch whose history it quotes
+    static: StaticText | None = None
 
     model: str = ""
     family: str = ""
@@ -49,10 +59,13 @@ class CallState(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     sent: int | None = None  # the request's own tokens
     tokens: int | None = None  # the context after any server-side passes
     cached: int | None = None  # what it left in the cache
+    read: int | None = None
+    earlier: tuple[int, ...] = ()  # what the calls before it left in the cache, the parent first
     lifetime: int | None = None
     warm: bool = False  # this server has been seen to cache
     cleared_tokens: int = 0
-    drip: SmallLosses | None = None
+    compacted: bool = False  # the provider replaced its history with a summary, which the next call should send back
+    small_losses: SmallLosses | None = field(default=None, name="drip")
 
     sizes: dict[str, int] = {}  # the history's characters, by part
     unseen: int = 0  # tokens that no request showed
@@ -65,10 +78,19 @@ class CompactionSample(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     id: str
     turn: int
-    spent: float  # the thread's dollars just before it
+    stride: int = 1  # `Branch.stride` at the time
     pre: int | None = None
     post: int | None = None
     fillers: dict[str, int] = {}  # tokens by what put them there
+
+
+class Episode(Struct, frozen=True, array_like=True):
+    """A run of compactions, failures or costly context edits."""
+
+    started: float | None
+    calls_before: int  # the branch's `all_calls` and `usd` when it began
+    usd_before: float
+    events: int = 0
 
 
 class Clearing(Struct, frozen=True, array_like=True):
@@ -80,17 +102,22 @@ class Clearing(Struct, frozen=True, array_like=True):
 
 
 class Branch(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """The running state of one strand of history. A later record replaces an earlier one with the same id."""
+    """The running state of one line of history: a conversation, or a subagent within one."""
 
     id: str
     conversation: str = ""
     agent: str = ""
     version: int = 0
     updated: float | None = None
-    calls: int = 0
+    calls: int = 0  # answered turns
+    other_calls: int = 0  # side calls and refusals
+    missed: int = 0  # turns that went to another host
+    stride: int = 1  # the most turns that have passed between two calls seen here
     usd: float | None = None
 
     tokens: int | None = None
+    window: int | None = None  # the model's
+    compacts_at: int | None = None  # the size at which it, or its agent, last compacted by itself
     growth: float = 0.0  # tokens a call, lately
     crossed: tuple[str, ...] = ()
     parts: dict[str, int] = {}
@@ -98,8 +125,23 @@ class Branch(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     pending: Compaction | None = None  # announced, and waiting for the call that shows its effect
     clearing: Clearing | None = None
-    sheds: tuple[CompactionSample, ...] = ()
-    failures: int = 0
+    summarisers: tuple[str, ...] = ()  # the calls whose replies its latest compactions used
+    cut_off: tuple[str, float | None] | None = None  # the id and cost of its last call, if that reply was cut off
+    summary_dropped: bool = False  # the provider's last summary was not sent back
+
+    samples: tuple[CompactionSample, ...] = field(default=(), name="sheds")
+    failures: int = 0  # in a row, like `refusals` and `edits`
     refusals: int = 0
+    edits: int = 0
+    failing_for: str = ""  # a key of `analysis.culprits.CULPRITS`, where the failures say more
     troubled: int = 0  # the turn of the latest compaction or failure
+    episode: Episode | None = None
     alert: Alert | None = None
+
+    @property
+    def turns(self) -> int:
+        return self.calls + self.missed
+
+    @property
+    def all_calls(self) -> int:
+        return self.calls + self.other_calls

@@ -35,7 +35,7 @@ def test_the_kept_tail_alone_is_over_the_trigger(world, agent):
     for keep in range(6, 10):
         agent.compact(keep)
         agent.step(200)
-    fires_once(world, {"ineffective", "refill"}, "kept|tail")
+    fires_once(world, {"ineffective", "refill"}, "read_file in the kept tail", innocent="summary")
 
 
 @on()

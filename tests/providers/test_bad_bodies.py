@@ -169,9 +169,19 @@ def test_a_stream_cut_at_any_byte_gives_the_true_prompt_size_or_none(url):
 
 @pytest.mark.parametrize(
     "body",
-    [b"", b"[]", b"{}", b'{"messages": "\\ud800"}', b'{"messages": ' + b"[" * 100_000 + b"]" * 100_000 + b"}"],
-    ids=["empty", "a list", "no messages", "a lone surrogate", "deep nesting"],
+    [b"", b"[]", b"{}", b'{"messages": ' + b"[" * 100_000 + b"]" * 100_000 + b"}"],
+    ids=["empty", "a list", "no messages", "deep nesting"],
 )
 def test_an_unreadable_request_is_refused(body):
     with pytest.raises(Unreadable):
         Pipeline(Settings()).process(Exchange(MESSAGES, body))
+
+
+@pytest.mark.parametrize("half", [rb"\ud83d", rb"\uDE00", "\ud83d".encode(errors="surrogatepass")])
+def test_text_that_was_cut_inside_a_character_is_read(half):
+    def size(text):
+        body = b'{"model": "m", "messages": [{"role": "user", "content": "%s"}]}' % text
+        return Pipeline(Settings()).process(Exchange(MESSAGES, body)).analysed.call.prompt.messages[0].blocks[0].size
+
+    whole = rb"\ud83d\ude00 \\ud83d "  # a pair, and a backslash that only looks like an escape
+    assert size(whole) < size(whole + half) <= size(whole) + 3

@@ -5,12 +5,10 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from otelctx.analysis.evidence import Evidence, Rank, Suspect
-from otelctx.analysis.history import difference, under_marker
+from otelctx.analysis.causes.evidence import ESTIMATE_FLOOR, Evidence, Rank, Suspect
+from otelctx.analysis.causes.history import difference, under_marker
 from otelctx.analysis.request import size_of
 from otelctx.analysis.wording import duration
-
-_LONG_PAUSE = 300
 
 
 def uncached(found: Evidence) -> bool:
@@ -21,7 +19,11 @@ def no_marker(found: Evidence) -> Iterator[Suspect]:
     if found.rules.needs_marker and uncached(found) and not found.new.markers:
         foreign = found.new.foreign_marker
         detail = f"The request carries `{foreign}`, which this provider ignores." if foreign else "No marker was sent."
-        yield Suspect(Rank.DECISIVE, None, detail, -1)
+        idle, lifetime = found.idle or 0, found.rules.lifetime
+        slow = lifetime and idle > lifetime
+        if lifetime and slow:
+            detail += f" Calls come {duration(idle)} apart, and a plain marker lasts only {duration(lifetime)}."
+        yield Suspect(Rank.DECISIVE, None, detail, -1, "slow" if slow else "")
 
 
 def below_minimum(found: Evidence) -> Iterator[Suspect]:
@@ -71,7 +73,7 @@ def marker_misplaced(found: Evidence) -> Iterator[Suspect]:
     elif steps_back(found):
         detail = "The last marker stands before the end of what was cached, so the rest could not be read."
         yield Suspect(Rank.CIRCUMSTANCE, last.where, detail, last.position, "short")
-    elif overshoots(found) and found.read >= 0.6 * found.entry_before(found.shared):
+    elif overshoots(found) and found.read >= ESTIMATE_FLOOR * found.entry_before(found.shared):
         detail = "Calls share a long prefix, but no marker stands at its end."
         yield Suspect(Rank.CIRCUMSTANCE, last.where, detail, last.position, "shared")
 
@@ -120,23 +122,3 @@ def concurrent_write(found: Evidence) -> Iterator[Suspect]:
     if found.seen and not found.link.direct and idle is not None and idle < (readable_after or 0):
         call = f"The call on line {parent.line}" if parent.line else f"Call {parent.id}"
         yield Suspect(Rank.CIRCUMSTANCE, None, f"{call} was still writing the same prefix when this one started.", -1)
-
-
-def server_side(found: Evidence) -> Iterator[Suspect]:
-    if not found.seen:
-        return
-    detail = "Nothing in the request explains the miss."
-    if found.rules.needs_marker and uncached(found):
-        detail = "Caching was on, but nothing was read or written. A gateway may be dropping the markers."
-    elif found.rules.best_effort:
-        detail += " This cache is best-effort, so identical requests can miss."
-    if found.idle is None:
-        detail += " The calls carry no times, so expiry cannot be ruled out."
-    elif found.rules.best_effort and found.idle > _LONG_PAUSE:
-        detail += f" It was idle for {duration(found.idle)}, but elapsed time alone proves nothing."
-    yield Suspect(Rank.UNEXPLAINED, None, detail)
-
-
-def unknown(found: Evidence) -> Iterator[Suspect]:
-    if not found.seen:
-        yield Suspect(Rank.UNEXPLAINED, None, "The request was not seen, and neither time nor model explains the miss.")

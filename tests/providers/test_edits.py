@@ -1,12 +1,11 @@
 import pytest
 
-from otelctx.analysis.spans import span_of
-from otelctx.records.prompt import Block
+from otelctx.analysis.differences import describe
+from otelctx.providers.edits import shape, text_edit
 
 
-def span(before, after):
-    texts = {1: before, 2: after}
-    return span_of(Block("system", 0, 1), Block("system", 0, 2), lambda block: texts[block.digest])
+def span(before, after, show_text=False):
+    return text_edit((1, 2), before, after, show_text)
 
 
 @pytest.mark.parametrize(
@@ -27,15 +26,21 @@ def span(before, after):
     ],
 )
 def test_what_a_change_looks_like(before, after, looks):
-    assert span(f"You help. Now: {before}. Be kind.", f"You help. Now: {after}. Be kind.").looks_like() == looks
+    assert span(f"You help. Now: {before}. Be kind.", f"You help. Now: {after}. Be kind.").looks == looks
 
 
 def test_a_clock_at_both_ends_is_still_a_clock():
     middle = "Follow the handbook. " * 200
-    assert span(f"At 10:00:01. {middle} 10:00:01", f"At 10:00:09. {middle} 10:00:09").looks_like() == "a timestamp"
+    assert span(f"At 10:00:01. {middle} 10:00:01", f"At 10:00:09. {middle} 10:00:09").looks == "a timestamp"
 
 
 def test_the_description_quotes_nothing_and_the_excerpt_is_short():
-    found = span("x" * 500 + "secret" + "y" * 500, "x" * 500 + "hidden" + "y" * 500)
-    assert found.describe() == "characters 500-506 changed"
-    assert found.excerpt() == tuple("x" * 40 + word + "y" * 40 for word in ("secret", "hidden"))
+    found = span("x" * 500 + "secret" + "y" * 500, "x" * 500 + "hidden" + "y" * 500, show_text=True)
+    assert describe(found) == "characters 500-506 changed"
+    assert found.excerpt == tuple("x" * 40 + word + "y" * 40 for word in ("secret", "hidden"))
+
+
+def test_by_default_an_excerpt_shows_only_the_shape():
+    found = span("Card 4111-1111, ann@example.com, 1", "Card 4111-1111, ann@example.com, 2")
+    assert found.excerpt == ("xxxx 0000-0000, xxx@xxxxxxx.xxx, 0",) * 2
+    assert shape("Größe ٣ 秘密 🙂") == "xxxxx 0 xx x"

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from otelctx.analysis import changes, conditions, history
-from otelctx.analysis.evidence import Evidence, Suspect
+from otelctx.analysis.causes import changes, conditions, history, server
+from otelctx.analysis.causes.evidence import Evidence, Suspect
 
 
 class Cause(Struct, frozen=True):
@@ -15,8 +15,17 @@ class Cause(Struct, frozen=True):
     fix: str
     fixes: dict[str, str] = {}  # by `Suspect.variant`, in place of `fix`
     expected: bool = False
+    # Each variant is a problem of its own, except those listed here, which are one fault with the variant they name.
+    same_fault: dict[str, str] = {}
+    hinted: tuple[str, ...] = ("",)  # the variants to which the provider's own hint applies
 
 
+_STATIC_FIRST = "Swap them: put the static text first, and what changes after it."
+_SUMMARISER = (
+    "Let a summariser, or any call like it, read the conversation's cache: send the same tools, system prompt and "
+    "messages, and append the instruction as the last message."
+)
+_PIN = "Pin each conversation to one replica, with session affinity or a prefix-aware router."
 _KEY_ORDER = "Serialise it the same way every time: keep the original JSON, or sort the keys on every call."
 
 CAUSES = {
@@ -31,6 +40,7 @@ CAUSES = {
         "Route changed",
         "Reads are 0 or erratic as calls hop between hosts, workspaces or a gateway's upstreams.",
         "Each route has its own cache: pin a conversation to one host, workspace and upstream.",
+        {"routing": "Send one value for the whole of a conversation, never a new one per call."},
     ),
     "tools_changed": Cause(
         changes.tools,
@@ -41,7 +51,10 @@ CAUSES = {
             "order": "Sort the tools by name before sending them.",
             "key_order": _KEY_ORDER,
             "edited": "Keep tool descriptions and schemas constant, and send changing facts in the newest message.",
+            "summariser": _SUMMARISER,
         },
+        same_fault={"set": ""},
+        hinted=("set",),
     ),
     "system_changed": Cause(
         changes.system,
@@ -51,7 +64,10 @@ CAUSES = {
         {
             "whitespace": "Build the system prompt once and reuse the string: whitespace counts.",
             "billing": "Have the gateway strip the block, or set `CLAUDE_CODE_ATTRIBUTION_HEADER=0`.",
+            "static_behind": _STATIC_FIRST,
+            "summariser": _SUMMARISER,
         },
+        same_fault={"field": "", "": "text"},
     ),
     "params_changed": Cause(
         changes.params,
@@ -62,6 +78,7 @@ CAUSES = {
             "cache_key": "Use one `prompt_cache_key` for all calls that share a prefix, never a new one per call.",
             "images": "This happens once in a conversation. If it will have images, send the first one early.",
         },
+        same_fault={"cache_key": "", "images": ""},
     ),
     "history_changed": Cause(
         history.history,
@@ -75,7 +92,14 @@ CAUSES = {
             "thinking_stripped": "Send thinking back unchanged, on a model that keeps it from turn to turn.",
             "image": "Keep old images, or drop them rarely and many at a time.",
             "live": "Keep a message in the history exactly as it was first sent, metadata included.",
+            "url": "Keep each image's URL as it was first sent: sign it once for long enough, or upload the file.",
+            "restored": "Clear results in the stored history, not only in one request, so that they stay cleared.",
+            "moved": "Send it once, in the system prompt or the first message, and leave it there.",
+            "template": "Have the chat template keep earlier reasoning, with an option such as `preserve_thinking`.",
+            "static_behind": _STATIC_FIRST,
+            "flattened": _SUMMARISER,
         },
+        same_fault={"live": "edited"},
     ),
     "markers_changed": Cause(
         changes.markers,
@@ -88,6 +112,12 @@ CAUSES = {
         "No cache marker",
         "Reads and writes are both 0.",
         "Mark the prefix: this model caches nothing without a marker.",
+        {
+            "slow": "Mark the prefix, and give the marker a lifetime longer than the pauses, such as an hour "
+            '(`"ttl": "1h"`). A plain marker would expire unread, and raise the bill.'
+        },
+        same_fault={"slow": ""},
+        hinted=("", "slow"),
     ),
     "marker_misplaced": Cause(
         conditions.marker_misplaced,
@@ -99,6 +129,7 @@ CAUSES = {
             "shared": "End the shared part with a block of its own, and put a marker on that block.",
             "growing": "Append new content as a new block, rather than growing the marked one.",
         },
+        hinted=("", "shared"),
     ),
     "below_minimum": Cause(
         conditions.below_minimum,
@@ -125,16 +156,32 @@ CAUSES = {
         "Send one call first, and start the rest once its response has begun.",
     ),
     "server_side": Cause(
-        conditions.server_side,
+        server.server_side,
         "Missed on the server",
         "A drop that nothing in the request explains.",
-        "There is nothing to change in the request. If it recurs, check any gateway in between, or ask the provider.",
+        "If it recurs, check that a conversation's calls reach one machine and that no gateway rewrites them.",
+        {
+            "never": "Look between the client and the model: a gateway may rewrite the prompt, drop markers or spread "
+            "calls over replicas, or the server's prefix caching may be off. Try the same calls directly.",
+            "frozen": "Only the start is cached. Check whether a gateway marks only that part, or rewrites the rest.",
+            "replicas": _PIN,
+            "slot": "Give the server more cache slots (`--parallel` or `--cache-ram` in llama.cpp), "
+            "or send the side call to another server.",
+        },
+        same_fault={"never": "", "frozen": ""},
     ),
     "unknown": Cause(
-        conditions.unknown,
+        server.unknown,
         "Unexplained miss",
         "A drop in a transcript, which holds no system prompt or tools.",
         "Start the agent with `otelctx run -- COMMAND` to see its requests, and with them the cause.",
+    ),
+    "deploy": Cause(
+        lambda found: (),  # attribution gives this name to a change that comes with a new release
+        "New release",
+        "One miss for each live conversation, when a release changes the prompt or the model.",
+        "None is needed. Let running conversations finish on the old release if the cost matters.",
+        expected=True,
     ),
     "compaction": Cause(
         history.compaction,
@@ -150,5 +197,6 @@ CAUSES = {
         "None is needed, as long as clearing is rare and frees much.",
         {"wasteful": "Clear less often and more at a time, or only when the cache has expired anyway."},
         expected=True,
+        same_fault={"cleared": ""},
     ),
 }

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from otelctx.analysis.evidence import Evidence, Rank, Suspect
+from otelctx.analysis.causes.evidence import Evidence, Rank, Suspect
+from otelctx.analysis.differences import describe
 from otelctx.analysis.request import shared_prefix
-from otelctx.analysis.spans import span_of
 from otelctx.analysis.wording import duration, listing
+from otelctx.providers.params import ROUTING
 from otelctx.records.prompt import Block, Marker
 
 
@@ -21,6 +22,14 @@ def model(found: Evidence) -> Iterator[Suspect]:
 def route(found: Evidence) -> Iterator[Suspect]:
     if found.seen and found.parent.route != found.call.route:
         yield Suspect(Rank.CHANGE, None, f"From {found.parent.route} to {found.call.route}.", -1)
+    # Only a best-effort cache depends on the machine, and a new conversation is meant to have a new value.
+    if found.seen and found.rules.best_effort and found.link.same_branch:
+        old, new = found.old.params, found.new.params
+        for name in {**old, **new}:
+            if name.startswith(ROUTING) and old.get(name) != new.get(name):
+                where = name.removeprefix(ROUTING)
+                detail = f"{_param_change(where, old.get(name), new.get(name))} It steers calls to a machine."
+                yield Suspect(Rank.DOUBTFUL, where, detail, -1, "routing")
 
 
 def tools(found: Evidence) -> Iterator[Suspect]:
@@ -31,10 +40,10 @@ def tools(found: Evidence) -> Iterator[Suspect]:
         where = (new[at] if at < len(new) else old[at]).where
         variant, detail = _tool_changes(old, new)
         edited = at < min(len(old), len(new)) and old[at].name == new[at].name
-        span = span_of(old[at], new[at], found.text_of) if edited else None
-        if span and variant == "edited":
-            detail += f" In {new[at].name}, {span.describe()}."
-        yield Suspect(Rank.CHANGE, where, detail, at, variant, span)
+        edit = found.edit(old[at], new[at]) if edited else None
+        if edit and variant == "edited":
+            detail += f" In {new[at].name}, {describe(edit)}."
+        yield Suspect(Rank.CHANGE, where, detail, at, variant, edit)
     old, new = (tuple(block for block in prompt.aside if block.kind == "tool") for prompt in (found.old, found.new))
     if (at := _first_difference(old, new)) is not None:
         # The providers say that these are outside the prefix, so they are only ever mentioned.
@@ -75,9 +84,12 @@ def system(found: Evidence) -> Iterator[Suspect]:
         elif at == len(old) or (at + 1 < len(new) and new[at + 1].digest == old[at].digest):
             yield Suspect(Rank.CHANGE, new[at].where, "The block was added.", start + at, "rebuilt")
         else:
-            span = span_of(old[at], new[at], found.text_of)
-            variant = "whitespace" if span and span.looks_like() == "whitespace" else ""
-            yield Suspect(Rank.CHANGE, new[at].where, edited(old[at], new[at], found), start + at, variant, span)
+            edit = found.edit(old[at], new[at])
+            looks, detail = edit and edit.looks, edited(old[at], new[at], found)
+            variant = "whitespace" if looks == "whitespace" else "field" if looks else ""
+            if found.link.hidden:
+                variant, detail = "static_behind", static_behind(found)
+            yield Suspect(Rank.CHANGE, new[at].where, detail, start + at, variant, edit)
     billing = [[block for block in prompt.aside if block.kind == "billing"] for prompt in (found.old, found.new)]
     if not found.rules.strips_billing and all(billing) and billing[0][0].digest != billing[1][0].digest:
         detail = "Claude Code's billing block changed, and this endpoint may not strip it."
@@ -85,17 +97,22 @@ def system(found: Evidence) -> Iterator[Suspect]:
 
 
 def edited(old: Block, new: Block, found: Evidence) -> str:
-    if span := span_of(old, new, found.text_of):
-        said = span.describe()
+    if edit := found.edit(old, new):
+        said = describe(edit)
         return f"{said[0].upper()}{said[1:]}."
     return f"The block changed, from {old.size:,} to {new.size:,} characters."
+
+
+def static_behind(found: Evidence) -> str:
+    tokens = found.tokens_before(0, found.link.hidden)
+    return f"About {tokens:,} tokens of static text stand behind text that changes on every call."
 
 
 def params(found: Evidence) -> Iterator[Suspect]:
     old, new = found.old.params, found.new.params
     starts = {"tools": 0, "system": len(found.new.tools), "messages": found.request.head_length}
     for name in {**old, **new} if found.seen == bool(found.request.head) else ():
-        if old.get(name) != new.get(name):
+        if old.get(name) != new.get(name) and not name.startswith(ROUTING):
             tier = found.rules.voids.get(name)
             rank = Rank.CHANGE if tier else Rank.DOUBTFUL
             variant = "cache_key" if name == "prompt_cache_key" else ""

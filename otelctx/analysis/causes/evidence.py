@@ -6,12 +6,15 @@ from itertools import accumulate
 
 from msgspec import Struct
 
+from otelctx.analysis.differences import edit_between
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.request import Request, history_of, shared_prefix
-from otelctx.analysis.spans import Span, TextOf
-from otelctx.records.call import Usage
+from otelctx.records.call import TextEdit, Usage
 from otelctx.records.prompt import Block, Prompt
-from otelctx.records.state import Branch
+from otelctx.records.state import Branch, CallState
+
+BREAK_TOKENS = 2_000  # a loss of this size is reported at once
+ESTIMATE_FLOOR = 0.6  # sizes misjudge tokens by up to this much, so a read above this share of an estimate is complete
 
 
 class Rank(IntEnum):
@@ -31,18 +34,21 @@ class Suspect(Struct, frozen=True):
     detail: str
     position: int = 0  # in the request's blocks
     variant: str = ""  # selects a more specific fix, and keeps problems apart
-    span: Span | None = None
+    edit: TextEdit | None = None
+    certain: bool = False  # it cost something, even where its rank is doubtful
 
 
 class Evidence:
     """A request beside its parent. Everything costly is worked out only if a test asks for it."""
 
-    def __init__(self, request: Request, link: Link, usage: Usage, thread: Branch, text_of: TextOf) -> None:
-        self.request, self.link, self.thread = request, link, thread
-        self.usage, self.read, self.text_of = usage, usage.read or 0, text_of
-        self.call, self.rules, self.parent = request.call, request.call.rules, link.parent
+    def __init__(
+        self, request: Request, link: Link, usage: Usage, branch: Branch, last_on_route: CallState | None
+    ) -> None:
+        self.request, self.link, self.branch, self.last_on_route = request, link, branch, last_on_route
+        self.usage, self.read = usage, usage.read or 0
+        self.call, self.rules, self.parent = request.call, request.rules, link.parent
         self.seen = request.head != 0 and link.parent.head != 0  # both requests
-        now, then = self.call.started, thread.updated if link.kind == "rewinds" else link.parent.started
+        now, then = self.call.started, branch.updated if link.kind == "rewinds" else link.parent.started
         self.idle = None if now is None or then is None else now - then  # from start to start, as providers count it
 
     @property
@@ -78,6 +84,20 @@ class Evidence:
             if self.parent.head == self.request.head
             else shared_prefix(self.old_blocks, self.request.blocks)
         )
+
+    @property
+    def common(self) -> int:
+        """The position of the first block that differs."""
+        return min(self.unchanged, self.shared)
+
+    @property
+    def common_characters(self) -> int:
+        """How far into that block the two versions agree."""
+        old, new = self.old_blocks[self.common : self.common + 1], self.request.blocks[self.common : self.common + 1]
+        return edit.start if old and new and (edit := self.edit(old[0], new[0])) else 0
+
+    def edit(self, old: Block, new: Block) -> TextEdit | None:
+        return edit_between(old, new, self.call)
 
     @cached_property
     def _offsets(self) -> list[int]:

@@ -1,0 +1,174 @@
+"""Tests for differences from the parent in the messages."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from otelctx.analysis.causes.changes import edited, static_behind
+from otelctx.analysis.causes.evidence import Evidence, Rank, Suspect
+from otelctx.analysis.differences import grew, length, units
+from otelctx.analysis.lineage import STATIC_SIZE
+from otelctx.analysis.request import FROM_MODEL, last_turn
+from otelctx.records.prompt import Block, Kind
+
+_NOUNS: dict[Kind, str] = {
+    "user": "A user message",
+    "assistant": "A reply of the model's",
+    "thinking": "Thinking",
+    "tool_call": "A tool call",
+    "tool_result": "A tool result",
+    "image": "An image",
+    "reminder": "An injected reminder",
+    "summary": "The summary",
+}
+_TEMPLATE_ERROR = 0.1  # of the estimated tokens before the first thinking, for a read to have stopped there
+
+
+def cleared(old: list[Block], new: list[Block]) -> list[Block]:
+    """The tool results in `old` that `new` has replaced with a placeholder."""
+    placeholders = {block.ref: block.size for block in new if block.kind == "cleared"}
+    return [
+        block
+        for block in old
+        if block.kind == "tool_result" and placeholders.get(block.ref, block.size) < block.size / 2
+    ]
+
+
+def difference(found: Evidence) -> Suspect | None:
+    """The first one. Its variant is "cleared" or "passing" where another cause may own it."""
+    at = found.link.diverges
+    if at is None or found.link.kind != "continues":
+        return None
+    old, new = found.old_history, found.request.history
+    position = found.request.head_length + at
+    before, after = old[at], new[at] if at < len(new) else None
+    same_block = after is not None and (after.kind == before.kind or after.ref == before.ref != 0)
+    # When a message loses its last block, the next block of this request is already in the next message.
+    shortened = at not in accumulate((len(message.blocks) for message in found.old.messages), initial=0)
+    where = found.old.place(found.old_head_length + at) if shortened and not same_block else found.new.place(position)
+    variant, detail = _what_happened(found, at, same_block)
+    edit = found.edit(before, after) if after and same_block and variant != "slid" else None
+    return Suspect(Rank.CHANGE, where, detail, position, variant, edit)
+
+
+def _what_happened(found: Evidence, at: int, same_block: bool) -> tuple[str, str]:
+    """A variant and a detail, for the history block `at`. The first test that fits decides."""
+    old, new = found.old_history, found.request.history
+    before, after = old[at], new[at] if at < len(new) else None
+    # After the model's last turn, so it was never part of any earlier request.
+    live = not any(block.kind in FROM_MODEL for block in old[at:])
+    resumes = after is not None and any(block.digest == after.digest for block in old[at + 1 :])
+    displaced = any(block.digest == before.digest for block in new[at + 1 :])
+
+    if after and before.loose == after.loose:
+        return "key_order", "Key order only."
+    if before.kind in ("thinking", "image") and not displaced and not (after and after.kind == before.kind):
+        return before.kind, f"{'Thinking' if before.kind == 'thinking' else 'An image'} was dropped."
+    if after and before.kind == after.kind == "image" and before.mark and after.mark and not (resumes or displaced):
+        signed = " Only its query differs, as when it is signed again." if before.mark == after.mark else ""
+        return "url", f"An image's URL changed.{signed}"
+    if after and cleared([before], [after]):
+        return "cleared", f"Old tool results were cleared: {len(cleared(old, new))} of them."
+    if after and cleared([after], [before]):
+        return "restored", f"Cleared tool results came back in full: {len(cleared(new, old))} of them."
+    if live and (moved := _moved_on(found, at)):
+        tokens = found.tokens_before(0, moved)
+        return "moved", f"The same {tokens:,} tokens have only moved: they follow the newest message on every call."
+    if live and (not same_block or resumes or displaced):
+        return "passing", "The last request ended with content that did not become history."
+    if live and after and grew(before, after, found.call):
+        return "growing", f"The last block grows in place, by {after.size - before.size:,} characters."
+    if dropped := _messages_dropped(found, at):
+        return "slid", f"The window slid: {dropped} earlier message{'s were' if dropped > 1 else ' was'} dropped."
+    noun = _NOUNS.get(before.kind, "A message")
+    if resumes or not after:
+        return "edited", f"{noun} was removed."
+    if displaced:
+        return "edited", f"{_NOUNS.get(after.kind, 'A message')} was inserted."
+    lead = "The newest message was edited once it became history." if live else f"{noun} was edited."
+    return "live" if live else "edited", f"{lead} {edited(before, after, found)}"
+
+
+def _moved_on(found: Evidence, at: int) -> int:
+    """The characters of a long text that has left the parent's newest message for this request's newest."""
+    old, question = found.old_history[at:], last_turn(found.new)[1]
+    stayed = set(units(found.request.history[at : -len(question)])) if question else set()
+    sent = set(units(old)) - stayed
+    size = length(unit for unit in units(question) if unit in sent)
+    return size if size >= STATIC_SIZE and found.request.turns else 0
+
+
+def _messages_dropped(found: Evidence, at: int) -> int:
+    """How far the first of the parent's later messages to come back has moved towards the start."""
+    places = {message.digest: index for index, message in reversed(list(enumerate(found.new.messages)))}
+    for index, message in enumerate(found.old.messages):
+        at -= len(message.blocks)
+        if at < 0 and (now := places.get(message.digest)) is not None:
+            return max(0, index - now)
+    # None came back, so the window is shorter than a turn, and only the reply links the two.
+    turn = found.request.turns[0] if found.request.turns else 0
+    return max(0, len(found.old.messages) - turn)
+
+
+def under_marker(found: Evidence, change: Suspect) -> bool:
+    return change.variant in ("passing", "growing") and found.rules.needs_marker and bool(found.old.markers)
+
+
+def history(found: Evidence) -> Iterator[Suspect]:
+    if found.link.kind == "side_call":
+        detail = "A side call, such as a summariser, sent the conversation again as one text, so it read none of it."
+        yield Suspect(Rank.DECISIVE, found.new.path, detail, found.request.head_length, "flattened")
+        return
+    if found.link.hidden and found.parent.head == found.request.head:
+        first = found.common
+        edit = found.edit(found.old_blocks[first], found.request.blocks[first])
+        yield Suspect(Rank.CHANGE, found.new.place(first), static_behind(found), first, "static_behind", edit)
+    change = difference(found)
+    if change and change.variant != "cleared" and not under_marker(found, change):
+        yield change
+    if path := found.call.edit.dropped_thinking:
+        yield Suspect(
+            Rank.CIRCUMSTANCE, path, "The server reports that it dropped thinking.", variant="thinking_stripped"
+        )
+    elif found.seen and (at := _stripped_thinking(found)) is not None:
+        position = found.request.head_length + at
+        where, before = found.new.place(position), found.tokens_before(position)
+        if not found.rules.keeps_thinking:
+            detail = "This model drops earlier thinking when a new user turn begins."
+            yield Suspect(Rank.CIRCUMSTANCE, where, detail, position, "thinking_stripped")
+        elif not found.rules.needs_marker and abs(found.read - before) <= _TEMPLATE_ERROR * before:
+            detail = "A new user turn began, and the read stopped at the earlier reasoning: the chat template drops it."
+            yield Suspect(Rank.CIRCUMSTANCE, where, detail, position, "template")
+
+
+def _stripped_thinking(found: Evidence) -> int | None:
+    """The first thinking block of the tool loop that this request's user turn has closed."""
+    old = found.old_history
+    spoken = ("user", "summary_request")
+    if found.link.diverges is not None or not any(block.kind in spoken for block in found.request.history[len(old) :]):
+        return None
+    loop = max((index for index, block in enumerate(old) if block.kind in spoken), default=0)
+    return next((index for index in range(loop, len(old)) if old[index].kind == "thinking"), None)
+
+
+def context_edit(found: Evidence) -> Iterator[Suspect]:
+    change, edit, start = difference(found), found.call.edit, found.request.head_length
+    pending = found.branch.pending
+    if change and change.variant == "cleared":
+        yield change
+    elif edit.cleared_tokens > found.parent.cleared_tokens:
+        freed = edit.cleared_tokens - found.parent.cleared_tokens
+        yield Suspect(Rank.CHANGE, found.new.path, f"The server cleared {freed:,} tokens of old content.", start)
+    elif pending and pending.kind == "context_edit":
+        yield Suspect(Rank.CIRCUMSTANCE, None, "The agent reports that it cleared old content.", start)
+    elif any(block.kind == "cleared" and not block.ref for block in found.request.history[len(found.old_history) :]):
+        yield Suspect(Rank.CIRCUMSTANCE, found.new.path, "The request asks the server to clear old content.", start)
+    elif (edit.may_clear and found.read) or edit.cleared_tokens or found.parent.cleared_tokens:
+        yield Suspect(Rank.DOUBTFUL, found.new.path, "The request lets the server clear old content.", start)
+
+
+def compaction(found: Evidence) -> Iterator[Suspect]:
+    if found.link.kind == "compacts" or found.call.edit.post_tokens:
+        where = found.new.place(found.request.head_length + (found.link.diverges or 0)) if found.seen else None
+        yield Suspect(Rank.DECISIVE, where, "The history was replaced by a summary.", -3)
+    elif found.call.edit.compaction and not found.call.prompt.tools and found.old.tools:
+        yield Suspect(Rank.DECISIVE, None, "The provider's compaction endpoint does not share the agent's prefix.", -3)

@@ -1,0 +1,117 @@
+"""What to blame for thrash: the largest part of what a compaction left behind and what was added before the next."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from otelctx.analysis.composition import HEAD_PARTS, PARTS
+from otelctx.records.events import Compaction
+from otelctx.records.state import Branch, CompactionSample
+
+_KEPT = "kept:"  # before a part's name: what the compaction left of it, rather than what was added later
+_STALE = 0.5  # of the size at which it compacted before
+_FAR_BELOW = 0.5  # of the model's window
+
+_KEEP_LESS = "Keep fewer recent messages, or cap the kept tail in tokens, well under the trigger."
+_TRUNCATE = "Truncate or page that tool's results, or let a subagent read them."
+# A culprit's name, and what to do.
+CULPRITS = {
+    "tool_result": ("results of {}", _TRUNCATE),
+    "kept:tool_result": ("results of {} in the kept tail", f"{_KEEP_LESS} {_TRUNCATE}"),
+    "images": ("images", "Send fewer or smaller images, or let a subagent look at them."),
+    "kept:images": (
+        "images that survive each compaction",
+        "Drop old images, or put words in their place.",
+    ),
+    "reinjected": (
+        "re-injected text",
+        "Put less back after a compaction, or move those instructions into the cached system prompt.",
+    ),
+    "summary": ("the summary itself", "Cap the summary's length, and do not carry old summaries forward whole."),
+    "head": (
+        "a trigger barely above the tools and system prompt",
+        "Raise the trigger, or shrink the tools and system prompt: a compaction cannot free them.",
+    ),
+    "stale_count": (
+        "a stale token count: the context was already small",
+        "Count the tokens anew after each compaction, rather than trusting the usage from before it.",
+    ),
+    "summary_dropped": (
+        "the provider's compaction block, which is never sent back",
+        "Append the whole response to the history, compaction block included, and not only its text and tool calls.",
+    ),
+    "failures": (
+        "compactions that fail",
+        "Stop after a few failures. Compact earlier, so that the history still fits the summariser's window.",
+    ),
+    "cut_off": (
+        "a summary that is cut off at its output limit and retried",
+        "Ask for a shorter summary, or raise the summariser's `max_tokens`. Stop after a few failures.",
+    ),
+    "refusals": ("a prompt that no longer fits", "Do not resend it as it is: compact or truncate first."),
+    "reserved_output": (
+        "`max_tokens`, which overflows a prompt that itself fits",
+        "Lower `max_tokens` to what the window has left, or count it when deciding to compact.",
+    ),
+    "clearing": (
+        "clearing a little on every call",
+        "Clear less often and more at a time, so that the context ends well under the trigger.",
+    ),
+}
+
+
+class Culprit(NamedTuple):
+    label: str
+    fix: str
+    tokens: int | None = None
+
+
+def added(branch: Branch) -> dict[str, int]:
+    """The tokens that each part of the history has gained since the last compaction."""
+    gained = {part: tokens - branch.parts_after.get(part, 0) for part, tokens in branch.parts.items()}
+    gained["reinjected"] = gained.pop("reminders", 0)
+    return {part: n for part, n in gained.items() if n > 0 and part.partition(":")[0] not in (*HEAD_PARTS, "unseen")}
+
+
+def left(after: dict[str, int], found: Compaction) -> dict[str, int]:
+    """The context just after a compaction, by part."""
+    parts: Counter[str] = Counter()
+    put_back = found.reinjected_tokens or 0
+    for part in ("reminders", "user", "summary"):  # where re-injected text stands, likeliest first
+        moved = min(put_back, after.get(part, 0))
+        put_back -= moved
+        parts.update({f"{_KEPT}reinjected": moved, _KEPT + part: -moved})
+    for part, tokens in after.items():
+        # What a log does not show is its tools and system prompt.
+        parts[_KEPT + ("head" if part.partition(":")[0] in (*HEAD_PARTS, "unseen") else part)] += tokens
+    return dict(+parts)
+
+
+def name(branch: Branch, reason: str, recent: int) -> Culprit:
+    """`recent` is the number of compactions that make an episode."""
+    if reason == "failing":
+        return Culprit(*CULPRITS[branch.failing_for or ("failures" if branch.failures else "refusals")])
+    if reason == "clearing" or branch.summary_dropped:
+        return Culprit(*CULPRITS["clearing" if reason == "clearing" else "summary_dropped"])
+    last = branch.samples[-1]
+    if last.pre and last.pre < _STALE * max(sample.pre or 0 for sample in branch.samples[-recent - 1 :]):
+        return Culprit(*CULPRITS["stale_count"], last.pre)
+    culprit = _largest(branch.samples)
+    if last.pre and branch.window and last.pre < _FAR_BELOW * branch.window:
+        room = f"It compacts at about {last.pre:,} tokens of a {branch.window:,} window, so the trigger can go higher."
+        return culprit._replace(fix=f"{culprit.fix} {room}")
+    return culprit
+
+
+def _largest(samples: tuple[CompactionSample, ...]) -> Culprit:
+    # What a compaction leaves behind shows only once a call has followed it.
+    settled = next((sample for sample in reversed(samples) if f"{_KEPT}head" in sample.fillers), samples[-1])
+    kept = {part.removeprefix(_KEPT): n for part, n in settled.fillers.items() if part.startswith(_KEPT)}
+    gained = {part: n for part, n in samples[-1].fillers.items() if not part.startswith(_KEPT)}
+    [(part, tokens)] = (Counter(kept) + Counter(gained) or Counter(head=0)).most_common(1)
+    kind, _, tool = part.partition(":")
+    mostly_kept = kept.get(part, 0) > gained.get(part, 0)
+    if known := (mostly_kept and CULPRITS.get(_KEPT + kind)) or CULPRITS.get(kind):
+        return Culprit(known[0].replace("{}", tool), known[1], tokens)
+    if mostly_kept:
+        return Culprit(f"{PARTS[kind].lower()} in the kept tail", _KEEP_LESS, tokens)
+    return Culprit(PARTS[kind].lower(), "Send less of it, or compact at a higher trigger.", tokens)
