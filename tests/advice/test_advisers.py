@@ -118,12 +118,12 @@ def test_never_read_gives_the_reason(new_agent, advice, fault, reason):
     assert reason in advice(agent)["never_read"].detail
 
 
-def test_a_server_that_shows_no_sign_of_a_cache_gets_no_advice(new_agent, advice):
+def test_a_server_that_shows_no_sign_of_a_cache_is_pointed_out(new_agent, advice):
     agent = new_agent("chat-intervals")
     agent.url, agent.model = "http://localhost:8000/v1/chat/completions", "own-model"
     agent.reported = lambda data: data["usage"]["prompt_tokens_details"].update(cached_tokens=0)
     agent.steps(6)
-    assert advice(agent) == {}
+    assert list(advice(agent)) == ["never_read"]
 
 
 def test_rewritten_every_turn(new_agent, advice, bill):

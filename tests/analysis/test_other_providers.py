@@ -74,19 +74,19 @@ def test_a_routers_upstream_is_part_of_the_route():
     assert breaks(*calls)[1] == ("route_changed", None, 6_000)
 
 
-@pytest.mark.parametrize(("reads", "last"), [((0, 0, 0), None), ((0, 5_990, 0), ("server_side", None, 6_000))])
-def test_an_unknown_server_is_blamed_only_once_it_has_been_seen_to_cache(reads, last):
+@pytest.mark.parametrize("reads", [(0, 0, 0), (0, 5_990, 0)])
+def test_a_large_prefix_that_is_not_read_is_a_problem_on_an_unknown_server_too(reads):
     calls = (chat(n, read, "http://inference.example/v1/chat/completions", "house") for n, read in enumerate(reads))
-    assert breaks(*calls) == [None, None, last]
+    assert breaks(*calls) == [None, *(None if read else ("server_side", None, 6_000) for read in reads[1:])]
 
 
-def test_an_unknown_model_that_bills_writes_owes_only_what_it_wrote():
+def test_a_read_that_stays_frozen_on_an_unknown_model_that_bills_writes_is_the_markers_fault():
     def call(count, usage):
         request = {"model": "house", "system": [{"type": "text", "text": RULES, **MARK}], "messages": plain(count)}
         return MESSAGES, request, {"usage": usage}
 
     calls = call(0, tokens(3_000, 0, 6_000)), call(1, tokens(4_000, 6_000)), call(2, tokens(5_000, 6_000))
-    assert breaks(*calls) == [None] * 3
+    assert breaks(*calls) == [None, ("marker_misplaced", "system[0]", 3_000), ("marker_misplaced", "system[0]", 4_000)]
 
 
 def test_older_openai_models_may_fall_short_by_an_interval():

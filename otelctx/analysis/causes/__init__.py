@@ -67,7 +67,7 @@ CAUSES = {
             "static_behind": _STATIC_FIRST,
             "summariser": _SUMMARISER,
         },
-        same_fault={"field": "", "": "text"},
+        hinted=("", "wording"),
     ),
     "params_changed": Cause(
         changes.params,

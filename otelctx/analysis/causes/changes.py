@@ -85,8 +85,9 @@ def system(found: Evidence) -> Iterator[Suspect]:
             yield Suspect(Rank.CHANGE, new[at].where, "The block was added.", start + at, "rebuilt")
         else:
             edit = found.edit(old[at], new[at])
-            looks, detail = edit and edit.looks, edited(old[at], new[at], found)
-            variant = "whitespace" if looks == "whitespace" else "field" if looks else ""
+            # A clock, a stray space and a rewording are three faults, even in one block.
+            variant = {"whitespace": "whitespace", None: "wording"}.get(edit.looks, "") if edit else ""
+            detail = edited(old[at], new[at], found)
             if found.link.hidden:
                 variant, detail = "static_behind", static_behind(found)
             yield Suspect(Rank.CHANGE, new[at].where, detail, start + at, variant, edit)
