@@ -115,6 +115,11 @@ class Ingest:
         lost, self._lost_calls = self._lost_calls, False
         return not lost
 
+    def release_store(self) -> None:
+        """Close the store until it is next needed. A closed store can safely be copied or overwritten."""
+        if self._store:
+            self._store.close()
+
     def close(self, deadline: float) -> None:
         self._analyse(math.inf)
         self._write()

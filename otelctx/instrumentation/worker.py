@@ -8,6 +8,7 @@ Three constraints shape it:
 - The thread must import nothing. See `preload`.
 """
 
+import math
 import os
 import threading
 import time
@@ -34,6 +35,7 @@ Action = Literal["write", "flush", "close"]
 ITEM_BYTES = 2048  # the memory that an item takes apart from its bodies
 BATCH_SECONDS = 0.05  # a call waits this long, and shares a write with those that follow
 TICK_SECONDS = 60.0  # how often alerts that time alone ends are looked for
+IDLE_SECONDS = 1.0  # without a call, after which the store is closed
 POLL_SECONDS = 0.002
 BACKLOG_SECONDS = 10.0  # how long an exit waits for queued calls
 CLOSE_SECONDS = 5.0  # and then for the outputs
@@ -185,15 +187,20 @@ class Worker:
         with self._busy, self._guard:
             if self._outputs is not None:
                 ingest = Ingest(self.settings, self._outputs, self.faults)
-        next_tick = time.monotonic() + TICK_SECONDS
+        next_tick, idle_at = time.monotonic() + TICK_SECONDS, math.inf
         while True:
-            self._wait_for_batch(until=next_tick)
+            self._wait_for_batch(until=min(next_tick, idle_at))
             if os.getpid() != self._pid:
                 return  # a green thread lives on in a forked child, where it would store its parent's calls again
             if tick := time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + TICK_SECONDS
+            idle = not self._queue
             with self._busy:
                 command = self._process_batch(ingest, tick)
+                if idle and ingest:
+                    with self._guard:
+                        ingest.release_store()
+            idle_at = math.inf if idle else time.monotonic() + IDLE_SECONDS
             if command and command.action == "close":
                 return
 

@@ -47,6 +47,7 @@ class Watch:
         say_ready()
         trouble = None
         while not stops:
+            self._store.close()  # so that it can safely be copied or overwritten between passes
             time.sleep(POLL_SECONDS)
             try:
                 self.files.read(self.changed())

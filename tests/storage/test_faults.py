@@ -10,10 +10,12 @@ import anthropic
 import pytest
 
 import otelctx
+from otelctx.instrumentation import worker
 from otelctx.simulator import Simulator
 from otelctx.storage import Store, StoreError, queries
 from otelctx.storage.sqlite import database
 from tests.storage.writers import release, run, start
+from tests.support.live import eventually
 from tests.support.results import message, mixed, prompt, result
 
 
@@ -141,6 +143,17 @@ def test_an_agent_outlives_a_locked_store_and_the_loss_is_shown(path, ask, caplo
     overview = sound(path)
     assert (overview.totals.calls, overview.health) == (2, {"unstored": 2})
     assert caplog.text.count("database is locked") == 1
+
+
+def test_an_idle_agent_closes_the_store(path, monkeypatch):
+    monkeypatch.setattr(worker, "IDLE_SECONDS", 0.01)
+    with Simulator() as provider, anthropic.Anthropic(base_url=provider.url, api_key="none") as client:
+        messages = [{"role": "user", "content": "Hello"}]
+        otelctx.observe(client).messages.create(model="claude-sonnet-4-6", max_tokens=9, messages=messages)
+    # The log goes when the last connection closes, by which time the file has grown beyond its first page.
+    eventually(lambda: path.exists() and path.stat().st_size > 4096 and not Path(f"{path}-wal").exists())
+    assert sound(path).totals.calls == 1
+    otelctx.uninstrument()
 
 
 @pytest.mark.parametrize("kind", ["text", "newer", "scribbled"])
