@@ -141,7 +141,7 @@ def test_the_proxy(assert_private):
 
 def test_a_report_on_a_file_shows_only_a_shape_and_keeps_and_sends_nothing(webhook, collector, tmp_path):
     (path := tmp_path / "calls.jsonl").write_bytes(recording())
-    found = report(path, "--excerpts")
+    found = report(path)
     assert found["alerts"] and found["problems"][0]["excerpt"][0].startswith("xxxxxxxx0 xx")
     assert CANARY not in json.dumps(found["problems"])
     assert CANARY in report(path, "--excerpts")["problems"][0]["excerpt"][0]
