@@ -44,8 +44,7 @@ def reusable(found: Evidence) -> Reusable | None:
     elif rules.needs_marker:
         best = Reusable(found.entry_before(found.shared), False)
     else:
-        within = found.common_characters if found.common == found.shared else 0
-        best = Reusable(found.tokens_before(found.shared, within), False)
+        best = Reusable(found.shared_tokens, False)
 
     if found.seen and rules.needs_marker and link.kind != "side_call" and best.lost(found.read) <= FRAMING:
         best = _never_cached(found) or best

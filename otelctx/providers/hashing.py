@@ -65,6 +65,7 @@ def opening_mark(text: str) -> int:
 def outline(text: str, searched: int) -> bytes:
     """Chunks end where the text itself says, so an edit changes only the chunks that it touches.
 
+    Digits and white space have no say in that, so that a change in those alone can be recognised.
     Fields are looked for within `searched` characters of either end.
     """
     chunks: list[Chunk] = []
@@ -78,7 +79,7 @@ def outline(text: str, searched: int) -> bytes:
             pieces, size = [], 0
         pieces.append(piece)
         size += len(piece)
-        cut = size >= _SMALLEST_CHUNK and crc32(piece.encode()) % _CUT_ONE_IN == 0
+        cut = size >= _SMALLEST_CHUNK and crc32(piece.encode().translate(None, _DIGITS + _SPACES)) % _CUT_ONE_IN == 0
         if field or cut or len(pieces) == _MOST_PIECES or at == len(text):
             chunks.append(_chunk(pieces, field))
             pieces, size = [], 0

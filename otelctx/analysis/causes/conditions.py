@@ -29,7 +29,7 @@ def no_marker(found: Evidence) -> Iterator[Suspect]:
 def below_minimum(found: Evidence) -> Iterator[Suspect]:
     prefix, minimum = found.usage.prompt, found.rules.minimum
     if not found.link.whole and not found.rules.needs_marker:
-        prefix = found.tokens_before(found.shared)
+        prefix = found.shared_tokens
     elif found.new.markers and found.tokens_before(found.shared) < minimum:
         prefix = marked_tokens(found)
     if uncached(found) and prefix < minimum:

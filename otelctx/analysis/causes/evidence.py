@@ -96,6 +96,11 @@ class Evidence:
         old, new = self.old_blocks[self.common : self.common + 1], self.request.blocks[self.common : self.common + 1]
         return edit.start if old and new and (edit := self.edit(old[0], new[0])) else 0
 
+    @property
+    def shared_tokens(self) -> int:
+        """What was meant to recur, for a cache that can end inside a block."""
+        return self.tokens_before(self.shared, self.common_characters if self.common == self.shared else 0)
+
     def edit(self, old: Block, new: Block) -> TextEdit | None:
         return edit_between(old, new, self.call)
 
