@@ -47,7 +47,7 @@ class Simulation(Simulator):
         self._capture = _Capture()
 
     def _results(self) -> list[Result]:
-        if not otelctx.flush():
+        if not otelctx.flush() and not self._capture.skipped:
             raise TimeoutError("otelctx did not finish analysing the calls.")
         return list(self._capture.results)
 

@@ -44,9 +44,12 @@ class Invocation(Block):
         self._agent = agent
 
     def __enter__(self) -> Within:
-        outer = scope.current()
-        site, run = call_site() or outer.site, outer.run or scope.task_id()
-        return Within(outer._replace(agent=self._agent, site=site, run=run, block=self))
+        outer, site = scope.current(), None
+        if session := switch.session:
+            with session.guard:
+                site = call_site()
+        run = outer.run or scope.task_id()
+        return Within(outer._replace(agent=self._agent, site=site or outer.site, run=run, block=self))
 
     def __exit__(self, *_: object) -> None:
         self.open = False

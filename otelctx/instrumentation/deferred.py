@@ -36,7 +36,7 @@ def block_in_scope(result: Any, within: Within) -> Any:
 
 def _scope_body(response: Any, within: Within) -> None:
     for module, name, attribute in _STREAMED_BODIES:
-        if issubclass(type(response), getattr(sys.modules.get(module), name, ())):
+        if getattr(sys.modules.get(module), name, None) in type(response).__mro__:
             body = getattr(response, attribute, None)
             if proxy := _GENERATORS.get(type(body)):
                 setattr(response, attribute, proxy(body, within))

@@ -6,8 +6,11 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 from weakref import WeakSet
+
+import wrapt
 
 from otelctx.instrumentation import blocks, deferred, origin, switch
 from otelctx.instrumentation.scope import Within
@@ -51,14 +54,13 @@ def _observed_function(function: Function, agent: str) -> Function:
 def _observe_class(cls: Any, agent: str) -> None:
     origin.adopt(cls.__module__)
     cls.__otelctx_agent__ = agent
-    for owner, name, member, function in _methods(cls):
-        if (name.startswith("__") and name not in _SPECIAL_METHODS) or not _is_users(owner, function):
+    for method in _methods(cls):
+        if (method.name.startswith("__") and method.name not in _SPECIAL_METHODS) or not method.is_users:
             continue
-        if not isinstance(member, staticmethod):
-            wrapper = _wrapped(function, partial(_begin_method, _definition(function)))
-            setattr(owner, name, classmethod(wrapper) if isinstance(member, classmethod) else wrapper)
-        elif owner is cls:
-            setattr(owner, name, staticmethod(_observed_function(function, agent)))
+        if method.kind is not staticmethod:
+            method.replace(_wrapped(method.function, partial(_begin_method, _definition(method.function))))
+        elif method.owner is cls:
+            method.replace(_observed_function(method.function, agent))
     _name_object(cls, cls, agent)  # for what it inherits from a library
 
 
@@ -76,15 +78,14 @@ def _name_object(target: object, cls: type, agent: str) -> None:
     So entry points are wrapped too. That is done on the class, which leaves the object fit to copy and pickle.
     """
     origin.name_client(target, agent)
-    for owner, name, member, function in _methods(cls):
-        if member is not function or owner.__module__.partition(".")[0] in sys.stdlib_module_names:
+    for method in _methods(cls):
+        if method.kind or method.owner.__module__.partition(".")[0] in sys.stdlib_module_names:
             continue
-        public = name == "__call__" or not name.startswith("_")
-        if name == "with_config":
-            _wrappers.add(wrapper := _naming_copies(function))
-            setattr(owner, name, wrapper)
-        elif _ENTRY_POINT.fullmatch(name) or (public and _is_users(owner, function)):
-            setattr(owner, name, _wrapped(function, _begin_invocation, deferred.block_in_scope))
+        public = method.name == "__call__" or not method.name.startswith("_")
+        if method.name == "with_config":
+            method.replace(_naming_copies(method.function))
+        elif _ENTRY_POINT.fullmatch(method.name) or (public and method.is_users):
+            method.replace(_wrapped(method.function, _begin_invocation, deferred.block_in_scope))
 
 
 def _naming_copies(with_config: Function) -> Function:
@@ -97,6 +98,7 @@ def _naming_copies(with_config: Function) -> Function:
             origin.name_client(copy, agent)
         return copy
 
+    _wrappers.add(call)
     return call
 
 
@@ -105,21 +107,37 @@ def _begin_invocation(args: tuple[Any, ...]) -> blocks.Invocation | None:
     return blocks.Invocation(agent) if agent else None
 
 
-def _methods(cls: type) -> Iterator[tuple[type, str, object, Function]]:
-    """Those not yet wrapped. Each is wrapped in the class that defines it, so that `super()` works as before."""
+class _Method(NamedTuple):
+    owner: type  # the class that defines it. It is wrapped there, so that overriding and `super()` work as before.
+    name: str
+    function: Function
+    kind: Any  # `staticmethod`, `classmethod` or None
+    assign: Callable[[object], None]
+
+    @property
+    def is_users(self) -> bool:
+        return bool(origin.users_file(self.owner.__module__, _code(self.function).co_filename))
+
+    def replace(self, wrapper: Function) -> None:
+        self.assign(self.kind(wrapper) if self.kind else wrapper)
+
+
+def _methods(cls: type) -> Iterator[_Method]:
+    """Those not yet wrapped."""
     for owner in cls.__mro__:
         for name, member in list(vars(owner).items()):
-            function = member.__func__ if type(member) in (staticmethod, classmethod) else member
-            if inspect.isfunction(function) and function not in _wrappers:
-                yield owner, name, member, function
+            assign = partial(setattr, owner, name)
+            # Other instrumentations patch with wrapt, whose wrappers lose `self` unless they stay outermost.
+            while issubclass(type(member), wrapt.FunctionWrapper):
+                assign, member = partial(setattr, member, "__wrapped__"), member.__wrapped__
+            kind = type(member) if type(member) in (staticmethod, classmethod) else None
+            function = member.__func__ if kind else member
+            if type(function) is FunctionType and function not in _wrappers:
+                yield _Method(owner, name, function, kind, assign)
 
 
 def _code(function: Function) -> Any:
     return getattr(inspect.unwrap(function), "__code__", None) or getattr(function, "__code__", None)
-
-
-def _is_users(owner: type, function: Function) -> bool:
-    return bool(origin.users_file(owner.__module__, _code(function).co_filename))
 
 
 def _definition(function: Function) -> str | None:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import anthropic
 import httpx2
 import pytest
+import wrapt
 from opentelemetry.sdk.trace import TracerProvider
 
 import otelctx
@@ -295,6 +296,19 @@ def test_a_named_instance_of_an_observed_class_keeps_its_own_name(captured):
     named = otelctx.observe(Triage(), agent="billing")
     named.run(), Triage().run()
     assert origins(captured, "agent") == ["billing", "Triage"]
+
+
+@pytest.mark.parametrize("observed", ["class", "object"])
+def test_a_method_that_another_instrumentation_has_patched(captured, observed):
+    class Planner:
+        async def plan(self):
+            await asyncio.to_thread(call)
+
+    planner, receivers = Planner(), []
+    wrapt.wrap_function_wrapper(Planner, "plan", lambda plan, self, *_: receivers.append(self) or plan())
+    otelctx.observe(Planner if observed == "class" else planner, agent="planner")
+    asyncio.run(planner.plan())
+    assert (receivers, origins(captured, "agent")) == ([planner], ["planner"])
 
 
 def test_a_partial_and_a_name_in_the_wrong_place(captured):
