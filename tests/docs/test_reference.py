@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 
 import pytest
 from msgspec.structs import asdict
@@ -46,15 +47,44 @@ def test_every_provider_named_is_known():
     assert named and named <= set(PROVIDERS)
 
 
+def modules(part):
+    folder = ROOT if part == "dashboard" else ROOT / "otelctx"
+    return [*folder.glob(f"{part}.py"), *folder.glob(f"{part}/**/*.py")]
+
+
+def imported(file):
+    """Every dotted name that a module imports, at any depth."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (
+                f"{package}{name.name}".replace("otelctx_dashboard", "otelctx.dashboard") for name in node.names
+            )
+
+
 def test_each_part_imports_only_from_those_listed_above_it():
     parts = listed(page("architecture"))
-    assert set(parts) == {path.stem for path in (ROOT / "otelctx").glob("[a-z]*") if path.name != "py.typed"}
+    assert set(parts) == {"dashboard", *(path.stem for path in (ROOT / "otelctx").glob("[a-z]*"))} - {"py"}
     for index, part in enumerate(parts):
         allowed = {part} if part == "simulator" else set(parts[: index + 1])
-        for file in [*ROOT.glob(f"otelctx/{part}.py"), *ROOT.glob(f"otelctx/{part}/**/*.py")]:
-            imports = [node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.ImportFrom)]
-            names = [f"{node.module}.{name.name}".split(".") for node in imports for name in node.names]
-            assert {name[1] for name in names if name[0] == "otelctx"} <= allowed, file
+        for file in modules(part):
+            names = [name.split(".") for name in imported(file)]
+            assert {name[1] for name in names if name[0] == "otelctx" and name[1:]} <= allowed, file
+
+
+def test_only_storage_knows_an_engine():
+    engines = ("sqlalchemy", "clickhouse", "otelctx.storage.sqlite", "otelctx.storage.clickhouse")
+    for part in set(listed(page("architecture"))) - {"storage"}:
+        banned = engines if part == "sources" else (*engines, "sqlite3")  # an agent's own log may be a SQLite file
+        for file in modules(part):
+            assert not [name for name in imported(file) if name.startswith(banned)], file
+
+
+def test_no_class_name_is_defined_twice():
+    """The simulator shares nothing with the rest, and so names its own requests and replies."""
+    files = [file for part in listed(page("architecture")) if part != "simulator" for file in modules(part)]
+    names = Counter(name for file in files for name in re.findall(r"^class (\w+)", file.read_text(), re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_ci_runs_the_readmes_test_command():
