@@ -63,7 +63,7 @@ def compaction(trigger: str | None = None) -> AbstractContextManager[None]:
     """Mark this block as the agent's own compactor. If the block raises, the compaction counts as failed."""
     from otelctx.instrumentation import blocks
 
-    return blocks.Compaction(trigger)
+    return blocks.CompactionBlock(trigger)
 
 
 def flush(timeout: float = 30.0) -> bool:

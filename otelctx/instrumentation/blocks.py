@@ -8,11 +8,11 @@ import time
 
 from otelctx.instrumentation import scope, switch
 from otelctx.instrumentation.origin import call_site, latest, origin
-from otelctx.instrumentation.scope import Block, Within
+from otelctx.instrumentation.scope import CodeBlock, Within
 from otelctx.records.exchange import CompactionNote
 
 
-class Run(Block):
+class Run(CodeBlock):
     """One invocation of an observed function, which enters the `Within` whenever its own code runs."""
 
     def __init__(self, agent: str, site: str | None, instance: int | None) -> None:
@@ -37,7 +37,7 @@ class Run(Block):
             session.ran(self._agent)
 
 
-class Invocation(Block):
+class Invocation(CodeBlock):
     """One call to a named object, such as a graph's `ainvoke`. It names the agent, and stays in the caller's run."""
 
     def __init__(self, agent: str) -> None:
@@ -55,7 +55,7 @@ class Invocation(Block):
         self.open = False
 
 
-class _WithBlock(Block):
+class _WithBlock(CodeBlock):
     """Changes some fields of the scope for the length of a `with` block."""
 
     def _apply(self, **changes: object) -> None:
@@ -78,7 +78,7 @@ class Conversation(_WithBlock):
         self._apply(conversation=self._id)
 
 
-class Compaction(_WithBlock):
+class CompactionBlock(_WithBlock):
     def __init__(self, trigger: str | None) -> None:
         self._trigger = None if trigger is None else str(trigger)
 

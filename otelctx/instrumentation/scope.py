@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 
-class Block:
+class CodeBlock:
     """An observed function or a `with` block. Threads that it starts share its scope only while it is open."""
 
     open = True
@@ -20,12 +20,12 @@ class Scope(NamedTuple):
     task: str | None = None  # the asyncio task or the thread in which the run began
     compacting: bool = False
     site: str | None = None  # stands in for the call site when the stack does not show it
-    block: Block | None = None
+    block: CodeBlock | None = None
     internal: bool = False  # on one of otelctx's own threads, whose calls are not observed
 
 
 EMPTY = Scope()
-INTERNAL = Scope(internal=True, block=Block())
+INTERNAL = Scope(internal=True, block=CodeBlock())
 
 active: ContextVar[Scope | None] = ContextVar("otelctx_scope", default=None)
 

@@ -23,7 +23,7 @@ _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _split = msgspec.json.Decoder(list[Raw] | str | Json | None).decode
 
 
-class Run(Struct, Generic[T], frozen=True, gc=False):
+class KnownRun(Struct, Generic[T], frozen=True, gc=False):
     """Consecutive messages that have been read: `items[first:last]`, from bytes `start` to `end` of their body."""
 
     items: Sequence[T]
@@ -36,7 +36,7 @@ class Run(Struct, Generic[T], frozen=True, gc=False):
 class Body(Generic[T]):
     """`runs` holds what earlier bodies to the same `url` began with, by the hash of a prefix that holds it."""
 
-    def __init__(self, url: str, data: bytes, runs: dict[int, Run[T]]) -> None:
+    def __init__(self, url: str, data: bytes, runs: dict[int, KnownRun[T]]) -> None:
         self._data, self._runs = data, runs
         view, prefix = memoryview(data), xxh3_64_intdigest(url.encode(errors="replace"))
         self._prefixes = [
@@ -74,7 +74,7 @@ class Body(Generic[T]):
         for index in range((self._run.end if self._run else start) // STRIDE, len(self._prefixes)):
             whole = bisect_right(ends, (index + 1) * STRIDE)
             if whole and known + whole > first:
-                self._runs[self._prefixes[index]] = Run(items, first, known + whole, start, ends[whole - 1])
+                self._runs[self._prefixes[index]] = KnownRun(items, first, known + whole, start, ends[whole - 1])
         return len(self._runs) - before
 
 

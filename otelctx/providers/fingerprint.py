@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
-from otelctx.providers.bodies import Body, Run
+from otelctx.providers.bodies import Body, KnownRun
 from otelctx.providers.dialect import Dialect, Json, Piece, system_piece
 from otelctx.providers.hashing import digest, opening_mark, outline, reply_digest, sketch
 from otelctx.records.prompt import Block, Marker, Message, Prompt
@@ -41,7 +41,7 @@ class _Slice(Struct, frozen=True, gc=False):
 
 class _Generation(Struct):
     slices: dict[int, _Slice] = {}
-    runs: dict[int, Run[_Slice]] = {}
+    runs: dict[int, KnownRun[_Slice]] = {}
     texts: dict[int, str] = {}
     size: int = 0
 

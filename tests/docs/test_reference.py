@@ -37,7 +37,7 @@ def test_every_public_name_is_listed():
 
 
 def test_every_cause_is_listed_with_its_look_and_its_fix():
-    rows = [line for line in page("causes").splitlines() if line.startswith("| `")]
+    rows = [line for line in page("causes").partition("\n## ")[0].splitlines() if line.startswith("| `")]
     assert rows == [f"| `{name}` | {cause.looks_like} | {cause.fix} |" for name, cause in CAUSES.items()]
 
 

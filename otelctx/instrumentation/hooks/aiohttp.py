@@ -34,11 +34,11 @@ def _watch(attempt: Attempt, response: Any, client: Any, *_: object, **options: 
     attempt.answered(response.status, response.headers.items())
     if client.auto_decompress if decompress is None else decompress:
         attempt.decompressed()
-    response.content = _Tee(response.content, attempt)
+    response.content = _TeeReader(response.content, attempt)
 
 
 def _reading(method: str) -> Callable[..., Awaitable[Any]]:
-    async def read(self: "_Tee", *args: Any, **kwargs: Any) -> Any:
+    async def read(self: "_TeeReader", *args: Any, **kwargs: Any) -> Any:
         result = await getattr(self.__wrapped__, method)(*args, **kwargs)
         self._self_attempt.add(result[0] if method == "readchunk" else result)
         if self.__wrapped__.at_eof():
@@ -53,7 +53,7 @@ def _iterating(method: str) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: getattr(type(self.__wrapped__), method)(self, *args, **kwargs)
 
 
-class _Tee(wrapt.ObjectProxy):  # type: ignore[type-arg]
+class _TeeReader(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """Stands in for an aiohttp `StreamReader`, and copies what the caller reads."""
 
     def __init__(self, reader: Any, attempt: Attempt) -> None:

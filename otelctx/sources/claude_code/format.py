@@ -29,7 +29,7 @@ class Part(Struct, gc=False):
     content: Raw = ABSENT
 
 
-class Message(Struct, gc=False):
+class LoggedMessage(Struct, gc=False):
     id: str | None = None
     model: str | None = None
     content: list[Part] | str | None = None
@@ -72,7 +72,7 @@ class Record(Envelope, rename="camel", gc=False):
     cwd: str | None = None
     version: Any = None
     timestamp: str | None = None
-    message: Message | None = None
+    message: LoggedMessage | None = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
     is_api_error_message: bool | None = None

@@ -16,7 +16,7 @@ from otelctx.providers.dialect import count
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.prompt import Block
 from otelctx.sources.claude_code import blocks
-from otelctx.sources.claude_code.format import UNSTATED, Boundary, Message, Record, parsed, record
+from otelctx.sources.claude_code.format import UNSTATED, Boundary, LoggedMessage, Record, parsed, record
 from otelctx.sources.jsonl import moment
 from otelctx.sources.source import Damaged
 
@@ -120,7 +120,7 @@ class Transcript(Struct):
         self.latest.setdefault(thread, len(self.segments) - 1)
         return len(self.segments) - 1
 
-    def _reply(self, record: Record, message: Message, index: int, again: bool, number: int, found: Found) -> int:
+    def _reply(self, record: Record, message: LoggedMessage, index: int, again: bool, number: int, found: Found) -> int:
         """Add a record of a reply to its call. Returns the index of the segment that the reply begins."""
         id, model, before = message.id, message.model, self.segments[index]
         if model == "<synthetic>":  # written by Claude Code itself
@@ -185,7 +185,7 @@ def _output(usage: dict[str, Any]) -> int:
     return count(usage.get("output_tokens")) or 0
 
 
-def _says_too_long(message: Message) -> bool:
+def _says_too_long(message: LoggedMessage) -> bool:
     return isinstance(message.content, list) and any(_OVERFLOW.search(part.text) for part in message.content)
 
 
