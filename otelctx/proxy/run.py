@@ -26,10 +26,10 @@ class Outcome(NamedTuple):
 
 def run(command: Sequence[str], agent: str, settings: Settings) -> Outcome:
     """Raises `OSError` if the command cannot be started."""
-    this_run, held = Store(None), _DeferredWarnings()
+    this_run, deferred = Store(None), _DeferredWarnings()
+    logging.root.addHandler(deferred)
     worker = Worker(settings, lambda: [*default_outputs(settings), this_run])
     proxy = Proxy(Tap(is_model_call, worker.submit, Origin(agent), settings.max_body_bytes))
-    logging.root.addHandler(held)
     try:
         launch = agents.prepare(command, os.environ, proxy)
         with proxy.serving():
@@ -38,8 +38,8 @@ def run(command: Sequence[str], agent: str, settings: Settings) -> Outcome:
         raise BadInput(str(error)) from None
     finally:
         worker.close()
-        logging.root.removeHandler(held)
-    return Outcome(status, this_run, [*launch.warnings, *held.messages])
+        logging.root.removeHandler(deferred)
+    return Outcome(status, this_run, [*launch.warnings, *deferred.messages])
 
 
 class _DeferredWarnings(logging.Handler):
