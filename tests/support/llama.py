@@ -1,6 +1,5 @@
 """A real llama.cpp server, with a one-layer model written here that answers "ok" to anything."""
 
-import socket
 import subprocess
 from contextlib import contextmanager, suppress
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from tests.support.live import eventually
 from tests.support.needs import program
+from tests.support.receivers import free_port
 
 WIDTH = 32
 TEMPLATE = (
@@ -61,8 +61,7 @@ def llama_server(folder):
     """Gives its URL."""
     command = [program("llama-server"), "-m", folder / "ok.gguf"]
     write_model(folder / "ok.gguf")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command += f"--host 127.0.0.1 --port {port} -c 8192 -np 1 -t 1 --cache-ram 0 --offline --no-ui".split()
     url = f"http://127.0.0.1:{port}"
 
