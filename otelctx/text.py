@@ -1,6 +1,9 @@
 """Wording that outputs share: figures, and users' text made safe to show."""
 
+import re
 from datetime import datetime
+
+_DIGIT, _LETTER = re.compile(r"\d"), re.compile(r"[A-Za-z]|[^\x00-\x7f]")
 
 
 def printable(text: str) -> str:
@@ -10,12 +13,33 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def shape(text: str) -> str:
+    """Every digit becomes 0, and every letter or other symbol outside ASCII becomes x."""
+    return _LETTER.sub("x", _DIGIT.sub("0", text))
+
+
+def excerpt_facts(excerpt: tuple[str, str] | None, unmask: str = "OTELCTX_EXCERPTS=1") -> dict[str, str]:
+    """The text before and after a change, by label. `unmask` is the option that shows a masked one."""
+    if not excerpt:
+        return {}
+    was, now = excerpt
+    facts = {"Shape": now} if was == now else {"Was": was or "(nothing)", "Now": now or "(nothing)"}
+    if shape(was + now) == was + now:
+        facts["Masked"] = f"Letters show as x and digits as 0. {unmask} shows the text."
+    return facts
+
+
 def dollars(usd: float | None) -> str:
     if usd is None:
         return "price unknown"
     size = abs(usd)
     figure = f"{size:,.2f}" if size >= 1 or not size else f"{size:.3f}" if size >= 0.1 else f"{size:.4f}"
     return f"{'-' if usd < 0 else ''}${figure}"
+
+
+def share(fraction: float) -> str:
+    """A percentage that is 0% or 100% only if it is exactly that."""
+    return "<1%" if 0 < fraction < 0.01 else ">99%" if 0.99 < fraction < 1 else f"{fraction:.0%}"
 
 
 def counted(n: int, noun: str) -> str:

@@ -6,11 +6,14 @@ from grafana.generator.panels import COUNT, SECONDS, SHARE, USD, VARIABLES, boar
 from grafana.generator.promql import (
     AGENT,
     CAUSE,
+    DEPLOY,
     KIND,
     OUTCOME,
+    PART,
     PROMPT,
     READ,
     REASON,
+    RELEASE,
     SERVICE,
     THRASH,
     WASTE,
@@ -19,9 +22,10 @@ from grafana.generator.promql import (
     series,
     total,
 )
+from otelctx.analysis.verdict import MOST_UNJUDGED
 
 RANGE, STEP = "$__range", "$__interval"
-NO_MODEL = "The model filter does not apply."
+NO_MODEL = "The model and release filters do not apply."
 
 
 def legend(*names: str) -> str:
@@ -47,6 +51,12 @@ def hit_rate(window: str, *by: str) -> str:
     return f"({amount('otelctx.tokens', window, READ, by=by)} or 0 * {prompt}) / ({prompt} > 0)"
 
 
+def possible_hit_rate(window: str, *by: str) -> str:
+    prompt = amount("otelctx.tokens", window, PROMPT, by=by)
+    reachable = amount("otelctx.ledger.tokens", window, f'{PART}=~"read|lost"', by=by)
+    return f"({reachable} or 0 * {prompt}) / ({prompt} > 0)"
+
+
 def quantile(share: float, metric: str, window: str, *matchers: str, by: tuple[str, ...] = ()) -> str:
     return f"histogram_quantile({share}, {amount(metric, window, *matchers, by=('le', *by))}) >= 0"
 
@@ -61,11 +71,37 @@ def latency(metric: str) -> dict[str, str]:
 def cache() -> list[Any]:
     spend, waste = amount("otelctx.cost_usd", RANGE), amount("otelctx.lost_usd", RANGE, WASTE)
     agent = (SERVICE, AGENT)
+    tokens, release = amount("otelctx.ledger.tokens", RANGE), (SERVICE, RELEASE)
+    unjudged = amount("otelctx.ledger.tokens", RANGE, f'{PART}="unjudged"')
+    calls = amount("otelctx.calls", RANGE, by=release)
     return [
-        tile("Waste", "What cache breaks cost, apart from compactions.", waste, USD, bad_from=1),
+        tile("Hit rate", "The share of prompt tokens read from the cache.", hit_rate(RANGE), SHARE, width=6),
+        tile("Possible hit rate", "Had no token been lost.", possible_hit_rate(RANGE), SHARE, width=6),
+        tile(
+            "Cost of the gap",
+            "What lost tokens cost beyond reading them, small losses included.",
+            amount("otelctx.ledger.lost_usd", RANGE),
+            USD,
+            bad_from=1,
+            width=6,
+        ),
+        tile(
+            "Unjudged",
+            "Prompt tokens whose reads are not reported, or whose past was not seen.",
+            f"({unjudged} or 0 * {tokens}) / ({tokens} > 0)",
+            SHARE,
+            bad_from=MOST_UNJUDGED,
+            width=6,
+        ),
+        tile("Waste", "What cache breaks cost, apart from compactions and deploys.", waste, USD, bad_from=1),
         tile("Spend", "At list prices. Unpriced models are left out.", spend, USD),
         tile("Share wasted", "Waste over spend.", f"{waste} / ({spend} > 0)", SHARE, bad_from=0.1),
-        tile("Hit rate", "The share of prompt tokens read from the cache.", hit_rate(RANGE), SHARE),
+        tile(
+            "Deploy cost",
+            "One miss for each live conversation, when a release changes the prompt. It is not waste.",
+            f"{amount('otelctx.lost_usd', RANGE, DEPLOY)} or 0 * {spend}",
+            USD,
+        ),
         tile("Breaks", "Calls that lost the cache unexpectedly.", amount("otelctx.breaks", RANGE, WASTE), COUNT),
         tile("Calls", "Every attempt, retries included.", amount("otelctx.calls", RANGE), COUNT),
         rows(
@@ -73,6 +109,21 @@ def cache() -> list[Any]:
             "The place, the call site and the fix are in the otelctx.cache_break log events.",
             f"topk(20, {amount('otelctx.lost_usd', RANGE, WASTE, by=(*agent, CAUSE))} > 0)",
             {"Value": "Waste", SERVICE: "Service", AGENT: "Agent", CAUSE: "Cause"},
+            USD,
+        ),
+        lines(
+            "Real and possible hit rate",
+            "Of prompt tokens.",
+            {"real": hit_rate(STEP), "possible": possible_hit_rate(STEP)},
+            SHARE,
+        ),
+        columns("Where prompt tokens went", "Tokens per bar.", per_step("otelctx.ledger.tokens", PART), COUNT),
+        lines("Hit rate by release", "Of prompt tokens.", {legend(*release): hit_rate(STEP, *release)}, SHARE),
+        ranking(
+            "Cost per call by release",
+            "`otelctx compare` says why two differ.",
+            legend(*release),
+            f"{amount('otelctx.cost_usd', RANGE, by=release)} / ({calls} > 0)",
             USD,
         ),
         columns("Waste by cause", "Dollars per bar.", per_step("otelctx.lost_usd", CAUSE, only=(WASTE,)), USD),
@@ -92,8 +143,15 @@ def cache() -> list[Any]:
             per_step("otelctx.lost_tokens", CAUSE, only=(WASTE,)),
             COUNT,
         ),
-        lines("Time to first token", "Streamed calls.", latency("otelctx.call.time_to_first_token"), SECONDS),
-        lines("Call duration", "To the end of the response.", latency("otelctx.call.duration"), SECONDS),
+        lines(
+            "Time to first token",
+            "Streamed calls, of every release.",
+            latency("otelctx.call.time_to_first_token"),
+            SECONDS,
+        ),
+        lines(
+            "Call duration", "To the end of the response, in every release.", latency("otelctx.call.duration"), SECONDS
+        ),
     ]
 
 

@@ -10,10 +10,10 @@ from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from grafana.generator.promql import AGENT, MODEL, SERVICE, series
+from grafana.generator.promql import AGENT, MODEL, RELEASE, SERVICE, series
 
 SOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
-VARIABLES = {SERVICE: "service", AGENT: "agent", MODEL: "model"}  # by label
+VARIABLES = {SERVICE: "service", AGENT: "agent", MODEL: "model", RELEASE: "release"}  # by label
 USD, SHARE, COUNT, SECONDS = "currencyUSD", "percentunit", "short", "s"
 
 
@@ -96,6 +96,20 @@ def rows(title: str, about: str, expression: str, headings: dict[str, str], unit
     )
 
 
+def _release_marks() -> dashboard.AnnotationQuery:
+    """A line on every chart where a release first appears."""
+    calls = series("otelctx.calls", f'{SERVICE}=~"$service"', f'{RELEASE}!=""')
+    each = f"group by ({SERVICE}, {RELEASE})"
+    return (
+        dashboard.AnnotationQuery()
+        .name("Releases")
+        .datasource(SOURCE)
+        .enable(True)
+        .icon_color("purple")
+        .target(_query(f"{each} ({calls}) unless {each} (last_over_time({calls}[1d] offset 5m))").interval("5m"))
+    )
+
+
 def board(name: str, title: str, panels: list[Any]) -> dict[str, Any]:
     others = dashboard.DashboardLink("otelctx").type(model.DashboardLinkType.DASHBOARDS).tags(["otelctx"])
     builder = (
@@ -108,6 +122,7 @@ def board(name: str, title: str, panels: list[Any]) -> dict[str, Any]:
         .link(others.include_vars(True).keep_time(True))
         .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
     )
+    builder.annotation(_release_marks())
     narrowed: list[str] = []
     for label, variable in VARIABLES.items():
         # A service whose every call was dropped has only the faults counter.
@@ -128,8 +143,10 @@ def board(name: str, title: str, panels: list[Any]) -> dict[str, Any]:
     for number, panel in enumerate(panels, 1):
         builder.with_panel(panel.id(number))
     made: dict[str, Any] = json.loads(JSONEncoder(sort_keys=True).encode(builder.build()))
+    [marks] = made["annotations"]["list"]
+    marks["titleFormat"] = f"Release {{{{{RELEASE}}}}}"  # an option of the Prometheus data source, which the SDK lacks
     # The SDK writes a few defaults that Grafana's schema no longer has, and one that hides the links in a menu.
-    for part in (*made["templating"]["list"], *made["links"], *(panel["options"] for panel in made["panels"])):
+    for part in (*made["templating"]["list"], *made["links"], marks, *(panel["options"] for panel in made["panels"])):
         for key in ("auto", "auto_count", "auto_min", "footer", "placement"):
             part.pop(key, None)
     return made

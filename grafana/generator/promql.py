@@ -10,10 +10,12 @@ def _flat(name: str) -> str:
 SERVICE = "job"  # the Collector fills it from `service.name`
 AGENT, MODEL, KIND = _flat(metrics.AGENT), _flat(metrics.MODEL), _flat(metrics.KIND)
 CAUSE, OUTCOME, REASON = _flat(metrics.CAUSE), _flat(metrics.OUTCOME), _flat(metrics.REASON)
+RELEASE, PART = _flat(metrics.RELEASE), _flat(metrics.PART)
 
 WASTE = f'{_flat(metrics.EXPECTED)}="false"'
 READ = f'{KIND}="cache_read"'
 PROMPT = f'{KIND}=~"cache_read|cache_write|uncached"'
+DEPLOY = f'{CAUSE}="deploy"'
 THRASH = f'{KIND}="compaction_thrash"'
 
 SUFFIXES = {"counter": "_total", "up-down counter": "", "histogram": "_bucket"}

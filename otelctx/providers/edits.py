@@ -4,6 +4,7 @@ import re
 
 from otelctx.providers.fields import PATTERNS
 from otelctx.records.call import Looks, TextEdit
+from otelctx.text import shape
 
 _CONTEXT = 40  # characters on either side of a change
 _LONGEST_EXCERPT = 120
@@ -11,7 +12,6 @@ _WIDEST_FIELD = 120
 _SAME_WORDING = 12  # characters that two lines must share, apart from their numbers, to be the same line
 _FIELD_SHARE = 1 / 3  # of the changed characters, for a field to account for the change
 _NUMBERS = re.compile(r"[\da-f]+")
-_DIGIT, _LETTER = re.compile(r"\d"), re.compile(r"[A-Za-z]|[^\x00-\x7f]")
 
 
 def text_edit(digests: tuple[int, int], old: str, new: str, show_text: bool) -> TextEdit:
@@ -22,11 +22,6 @@ def text_edit(digests: tuple[int, int], old: str, new: str, show_text: bool) -> 
     before, after = (text[left : end + _CONTEXT][:_LONGEST_EXCERPT] for text, end in ((old, old_end), (new, new_end)))
     excerpt = (before, after) if show_text else (shape(before), shape(after))
     return TextEdit(*digests, start, old_end, new_end, _looks_like(old, new, start, old_end, new_end), excerpt)
-
-
-def shape(text: str) -> str:
-    """Every digit becomes 0, and every letter or other symbol outside ASCII becomes x."""
-    return _LETTER.sub("x", _DIGIT.sub("0", text))
 
 
 def _looks_like(old: str, new: str, start: int, old_end: int, new_end: int) -> Looks | None:

@@ -47,6 +47,18 @@ class Ledger(Struct, frozen=True, array_like=True, gc=False):
     unjudged: int = 0  # in a call whose reads are not reported, or whose past was not seen
     lost_usd: float | None = 0.0  # what `lost` cost beyond reading it
 
+    @property
+    def parts(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name != "lost_usd"}
+
+    @property
+    def judged(self) -> int:
+        return self.read + self.new + self.unavoidable + self.deliberate + self.lost
+
+    @property
+    def prompt(self) -> int:
+        return self.judged + self.unjudged
+
 
 class Lines(Struct, frozen=True, array_like=True):
     """Token counts at which a context is worth summarising ahead, near full, due for compaction, and refused."""

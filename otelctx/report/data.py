@@ -21,12 +21,14 @@ def json_pieces(store: Store, scope: Filter, extra: Mapping[str, object]) -> Ite
     with store.reading() as db:
         overview = queries.overview(db, scope)
         composition = queries.composition(db, scope)
+        advice = advise(queries.traffic(db, scope))
         rest = {
+            "verdict": queries.verdict(db, scope, advice),
             "problems": [_dated(problem) for problem in queries.problems(db, scope)],
             "compactions": [_dated(compaction) for compaction in reversed(queries.compactions(db, scope, None))],
             "alerts": [_dated(alert) for alert in queries.alerts(db, scope, None)],
             "overdue": [_overdue(call) for call in queries.overdue(db, scope)],
-            "advice": advise(queries.traffic(db, scope)),
+            "advice": advice,
             "composition": {name: value for name, value in asdict(composition).items() if name != "fullest"},
             **asdict(overview),
             "totals": asdict(overview.totals) | _ledger(overview.totals.ledger),
@@ -81,8 +83,7 @@ def _call(call: StoredCall) -> dict[str, Any]:
 
 def _ledger(ledger: Ledger | None) -> dict[str, Any]:
     """The dollars stand apart, so that the values under `ledger` add up to the prompt."""
-    parts = ledger and {name: tokens for name, tokens in asdict(ledger).items() if name != "lost_usd"}
-    return {"ledger": parts, "ledger_lost_usd": ledger and ledger.lost_usd}
+    return {"ledger": ledger and ledger.parts, "ledger_lost_usd": ledger and ledger.lost_usd}
 
 
 def _overdue(call: StoredCall) -> dict[str, Any]:

@@ -1,18 +1,21 @@
-"""The report for people: firing alerts, what wastes most, and what could not be seen."""
+"""The report for people: the ledger, firing alerts, what wastes most, and what could not be seen."""
 
 from collections.abc import Sequence
 from typing import TextIO
 
-from otelctx.analysis.advice import advise, highlights
+from otelctx.analysis.advice import Advice, advise, highlights
+from otelctx.analysis.budget import SOURCES
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.composition import PARTS
 from otelctx.records.events import Alert, Compaction
+from otelctx.report import wording
 from otelctx.report.page import Page
+from otelctx.report.wording import loss
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import BreakTotals, Filter, Overview, Problem, Snapshot, Totals
+from otelctx.storage.queries import Filter, Overview, Problem, Snapshot, Totals
 from otelctx.storage.queries.scope import EVERYTHING
 from otelctx.storage.rows import LABELS
-from otelctx.text import counted, dollars, period, when
+from otelctx.text import counted, dollars, excerpt_facts, period, share, when
 
 FEW = 3  # of each of the lesser lists
 
@@ -49,20 +52,24 @@ def show(
     few = None if limit is None else FEW
     with store.reading() as db:
         overview = queries.overview(db, scope)
+        advice = advise(queries.traffic(db, scope))
         if overview.totals.calls:
             _summary(page, overview.totals)
         else:
             _empty(page, db, store, scope)
         alerts = queries.alerts(db, scope, None)
         _alerts(page, [alert for alert in alerts if alert.state == "firing"], few)
-        _problems(page, db, scope, limit, overview.totals)
+        if overview.totals.calls:
+            verdict = queries.verdict(db, scope, advice)
+            page.heading(verdict.message, "bold green" if verdict.clear else "bold")
+        _problems(page, db, scope, limit)
         # Once it is over, an alert about waste says nothing that its problem does not.
         _alerts(page, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
         _overdue(page, db, scope, few)
         if not brief:
             _compactions(page, db, scope, few)
             _context(page, db, scope)
-            _advice(page, db, scope, few)
+            _advice(page, advice, few)
     _blind_spots(page, overview, notes)
     page.print()
 
@@ -84,22 +91,22 @@ def _empty(page: Page, db: Snapshot, store: Store, scope: Filter) -> None:
 
 
 def _summary(page: Page, totals: Totals) -> None:
-    facts = [
-        counted(totals.calls, "call"),
-        "cost unknown" if totals.cost_usd is None else f"{dollars(totals.cost_usd)} spent",
-    ]
-    if totals.hit_rate is not None:
-        facts.append(f"{totals.hit_rate:.0%} of prompt tokens read from the cache")
-    page.say(", ".join(facts), style="bold")
+    page.say(wording.headline(totals), style="bold")
+    spent = "cost unknown" if totals.cost_usd is None else f"{dollars(totals.cost_usd)} spent"
+    floor = "at least " if totals.cost_usd is not None and totals.unpriced + totals.unmeasured else ""
+    page.say(f"{counted(totals.calls, 'call')}, {floor}{spent}", "Calls    ")
+    page.say(", ".join(f"{n:,} {name}" for name, n in totals.ledger.parts.items() if n), "Tokens   ")
     if totals.waste.breaks:
-        share = f", {totals.waste.usd / totals.cost_usd:.0%} of spend" if totals.waste.usd and totals.cost_usd else ""
-        page.say(f"{_loss(totals.waste)} in {counted(totals.waste.breaks, 'break')}{share}", "Wasted   ", "bold red")
+        part = f", {share(totals.waste.usd / totals.cost_usd)} of spend" if totals.waste.usd and totals.cost_usd else ""
+        page.say(f"{loss(totals.waste)} in {counted(totals.waste.breaks, 'break')}{part}", "Wasted   ", "bold red")
     if totals.expected.breaks:
         rebuilds = counted(totals.expected.breaks, "deliberate rebuild")
-        page.say(f"{_loss(totals.expected)} in {rebuilds}, not waste", "Expected ")
+        page.say(f"{loss(totals.expected)} in {rebuilds}", "Expected ")
     if saved := totals.saved_usd:
         outcome = f"saved {dollars(saved)} against" if saved > 0 else f"cost {dollars(-saved)} more than"
         page.say(f"{outcome} no cache", "Caching  ")
+    for sentence in wording.unjudged(totals):
+        page.say(sentence, "Unjudged ", "yellow")
 
 
 def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
@@ -115,14 +122,11 @@ def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
     page.more(len(alerts) - len(alerts[:few]))
 
 
-def _problems(page: Page, db: Snapshot, scope: Filter, limit: int | None, totals: Totals) -> None:
+def _problems(page: Page, db: Snapshot, scope: Filter, limit: int | None) -> None:
     problems = queries.problems(db, scope, limit)
     if not problems:
-        if totals.measured:
-            page.heading("No cache problems found.", "bold green")
         return
     count = queries.problem_count(db, scope) if len(problems) == limit else len(problems)
-    page.heading(f"{counted(count, 'problem')}{', costliest first' if count > 1 else ''}")
     for rank, problem in enumerate(problems, 1):
         page.gap()
         _problem(page, db, rank, problem)
@@ -133,10 +137,11 @@ def _problem(page: Page, db: Snapshot, rank: int, problem: Problem) -> None:
     title = CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
     place = f" at {problem.where}" if problem.where else ""
     page.say(f"{title}{place} ({problem.cause})", f"{rank:>2}. ", "bold")
-    page.fact("Lost", f"{_loss(problem.loss)} on {counted(problem.calls, 'call')}", "red")
+    page.fact("Lost", f"{loss(problem.loss)} on {counted(problem.calls, 'call')}", "red")
     page.fact("What", problem.detail)
-    for label, text in zip(("Was", "Now"), problem.excerpt or (), strict=False):
-        page.fact(label, text or "(nothing)")
+    unmask = "--excerpts" if problem.line else "For later calls, OTELCTX_EXCERPTS=1"
+    for label, text in excerpt_facts(problem.excerpt, unmask).items():
+        page.fact(label, text)
     for other in problem.also[:FEW]:
         page.fact("Also", f"{other.cause}{f' at {other.where}' if other.where else ''}: {other.detail}")
     page.fact("Server", ", ".join(problem.server_reasons))
@@ -158,7 +163,8 @@ def _overdue(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
     for call in late[:few]:
         if (context := call.context) and context.lines:
             size = f"{context.tokens:,} tokens, where the line is {context.lines.compact:,}"
-            page.say(f"{call.conversation} ({call.agent}): {size}", "  - ")
+            window = f"The window of {context.lines.window:,} comes from {SOURCES[context.lines.source]}."
+            page.say(f"{call.conversation} ({call.agent}): {size}. {window}", "  - ")
     page.more(len(late) - len(late[:few]))
 
 
@@ -178,6 +184,8 @@ def _compactions(page: Page, db: Snapshot, scope: Filter, few: int | None) -> No
 
 def _compaction(one: Compaction) -> str:
     before, after = ("?" if tokens is None else f"{tokens:,}" for tokens in (one.pre_tokens, one.post_tokens))
+    if (one.evidence, one.trigger) == ("provider", "auto") and one.pre_tokens:
+        before = f"at least {before}"  # a provider states its trigger, and not the size that it compacted
     facts = [
         f"{one.kind.replace('_', ' ')} " + ("failed" if one.failed else f"{before} -> {after} tokens"),
         f"{one.reinjected_tokens:,} re-injected" if one.reinjected_tokens else None,
@@ -196,12 +204,11 @@ def _context(page: Page, db: Snapshot, scope: Filter) -> None:
     for part in found.parts:
         if part.share >= 0.02:
             within = {"tool_result": found.tools, "mcp": found.servers}.get(part.name, [])
-            largest = ", ".join(f"{it.name} {it.share:.0%}" for it in within[:FEW] if it.share >= 0.01)
-            page.say(PARTS.get(part.name, part.name) + (largest and f": {largest}"), f"{part.share:>7.0%}  ")
+            largest = ", ".join(f"{it.name} {share(it.share)}" for it in within[:FEW] if it.share >= 0.01)
+            page.say(PARTS.get(part.name, part.name) + (largest and f": {largest}"), f"{share(part.share):>7}  ")
 
 
-def _advice(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
-    found = advise(queries.traffic(db, scope))
+def _advice(page: Page, found: list[Advice], few: int | None) -> None:
     shown = found if few is None else highlights(found)[:few]
     if shown:
         page.heading("Advice")
@@ -224,7 +231,6 @@ def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:
     totals = overview.totals
     models = ", ".join(overview.unpriced_models)
     gaps = {
-        "had no usage in the response, so nothing could be measured": totals.unmeasured,
         "refused by the provider": totals.refused,
         f"with no price, left out of every dollar figure: {models}. Give prices in OTELCTX_MODELS": totals.unpriced,
         **{text: overview.health.get(what, 0) for what, text in HEALTH.items()},
@@ -238,9 +244,3 @@ def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:
         page.heading("Not measured")
     for line in (*lines, *notes):
         page.say(line, "  - ", "yellow")
-
-
-def _loss(loss: BreakTotals) -> str:
-    if loss.usd is None:
-        return f"{loss.tokens:,} tokens (price unknown)"
-    return f"{'at least ' if loss.unpriced else ''}{dollars(loss.usd)} ({loss.tokens:,} tokens)"

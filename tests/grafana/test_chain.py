@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from grafana.generator import FOLDER, promql
+from grafana.generator.panels import VARIABLES
 from otelctx.export.telemetry.metrics import METRICS
 from otelctx.simulator import Simulator
 from tests.support.needs import ROOT, program
@@ -61,6 +62,7 @@ class Chain:
             "ANTHROPIC_API_KEY": "unused",
             "OTELCTX_STORE": "false",
             "OTELCTX_STRICT": "1",
+            "OTELCTX_RELEASE": "v7",
             "OTEL_METRICS_EXPORTER": "prometheus",
             "OTEL_EXPORTER_PROMETHEUS_HOST": "127.0.0.1",
             "OTEL_EXPORTER_PROMETHEUS_PORT": str(port),
@@ -101,7 +103,7 @@ class Chain:
 
     def query(self, expression, **chosen):
         """As Grafana would, with "All" for any variable that is not chosen."""
-        values = {"__range": "6h", "__interval": "5m", "service": ".*", "agent": ".*", "model": ".*"} | chosen
+        values = {"__range": "6h", "__interval": "5m"} | dict.fromkeys(VARIABLES.values(), ".*") | chosen
         return self.get("query", query=re.sub(r"\$(\w+)", lambda found: values[found[1]], expression))["result"]
 
     def tile(self, title, **chosen):
@@ -147,6 +149,7 @@ def test_every_variable_offers_values(chain):
             "service": {"shop", "research"},
             "agent": {"triage", "steady"},
             "model": {"claude-sonnet-4-6", "claude-of-our-own"},
+            "release": {"v7"},
         }
 
 
@@ -156,6 +159,17 @@ def test_the_figures_are_the_true_ones(chain):
     assert chain.tile("Hit rate", agent="triage") == 0
     assert chain.tile("Hit rate", agent="steady", model="claude-sonnet-4-6") == pytest.approx(2 / 3, abs=0.03)
     assert 0 < chain.tile("Waste") == chain.tile("Waste", agent="triage") < chain.tile("Spend", agent="triage")
+
+
+def test_the_ledger_shows_what_was_possible(chain):
+    assert chain.tile("Possible hit rate", agent="triage") == pytest.approx(2 / 3, abs=0.03)
+    assert chain.tile("Cost of the gap", agent="triage") == pytest.approx(chain.tile("Waste", release="v7"))
+    assert chain.tile("Unjudged", agent="triage") == chain.tile("Deploy cost") == 0
+
+
+def test_each_new_release_is_marked(chain):
+    marks = chain.query(BOARDS[0]["annotations"]["list"][0]["target"]["expr"], service="shop")
+    assert [mark["metric"] for mark in marks] == [{"job": "shop", "otelctx_release": "v7"}]
 
 
 def test_scraped_names_follow_the_rule_that_the_collector_applies(chain):

@@ -74,7 +74,9 @@ def type_errors(boards, folder):
         module = f"@grafana/schema/dist/esm/raw/composable/{kind}/panelcfg/x/{name}PanelCfg_types.gen"
         lines.append(f'import type * as {kind} from "{module}";')
     for board in boards:
-        lines.append(f"({json.dumps(board, indent=1)}) satisfies Json<Dashboard>;")
+        # An annotation's query and title belong to the data source, which has no schema here.
+        marks = [{key: it[key] for key in it.keys() - {"target", "titleFormat"}} for it in board["annotations"]["list"]]
+        lines.append(f"({json.dumps(board | {'annotations': {'list': marks}}, indent=1)}) satisfies Json<Dashboard>;")
         for panel in board["panels"]:
             lines.append(f"({json.dumps(panel['options'])}) satisfies Json<Partial<{panel['type']}.Options>>;")
             if custom := panel["fieldConfig"]["defaults"].get("custom"):

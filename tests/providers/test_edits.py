@@ -1,7 +1,8 @@
 import pytest
 
 from otelctx.analysis.differences import describe
-from otelctx.providers.edits import shape, text_edit
+from otelctx.providers.edits import text_edit
+from otelctx.text import shape
 
 
 def span(before, after, show_text=False):

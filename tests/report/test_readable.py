@@ -49,7 +49,7 @@ def test_firing_alerts_come_before_the_problems_and_resolved_ones_after(cli, sto
     over = {"state": "resolved", "ended": START + 60}
     waste = alert("w", kind="waste_rate", reason="system_changed", problem="default:system_changed", **over)
     store(result(1, cache_break=broke()), alert("old", reason="failing", **over), alert("new"), waste)
-    assert re.search(r"1 alert firing.+\(refill\).+1 problem.+1 alert resolved.+\(failing\)", flat(cli("report")))
+    assert re.search(r"1 alert firing.+\(refill\).+1 open problem.+1 alert resolved.+\(failing\)", flat(cli("report")))
     assert "waste_rate" not in flat(cli("report")) and "waste_rate" in flat(cli("report", "--all"))
 
 
@@ -60,7 +60,7 @@ def test_what_was_not_measured_is_said_and_is_not_called_healthy(cli, store):
     assert "No cache problems" not in said
     store(result(3, model="own", cost=None))
     said = flat(cli("report"))
-    assert "No cache problems found." in said and "1 call with no price, left out of every dollar figure: own" in said
+    assert "Too much went unjudged" in said and "1 call with no price, left out of every dollar figure: own" in said
 
 
 def test_an_empty_report_gives_a_next_step(cli, store):
@@ -78,7 +78,12 @@ def test_lines_fit_the_terminal(cli, store, columns):
 
 @pytest.mark.parametrize("colour", [False, True])
 def test_escapes_and_markup_in_names_stay_text(cli, store, colour):
-    words = {"where": NASTY, "detail": NASTY, "excerpt": (NASTY, NASTY), "also": (Candidate("unknown", NASTY, NASTY),)}
+    words = {
+        "where": NASTY,
+        "detail": NASTY,
+        "excerpt": (NASTY, f"{NASTY}."),
+        "also": (Candidate("unknown", NASTY, NASTY),),
+    }
     context = Context(100, {f"tool_result:{NASTY}": 50, f"mcp:{NASTY}": 50})
     who = {"agent": NASTY, "conversation": NASTY}
     store(

@@ -3,7 +3,7 @@
 from otelctx.records.call import Call, Usage
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.exchange import Origin
-from otelctx.records.findings import Analysed, Break, Candidate, Context, Lines, Result
+from otelctx.records.findings import Analysed, Break, Candidate, Context, Ledger, Lines, Result
 
 STARTED = 1_800_000_000.0
 LINES = Lines(200_000, 144_000, 147_000, 167_000, 177_000)
@@ -28,6 +28,7 @@ def called(*, agent="triage", origin=None, lost=None, context=None, compactions=
         reusable_tokens=7000,
         context=context or Context(tokens=10_000, parts={"system": 10_000}, lines=LINES),
         cache_break=lost,
+        ledger=Ledger(read=7000, new=2000, lost=1000, lost_usd=0.003),
     )
     return Result(analysed, tuple(compactions), tuple(alerts))
 
@@ -78,7 +79,7 @@ def everything():
     compaction = compacted(trigger="auto", duration=2.0, cost_usd=0.5, **dict.fromkeys(counts, 7))
     return [
         called(
-            origin={"conversation": "ticket-4711"},
+            origin={"conversation": "ticket-4711", "release": "v1"},
             lost=lost,
             context=full,
             first_byte=0.4,

@@ -3,10 +3,10 @@
 import pytest
 
 from otelctx.export.telemetry import Telemetry
-from otelctx.export.telemetry.metrics import MAX_COMBINATIONS, MAX_NAMES, OTHER
+from otelctx.export.telemetry.metrics import MAX_COMBINATIONS, MAX_NAMES, MAX_RELEASES, OTHER, RETIRED_AFTER
 from otelctx.records.call import Usage
 from otelctx.records.findings import Result
-from tests.support.emitted import alerted, broke, called, compacted
+from tests.support.emitted import STARTED, alerted, broke, called, compacted
 
 
 def test_tokens_by_kind_add_up_and_unknown_is_not_uncached(backend):
@@ -93,3 +93,16 @@ def test_combinations_of_names_are_bounded_too(backend):
     backend.write([called(agent=f"a{n % 31}", model=f"m{n % 37}" * 100) for n in range(600)])
     points = backend.metrics()["otelctx.calls"].data.data_points
     assert (len(points), sum(point.value for point in points)) == (MAX_COMBINATIONS + 1, 600)
+
+
+def test_the_ledger_is_counted_by_part_and_release(backend):
+    backend.write([called(origin={"release": "v1"}), called(origin={"release": "v2"})])
+    assert backend.by("otelctx.ledger.tokens", "otelctx.part") == {"read": 14_000, "new": 4000, "lost": 2000}
+    assert backend.by("otelctx.ledger.lost_usd", "otelctx.release") == {"v1": 0.003, "v2": 0.003}
+
+
+def test_releases_are_bounded_and_a_retired_one_gives_up_its_place(backend):
+    backend.write([called(origin={"release": f"v{n}"}, started=STARTED + n) for n in range(MAX_RELEASES + 5)])
+    backend.write([called(origin={"release": "next"}, started=STARTED + RETIRED_AFTER)])
+    releases = backend.by("otelctx.calls", "otelctx.release")
+    assert (len(releases), releases[OTHER], releases["next"], "v0" in releases) == (MAX_RELEASES + 1, 5, 1, False)

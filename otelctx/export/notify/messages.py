@@ -7,7 +7,7 @@ from typing import Any
 from otelctx.records.call import Call
 from otelctx.records.events import Alert
 from otelctx.records.findings import Break
-from otelctx.text import dollars, printable
+from otelctx.text import dollars, excerpt_facts, printable
 
 TITLES = {"compaction_thrash": "compaction thrash", "waste_rate": "cache waste"}
 MAX_LINE_LENGTH = 1000
@@ -20,13 +20,11 @@ def break_warning(call: Call, lost: Break) -> str:
     place = f" at {lost.where}" if lost.where else ""
     tokens = lost.lost_tokens + lost.earlier_tokens
     price = dollars(None if lost.lost_usd is None else lost.lost_usd + lost.earlier_usd)
-    before, after = lost.excerpt or (None, None)
     return _paragraph(
         f"otelctx: prompt cache break in agent {call.origin.agent}: {lost.cause}{place}",
         {
             "What": lost.detail,
-            "Was": before,
-            "Now": after,
+            **excerpt_facts(lost.excerpt),
             "Lost": f"{tokens:,} tokens ({price}) {'so far' if lost.earlier_tokens else 'on this call'}, {call.model}",
             "From": call.origin.call_site,
             "Fix": lost.fix,

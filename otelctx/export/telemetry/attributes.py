@@ -37,6 +37,7 @@ CALL = Table(
         "gen_ai.response.id": "call.response_id",
         "gen_ai.conversation.id": "call.origin.conversation",
         "otelctx.agent": "call.origin.agent",
+        "otelctx.release": "call.origin.release",
         "otelctx.conversation": "conversation",
         "otelctx.thread": "thread",
         "otelctx.call.id": "id",

@@ -19,6 +19,7 @@ Values = tuple[str | bool, ...]  # of a metric's attributes, in the table's orde
 AGENT, PROVIDER, MODEL = "otelctx.agent", "gen_ai.provider.name", "gen_ai.request.model"
 KIND, OUTCOME, REASON = "otelctx.kind", "otelctx.outcome", "otelctx.reason"
 CAUSE, EXPECTED = "otelctx.cause", "otelctx.expected"
+RELEASE, PART = "otelctx.release", "otelctx.part"
 
 FAULTS = ("dropped", "oversized", "unreadable", "failed", "unstored")
 
@@ -27,6 +28,9 @@ MAX_NAMES = 50
 MAX_COMBINATIONS = 200
 MAX_NAME_LENGTH = 128
 OTHER = "_OTHER"
+# A server outlives any number of releases, so a new one takes the place of one that has made no call for this long.
+MAX_RELEASES = 20
+RETIRED_AFTER = 3600  # seconds
 
 
 class Metric(NamedTuple):
@@ -38,16 +42,19 @@ class Metric(NamedTuple):
 
 
 WHO = (AGENT, PROVIDER, MODEL)
-WHY = (*WHO, CAUSE, EXPECTED)
+SENDER = (RELEASE, *WHO)  # not on histograms, whose series the SDK can never drop
+WHY = (*SENDER, CAUSE, EXPECTED)
 SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 SHARES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
 
 METRICS = {
-    "otelctx.calls": Metric("counter", "{call}", (*WHO, OUTCOME), "Model calls"),
-    "otelctx.unpriced_calls": Metric("counter", "{call}", WHO, "Calls with usage but no known price"),
-    "otelctx.tokens": Metric("counter", "{token}", (*WHO, KIND), "Tokens billed"),
-    "otelctx.reusable_tokens": Metric("counter", "{token}", WHO, "Tokens that a warm cache could have served"),
-    "otelctx.cost_usd": Metric("counter", "{USD}", WHO, "What the calls cost"),
+    "otelctx.calls": Metric("counter", "{call}", (*SENDER, OUTCOME), "Model calls"),
+    "otelctx.unpriced_calls": Metric("counter", "{call}", SENDER, "Calls with usage but no known price"),
+    "otelctx.tokens": Metric("counter", "{token}", (*SENDER, KIND), "Tokens billed"),
+    "otelctx.ledger.tokens": Metric("counter", "{token}", (*SENDER, PART), "Prompt tokens, by where they went"),
+    "otelctx.ledger.lost_usd": Metric("counter", "{USD}", SENDER, "What lost tokens cost beyond reading them"),
+    "otelctx.reusable_tokens": Metric("counter", "{token}", SENDER, "Tokens that a warm cache could have served"),
+    "otelctx.cost_usd": Metric("counter", "{USD}", SENDER, "What the calls cost"),
     "otelctx.breaks": Metric("counter", "{break}", WHY, "Cache breaks"),
     "otelctx.lost_tokens": Metric("counter", "{token}", WHY, "Tokens paid for again"),
     "otelctx.lost_usd": Metric("counter", "{USD}", WHY, "What the breaks cost"),
@@ -98,6 +105,7 @@ class Metrics:
                     meter.create_observable_up_down_counter(*described)
         self._names: dict[str, set[str]] = {attribute: set() for attribute in WHO}
         self._combinations: set[Values] = set()
+        self._releases: dict[str, float] = {}  # when each last made a call
         self._open: dict[str, Values] = {}
         self._sums["otelctx.faults"].update({(fault,): 0 for fault in FAULTS})
 
@@ -112,20 +120,25 @@ class Metrics:
         call, context = analysed.call, analysed.context
         who = self._who(call.origin.agent, call.provider, call.model)
         how = (*who, outcome(analysed))
-        self._add("otelctx.calls", 1, how)
+        sender = (self._release(call.origin.release or "", call.started or 0), *who)
+        self._add("otelctx.calls", 1, (*sender, outcome(analysed)))
         self._record("otelctx.call.duration", call.duration, how)
         self._record("otelctx.call.time_to_first_token", call.first_byte, how)
         if call.usage:
             for kind, tokens in tokens_by_kind(call.usage).items():
-                self._add("otelctx.tokens", tokens, (*who, kind))
-            self._add("otelctx.cost_usd", call.cost_usd, who)
-            self._add("otelctx.unpriced_calls", call.cost_usd is None, who)
+                self._add("otelctx.tokens", tokens, (*sender, kind))
+            self._add("otelctx.cost_usd", call.cost_usd, sender)
+            self._add("otelctx.unpriced_calls", call.cost_usd is None, sender)
             if call.usage.read is not None:
-                self._add("otelctx.reusable_tokens", analysed.reusable_tokens, who)
+                self._add("otelctx.reusable_tokens", analysed.reusable_tokens, sender)
+        if ledger := analysed.ledger:
+            for part, tokens in ledger.parts.items():
+                self._add("otelctx.ledger.tokens", tokens, (*sender, part))
+            self._add("otelctx.ledger.lost_usd", ledger.lost_usd, sender)
         if context and context.lines:
             self._record("otelctx.context.fill", context.tokens / context.lines.window, who)
         if lost := analysed.cache_break:
-            why = (*who, lost.cause, lost.expected)
+            why = (*sender, lost.cause, lost.expected)
             self._add("otelctx.breaks", 1, why)
             self._add("otelctx.lost_tokens", lost.lost_tokens + lost.earlier_tokens, why)
             self._add("otelctx.lost_usd", (lost.lost_usd or 0) + lost.earlier_usd, why)
@@ -174,6 +187,19 @@ class Metrics:
         if len(known) < MAX_NAMES:
             known.add(name)
         return name if name in known else OTHER
+
+    def _release(self, name: str, now: float) -> str:
+        name, known = clean(name[:MAX_NAME_LENGTH]), self._releases
+        if name not in known and len(known) >= MAX_RELEASES:
+            oldest = min(known, key=known.__getitem__)
+            if now - known[oldest] < RETIRED_AFTER:
+                return OTHER
+            del known[oldest]
+            for metric, sums in self._sums.items():
+                if METRICS[metric].attributes[0] == RELEASE:
+                    self._sums[metric] = defaultdict(int, {it: n for it, n in sums.items() if it[0] != oldest})
+        known[name] = now
+        return name
 
     def _who(self, *names: str) -> Values:
         if names not in self._combinations:

@@ -44,6 +44,7 @@ from otelctx.storage.queries.totals import (
     overview,
     waste_over_time,
 )
+from otelctx.storage.queries.verdict import verdict
 
 __all__ = [
     "Affected", "BreakTotals", "CompactionTotals", "Composition", "ContextPart", "ConversationSummary", "Filter",
@@ -51,5 +52,5 @@ __all__ = [
     "ToolResult", "Totals", "Trend", "affected", "alerts", "breaks", "by_model", "by_part", "call", "call_count",
     "call_counts", "calls", "causes", "compaction_totals", "compactions", "composition", "conversations",
     "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count", "problems", "timeline",
-    "traffic", "waste_over_time",
+    "traffic", "verdict", "waste_over_time",
 ]  # fmt: skip

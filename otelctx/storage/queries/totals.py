@@ -40,6 +40,8 @@ class Totals(Struct, frozen=True):
     cache_write_tokens: int
     output_tokens: int
     hit_rate: float | None  # the share of prompt tokens read from the cache, where the provider says
+    possible_hit_rate: float | None  # had nothing been lost; of the same tokens, so a floor if some are unjudged
+    unreported_tokens: int  # in calls that do not say how many were read
     cost_usd: float | None
     saved_usd: float | None  # against no cache; below zero where writes did not pay for themselves
     waste: BreakTotals
@@ -49,6 +51,11 @@ class Totals(Struct, frozen=True):
     @property
     def measured(self) -> int:
         return self.calls - self.unmeasured - self.refused
+
+    @property
+    def untraced_tokens(self) -> int:
+        """Those that are unjudged because their past was not seen."""
+        return max(0, self.ledger.unjudged - self.unreported_tokens)
 
     @classmethod
     def of(cls, values: Sequence[int]) -> "Totals":
@@ -65,6 +72,8 @@ class Totals(Struct, frozen=True):
             cache_write_tokens=n.write,
             output_tokens=n.output,
             hit_rate=n.read / n.reported if n.reported else None,
+            possible_hit_rate=(n.read + n.ledger_lost) / n.reported if n.reported else None,
+            unreported_tokens=n.prompt - n.reported,
             cost_usd=None if unknown else n.cost / NANODOLLARS,
             saved_usd=None if unknown else n.saved / NANODOLLARS,
             waste=BreakTotals.of(n.breaks, n.unpriced_breaks, n.wasted, n.waste),
