@@ -115,12 +115,12 @@ class Analyser:
         memory = self._memory
         if (link := lineage.next_in_line(request, memory)) or request.held:
             return link, None
-        memory.fetch([*request.history_keys(), *request.head_keys])
+        keys = summaries.quotation_keys(request)
+        some = keys if len(keys) <= _MARKS_RECALLED else _ends(keys, _MARKS_RECALLED // 2)
+        memory.fetch([*request.history_keys, *request.head_keys, *some])
         link = lineage.next_in_line(request, memory) or lineage.search(request, memory)
         if link and link.diverges is None and (link.direct or memory.is_tip(link.parent)):
             return link, None
-        keys = summaries.quotation_keys(request)
-        memory.fetch(keys if len(keys) <= _MARKS_RECALLED else _ends(keys, _MARKS_RECALLED // 2))
         quoted = sorted(memory.find(keys), key=lambda state: (state.started or 0, state.line or 0), reverse=True)
         memory.fetch([key("thread", state.source or state.branch) for state in quoted[:2]])
         if summary := summaries.find(request, link, quoted, memory):

@@ -85,7 +85,7 @@ def search(request: Request, memory: Memory) -> Link | None:
     """The call whose history this one goes on from, else one whose head it should reuse."""
     if request.held:
         return None
-    found = [pair for state in memory.find(request.history_keys()) if (pair := _by_history(request, state))]
+    found = [pair for state in memory.find(request.history_keys) if (pair := _by_history(request, state))]
     best = max(found, key=lambda pair: _fit(request, pair[0], pair[1], memory))[0] if found else None
     return best if best and best.same_branch else _with_static(request, _by_head(request, memory, best))
 

@@ -158,6 +158,7 @@ class Request:
         exact = (self.call.origin.conversation, self.head, self._upto(self.turns[0]))
         return [key("tip", *exact, self.call.origin.run), key("tip", *exact, None)]
 
+    @cached_property
     def history_keys(self) -> list[int]:
         """For calls that share messages with this one, wherever they now sit."""
         messages = self.prompt.messages

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from otelctx.analysis.causes import conditions
-from otelctx.analysis.causes.evidence import ESTIMATE_FLOOR, Evidence
+from otelctx.analysis.causes.evidence import BREAK_TOKENS, ESTIMATE_FLOOR, Evidence
 from otelctx.analysis.request import size_of
 from otelctx.records.call import Rates, Usage
 
@@ -65,6 +65,8 @@ def _could_go_on(found: Evidence) -> bool:
 def _never_cached(found: Evidence) -> Reusable | None:
     """The prefix that recurs but was never cached, for want of a marker or of size."""
     link, sent = found.link, found.parent.sent or 0
+    if not found.new.markers and found.usage.prompt < min(found.rules.minimum, BREAK_TOKENS):
+        return None  # too short to cache, and nobody asked for that
     if conditions.uncached(found):
         return Reusable(sent, True) if link.whole else Reusable(found.tokens_before(found.shared), False)
     if link.whole and sent - found.read > FRAMING and conditions.stops_short(found):

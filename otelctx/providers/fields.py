@@ -24,6 +24,10 @@ def field_in(line: str) -> int:
     return _first_field(line[max(0, digit.start() - _NEAR_DIGIT) : digit.start() + 3 * _NEAR_DIGIT]) if digit else 0
 
 
+def holds_field(text: str) -> bool:
+    return bool(_DIGIT.search(text)) and any(map(field_in, text.splitlines()))
+
+
 @lru_cache(maxsize=4_096)  # a prompt with a clock in it comes again with all its other lines unchanged
 def _first_field(text: str) -> int:
     return next((index for index, name in enumerate(FIELDS) if name and PATTERNS[name].search(text)), 0)

@@ -11,14 +11,16 @@ from xxhash import xxh3_64_intdigest
 
 from otelctx.providers.bodies import Body, KnownRun
 from otelctx.providers.dialect import Dialect, Json, Piece, system_piece
+from otelctx.providers.fields import holds_field
 from otelctx.providers.hashing import digest, opening_mark, outline, reply_digest, sketch
-from otelctx.records.prompt import Block, Marker, Message, Prompt
+from otelctx.records.prompt import Block, Kind, Marker, Message, Prompt
 
 MEMORY = 32 * 2**20  # characters of recent text, in each of two generations
 _SLICE_OVERHEAD = 600
 _SKETCHED = 500  # shorter text is not worth recognising after an edit
 # The kinds of block that get an outline, and the characters from each end that are searched for fields.
 _OUTLINED = {"system": 64_000, "tool": 8_000, "user": 2_000, "reminder": 2_000, "summary": 0, "summary_request": 0}
+_LONG_MESSAGE = 2_000  # characters
 _URL = re.compile(rb'"(https?://[^"?]+)')
 _URL_WITHIN = 200  # bytes; an image's data may be megabytes long
 _LIFETIMES = {"5m": 300, "30m": 1_800, "1h": 3_600, "12h": 43_200}
@@ -186,9 +188,14 @@ def _block(role: str, piece: Piece) -> tuple[Block, str]:
         ref=digest(piece.ref) if piece.ref else 0,
         sketch=sketch(text) if piece.kind in ("system", "user") and len(text) >= _SKETCHED else (),
         mark=digest(url[1]) if url else 0 if piece.kind in ("system", "tool", "image") else opening_mark(text),
-        outline=outline(text, _OUTLINED[piece.kind]) if piece.kind in _OUTLINED else b"",
+        outline=outline(text, _OUTLINED[piece.kind]) if _worth_outlining(piece.kind, text) else b"",
     )
     return block, text
+
+
+def _worth_outlining(kind: Kind, text: str) -> bool:
+    """In a short message with no field in it, the block is place enough."""
+    return kind in _OUTLINED and (kind in ("system", "tool") or len(text) >= _LONG_MESSAGE or holds_field(text))
 
 
 def _opened(value: Any) -> Any:
