@@ -127,7 +127,10 @@ class Analyser:
             return summary.link, summary
         if link and link.same_branch:
             return link, None
-        return summaries.side_call(request, quoted, memory) or link, None
+        side_call = summaries.side_call(request, quoted, memory)
+        # An agent that keeps its history in its system prompt quotes its own last call, and is no side call.
+        own = link and side_call and link.parent is side_call.parent and link.parent.head != request.head
+        return link if own else side_call or link, None
 
     def _branch_for(self, request: Request, link: Link | None, call_id: str) -> Branch:
         call, origin = request.call, request.call.origin

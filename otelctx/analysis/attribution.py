@@ -122,6 +122,8 @@ def _weighed(name: str, suspect: Suspect, found: Evidence, could: Reusable) -> S
     exempt = name in ("model_changed", "ttl_expired") or (name == "context_edit" and not suspect.variant)
     if not found.seen or exempt or suspect.rank not in (Rank.CHANGE, Rank.DOUBTFUL):
         return suspect
+    if found.link.partial and not found.link.hidden and name in ("tools_changed", "system_changed"):
+        return replace(suspect, rank=Rank.HARMLESS)
     in_history = name in _IN_HISTORY
     content = in_history or (name in ("tools_changed", "system_changed") and suspect.rank == Rank.CHANGE)
     position = max(0, suspect.position) + (found.old_head_length - found.request.head_length if in_history else 0)

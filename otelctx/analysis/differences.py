@@ -33,7 +33,7 @@ def _from_outlines(old: Block, new: Block) -> TextEdit | None:
     return TextEdit(old.digest, new.digest, start, old_end, new_end, looks, None, (line, last))
 
 
-def _shared(old: Sequence[Chunk], new: Sequence[Chunk]) -> int:
+def _shared(old: Sequence[object], new: Sequence[object]) -> int:
     pairs = enumerate(zip(old, new, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(old), len(new)))
 
@@ -97,10 +97,16 @@ def units(blocks: Iterable[Block]) -> list[Unit]:
     return found
 
 
+def common_opening(old: Sequence[Block], new: Sequence[Block]) -> int:
+    """The characters with which both begin, to the nearest chunk."""
+    before = units(old)
+    return length(before[: _shared(before, units(new))])
+
+
 def longest_moved(old: Sequence[Block], new: Sequence[Block]) -> list[Unit]:
     """The longest stretch of text that both have after the point where they part."""
     before, after = units(old), units(new)
-    same = next((index for index, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), len(before))
+    same = _shared(before, after)
     later = set(before[same:])
     stretches = [list(run) for recurs, run in groupby(after[same:], later.__contains__) if recurs]
     return max(stretches, key=length, default=[])

@@ -41,6 +41,7 @@ class Link(Struct, frozen=True, gc=False):
     diverges: int | None = None  # the first history block that differs; None if the parent's history is all there
     direct: bool = False  # exactly one turn has been added
     static: StaticText | None = None  # text that both send, but behind text that differs
+    partial: bool = False  # the heads are meant to agree only up to their first difference
 
     @property
     def same_branch(self) -> bool:
@@ -85,7 +86,9 @@ def search(request: Request, memory: Memory) -> Link | None:
     """The call whose history this one goes on from, else one whose head it should reuse."""
     if request.held:
         return None
-    found = [pair for state in memory.find(request.history_keys) if (pair := _by_history(request, state))]
+    # An agent may keep its whole scratchpad in one message, where the last reply is only quoted.
+    quoted = () if request.turns or not request.history else request.call.quotes.get(request.history[-1].digest, ())
+    found = [pair for state in memory.find([*request.history_keys, *quoted]) if (pair := _by_history(request, state))]
     best = max(found, key=lambda pair: _fit(request, pair[0], pair[1], memory))[0] if found else None
     return best if best and best.same_branch else _with_static(request, _by_head(request, memory, best))
 
@@ -165,7 +168,10 @@ def _goes_on(request: Request, state: CallState, old: list[Block], prefix: int, 
         in_place = rewritten and (prefix > 0 or state.head == request.head)
         rest_kept = prefix + 1 < len(old) and answered and all(block.digest in later for block in old[prefix + 1 :])
         return in_place or rest_kept
-    return prefix == len(old) - 1 and before.size >= DISTINCTIVE and differences.grew(before, after, request.call)
+    if prefix < len(old) - 1 or before.size < DISTINCTIVE:
+        return False
+    kept_opening = 2 * differences.common_opening([before], [after]) >= before.size
+    return differences.grew(before, after, request.call) or (kept_opening and request.quotes(after, state.reply.marks))
 
 
 def _distinctive(blocks: list[Block], size: int) -> bool:
@@ -193,15 +199,21 @@ def _by_head(request: Request, memory: Memory, best: Link | None) -> Link | None
     if exact and (request.head_length or not others):
         others = [exact]
     others.sort(key=lambda state: (state.started or 0, state.line or 0), reverse=True)
-    for parent in others:
-        link = Link(parent, "shares_head", False, shared_prefix(history_of(parent.prompt), request.history))
-        if heads_alike(request, parent):
-            return link
-        if _same_tools(request, parent):
-            stretch = differences.longest_moved(parent.prompt.system, request.prompt.system)
-            if (size := differences.length(stretch)) >= STATIC_SIZE:  # a system prompt is static by nature
-                return replace(link, static=StaticText(size, stretch[0][0], STATIC_CALLS))
-    return best
+    if parent := next((state for state in others if heads_alike(request, state)), None):
+        return Link(parent, "shares_head", False, shared_prefix(history_of(parent.prompt), request.history))
+    return next(filter(None, (_by_part_of_head(request, state) for state in others)), best)
+
+
+def _by_part_of_head(request: Request, parent: CallState) -> Link | None:
+    """The heads differ widely, as when retrieved text or tools go into them, but both hold a long static text."""
+    if parent.agent != request.call.origin.agent:
+        return None
+    old, new = ([*prompt.tools, *prompt.system] for prompt in (parent.prompt, request.prompt))
+    same_tools = _same_tools(request, parent)
+    # Two agents may share a system prompt, so with other tools it takes several calls to show that it is static.
+    static = _static_text(parent, old, new, at_once=same_tools)
+    opening = same_tools and differences.common_opening(parent.prompt.system, request.prompt.system) >= STATIC_SIZE
+    return Link(parent, "shares_head", False, 0, static=static, partial=True) if static or opening else None
 
 
 def _with_static(request: Request, link: Link | None) -> Link | None:
@@ -213,14 +225,16 @@ def _with_static(request: Request, link: Link | None) -> Link | None:
     examples = [[block for block in blocks if block.kind == "assistant"] for blocks in (old, new)]
     if min(size_of(old), size_of(new)) < STATIC_SIZE or parent.turn or examples[0] != examples[1]:
         return link
+    # If these are the only two calls, it has been in every one.
+    return replace(link, static=_static_text(parent, old, new, at_once=not parent.parent))
+
+
+def _static_text(parent: CallState, old: list[Block], new: list[Block], at_once: bool) -> StaticText | None:
     stretch = differences.longest_moved(old, new)
     if (size := differences.length(stretch)) < STATIC_SIZE:
-        return link
-    if parent.static and any(parent.static.chunk == chunk for chunk, _ in stretch):
-        calls = parent.static.calls + 1
-    else:
-        calls = 2 if parent.parent else STATIC_CALLS  # if these are the only two calls, it has been in every one
-    return replace(link, static=StaticText(size, stretch[len(stretch) // 2][0], calls))
+        return None
+    before = parent.static.calls if parent.static and parent.static.chunk in dict(stretch) else 1
+    return StaticText(size, stretch[len(stretch) // 2][0], STATIC_CALLS if at_once else before + 1)
 
 
 def heads_alike(request: Request, state: CallState) -> bool:

@@ -5,11 +5,12 @@ from msgspec.structs import replace
 
 from otelctx.analysis.causes import conditions
 from otelctx.analysis.causes.evidence import BREAK_TOKENS, ESTIMATE_FLOOR, Evidence
-from otelctx.analysis.request import size_of
 from otelctx.records.call import Rates, Usage
 
 FRAMING = 32  # tokens that providers put around the last block, and never cache
-_MOST_OF_IT = 0.5  # of a conversation; a side call that quotes this much should have gone on from it instead
+# A side call should have gone on from its conversation if it is this large a share of it. A judge that quotes only the
+# last turns is not at fault, so it takes more where nothing says that the call is a summariser.
+_SUMMARISER_SHARE, _SIDE_CALL_SHARE = 0.25, 0.75
 
 
 class Reusable(Struct, frozen=True, gc=False):
@@ -57,9 +58,10 @@ def _could_go_on(found: Evidence) -> bool:
     """Whether a side call could have read its conversation's cache, and would have gained by it."""
     parent, idle = found.parent, found.idle
     alive = idle is None or idle <= (parent.lifetime or idle)
-    quotes_most = found.usage.prompt >= _MOST_OF_IT * (parent.sent or 0)
+    share = _SUMMARISER_SHARE if found.request.worded else _SIDE_CALL_SHARE
+    quotes_most = found.usage.prompt >= share * (parent.sent or 0)
     same_cache = (parent.family, parent.route) == (found.call.family, found.call.route)
-    return same_cache and alive and quotes_most and parent.warm and size_of(found.old_history) > 0
+    return same_cache and alive and quotes_most and parent.warm
 
 
 def _never_cached(found: Evidence) -> Reusable | None:

@@ -106,3 +106,46 @@ def test_one_changing_line_does_not_make_a_short_system_prompt_another_agents(wo
         agent.new_task()
         agent.send()
     assert world.sent[1].analysed.parent == world.sent[0].analysed.id
+
+
+@on("messages")
+@pytest.mark.parametrize("one_block", [False, True])
+def test_retrieved_text_between_static_rules_and_the_marker(world, agent, one_block):
+    rules = agent.system[0]
+    for _ in range(3):
+        agent.system = [rules + world.prose(3_000)] if one_block else [rules, world.prose(3_000)]
+        agent.new_task()
+        agent.send()
+    for sent in world.sent[1:]:
+        assert_break(sent, "marker_misplaced", lost=2_500)
+
+
+@on("messages", "chat-intervals")
+def test_tools_that_are_picked_per_request_hide_the_system_prompt_once_that_is_a_habit(world, agent):
+    pool = [world.tool(f"tool_{number}") for number in range(40)]
+    for number in range(5):
+        agent.tools = pool[number * 8 :][:6]
+        agent.new_task()
+        agent.send()
+    assert [sent.found and sent.found.cause for sent in world.sent] == [None] * 3 + ["tools_changed"] * 2
+
+
+@on("messages")
+@pytest.mark.parametrize("closing", [0, 100])
+def test_a_scratchpad_in_one_message_is_one_conversation(world, agent, wire, closing):
+    notes, end = world.prose(1_000), world.prose(closing)
+    for _ in range(4):
+        agent.send(thought := world.prose(100), [[wire.user(f"{notes}\n{end}Thought:")]])
+        notes += f"\nThought: {thought}\nObservation: {world.prose(2_500)}"
+    assert conversations(world) == 1
+    assert_break(world.sent[-1], "marker_misplaced", detail="grows in place")
+
+
+@on("messages")
+def test_a_history_that_is_kept_in_the_system_prompt(world, agent, wire):
+    for _ in range(5):
+        question, answer = world.prose(1_500), world.prose(300)
+        agent.send(answer, [[wire.user(question)]])
+        agent.system[1] += f"User: {question}\nAssistant: {answer}\n"
+    assert all(sent.analysed.ledger.lost > 2_000 for sent in world.sent[1:])
+    assert {sent.found.cause for sent in world.sent[1:]} <= {"system_changed", "marker_misplaced"}

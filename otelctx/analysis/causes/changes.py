@@ -43,6 +43,8 @@ def tools(found: Evidence) -> Iterator[Suspect]:
         edit = found.edit(old[at], new[at]) if edited else None
         if edit and variant == "edited":
             detail += f" In {new[at].name}, {describe(edit)}."
+        if found.link.hidden:
+            detail += f" {static_behind(found)}"
         yield Suspect(Rank.CHANGE, where, detail, at, variant, edit)
     old, new = (tuple(block for block in prompt.aside if block.kind == "tool") for prompt in (found.old, found.new))
     if (at := _first_difference(old, new)) is not None:

@@ -32,7 +32,7 @@ def below_minimum(found: Evidence) -> Iterator[Suspect]:
         prefix = found.shared_tokens
     elif found.new.markers and found.tokens_before(found.shared) < minimum:
         prefix = marked_tokens(found)
-    if uncached(found) and prefix < minimum:
+    if uncached(found) and prefix < minimum and not found.link.hidden:
         detail = f"The prefix has about {prefix:,} tokens, and {found.call.model} caches nothing under {minimum:,}."
         yield Suspect(Rank.DECISIVE, None, detail, -2)
 

@@ -74,6 +74,8 @@ class Evidence:
     @cached_property
     def shared(self) -> int:
         """How many of the parent's blocks were meant to recur."""
+        if self.link.partial:
+            return shared_prefix(self.old_blocks, self.request.blocks)
         return self.old_head_length + (len(self.old_history) if self.link.diverges is None else self.link.diverges)
 
     @cached_property

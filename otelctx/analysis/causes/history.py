@@ -75,7 +75,7 @@ def _what_happened(found: Evidence, at: int, same_block: bool) -> tuple[str, str
         return "moved", f"The same {tokens:,} tokens have only moved: they follow the newest message on every call."
     if live and (not same_block or resumes or displaced):
         return "passing", "The last request ended with content that did not become history."
-    if live and after and grew(before, after, found.call):
+    if live and after and (grew(before, after, found.call) or (after.size > before.size and not found.request.turns)):
         return "growing", f"The last block grows in place, by {after.size - before.size:,} characters."
     if dropped := _messages_dropped(found, at):
         return "slid", f"The window slid: {dropped} earlier message{'s were' if dropped > 1 else ' was'} dropped."
