@@ -21,12 +21,13 @@ def create(turn: Turn) -> Response:
             {"id": turn.new_id("call_"), "type": "function", "function": function}
         )
     writes = {"cache_write_tokens": bill.write} if rules.bills_writes(body["model"]) else {}
+    finish_reason = "length" if reply.cut_off else "tool_calls" if reply.tool_calls else "stop"
     completion = {
         "id": turn.new_id("chatcmpl-"),
         "object": "chat.completion",
         "created": int(turn.request.time),
         "model": body["model"],
-        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if reply.tool_calls else "stop"}],
+        "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
         "usage": {
             "prompt_tokens": bill.prompt,
             "completion_tokens": output_tokens(reply),

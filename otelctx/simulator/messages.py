@@ -46,13 +46,14 @@ def create(turn: Turn) -> Response:
         pieces = rules.prompt(body | {"messages": [{"role": "assistant", "content": content}]}, turn.strips_billing)
     content += _content(reply, turn)
     usage = _usage(rules.bill(pieces, turn), output_tokens(reply))
+    stop_reason = "max_tokens" if reply.cut_off or not content else "tool_use" if reply.tool_calls else "end_turn"
     message: Json = {
         "id": turn.new_id("msg_"),
         "type": "message",
         "role": "assistant",
         "model": body["model"],
         "content": content,
-        "stop_reason": "tool_use" if reply.tool_calls else "end_turn" if content else "max_tokens",
+        "stop_reason": stop_reason,
         "stop_sequence": None,
         "usage": usage | ({"iterations": [*passes, {"type": "message", **usage}]} if passes else {}),
     }

@@ -12,17 +12,19 @@ def create(turn: Turn) -> Response:
     body = turn.request.body
     items = _history(turn)
     pieces = _prompt(items, turn)
-    reply = Reply() if (body.get("prompt_cache_options") or {}).get("prewarm") else turn.ask()
+    triggered = any(item.get("type") == "compaction_trigger" for item in items)
+    reply = Reply() if triggered or (body.get("prompt_cache_options") or {}).get("prewarm") else turn.ask()
     bill = rules.bill(pieces, turn)
 
     output = list(_output(reply, turn))
-    if any(size(pieces) > edit["compact_threshold"] for edit in body.get("context_management") or []):
+    if triggered or any(size(pieces) > edit["compact_threshold"] for edit in body.get("context_management") or []):
         output.insert(0, _compaction(turn))
     response = {
         "id": turn.new_id("resp_"),
         "object": "response",
         "created_at": int(turn.request.time),
-        "status": "completed",
+        "status": "incomplete" if reply.cut_off else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if reply.cut_off else None,
         "model": body["model"],
         "output": output,
         "parallel_tool_calls": body.get("parallel_tool_calls", True),
@@ -137,4 +139,4 @@ def _events(response: Json) -> Iterator[Json]:
                 yield {"type": "response.function_call_arguments.delta", **at, "delta": delta}
             yield {"type": "response.function_call_arguments.done", **at, "arguments": item["arguments"]}
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
-    yield {"type": "response.completed", "response": response}
+    yield {"type": f"response.{response['status']}", "response": response}

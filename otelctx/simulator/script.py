@@ -43,6 +43,7 @@ class Reply:
     text: str = ""
     tool_calls: Sequence[ToolCall] = ()
     thinking: str = ""
+    cut_off: bool = False  # it ends at the output limit
 
 
 @dataclass

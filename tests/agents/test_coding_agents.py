@@ -1,0 +1,45 @@
+"""The real Codex and OpenCode compact under `otelctx run`. Only thrash reaches the webhook."""
+
+import os
+
+import pytest
+
+from otelctx.simulator import ToolCall
+from tests.support import agents
+from tests.support.commands import otelctx, report
+from tests.support.reading import SIZES, ReadingModel, assert_judged_rightly
+from tests.support.receivers import Inbox
+
+
+def run(model, command):
+    with Inbox() as webhook:
+        otelctx("run", "--", *command, "Read every module.", OTELCTX_WEBHOOK=webhook.url)
+    return model.compactions, report(), webhook.json()
+
+
+def play_codex(health, where):
+    """Codex writes its own summary for a custom provider, and asks the built-in one for a compaction item."""
+    with ReadingModel(lambda path: ToolCall("exec_command", {"cmd": f"cat {path}"}), health) as model:
+        providers = {
+            "locally": f'model_provider = "m"\nmodel_providers.m = {{name = "m", base_url = "{model.url}/v1"}}',
+            "remotely": f'openai_base_url = "{model.url}/v1"',
+        }
+        return run(model, [*agents.codex(f"model_auto_compact_token_limit = 22000\n{providers[where]}"), "exec"])
+
+
+@pytest.mark.parametrize("health", SIZES)
+@pytest.mark.parametrize("where", ["locally", "remotely"])
+def test_codex(health, where):
+    assert_judged_rightly(health, "exec_command", *agents.offline(play_codex, "codex", health, where))
+
+
+def play_opencode(health):
+    with ReadingModel(lambda path: ToolCall("read", {"filePath": path}), health) as model:
+        os.environ["ANTHROPIC_BASE_URL"] = model.url
+        models = {"claude-sonnet-4-6": {"limit": {"context": 26_000, "input": 26_000, "output": 4_000}}}
+        return run(model, [*agents.opencode(provider={"anthropic": {"models": models}}), "run", "--title", "Garden"])
+
+
+@pytest.mark.parametrize("health", SIZES)
+def test_opencode(health):
+    assert_judged_rightly(health, "read", *agents.offline(play_opencode, "opencode", health))
