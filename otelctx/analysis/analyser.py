@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otelctx.analysis import compactions, ledger, lineage, measure, summaries, thrash
+from otelctx.analysis import ledger, lineage, measure
 from otelctx.analysis.attribution import Attributor, Loss
 from otelctx.analysis.budget import Triggers
 from otelctx.analysis.causes.evidence import Evidence
+from otelctx.analysis.compaction import clearing, failures, reporting, side_calls, summaries, thrash, tracking
+from otelctx.analysis.compaction.summaries import Summary
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.memory import Memory, StateStore, key
 from otelctx.analysis.request import Request, named_keys
-from otelctx.analysis.summaries import Summary
 from otelctx.analysis.waste import WasteWatch
 from otelctx.records.call import Call
 from otelctx.records.events import Alert
@@ -67,9 +68,9 @@ class Analyser:
         summariser = memory.latest(key("compactor", origin.run))
         if summariser and (summariser.started or 0) < (note.time or 0) - (note.duration or 0) - 1:
             summariser = None
-        found = compactions.from_note(note, branch, before, summariser)
+        found = reporting.from_note(note, branch, before, summariser)
         if found.kind == "summary":
-            branch = thrash.record(compactions.charged(branch, summariser), found, None, self._settings)
+            branch = thrash.record(tracking.charged(branch, summariser), found, None, self._settings)
         return self._finish(
             branch if note.failed else replace(branch, pending=found), note.time, Result(None, (found,))
         )
@@ -127,7 +128,7 @@ class Analyser:
             return summary.link, summary
         if link and link.same_branch:
             return link, None
-        side_call = summaries.side_call(request, quoted, memory)
+        side_call = side_calls.find(request, quoted, memory)
         # An agent that keeps its history in its system prompt quotes its own last call, and is no side call.
         own = link and side_call and link.parent is side_call.parent and link.parent.head != request.head
         return link if own else side_call or link, None
@@ -168,13 +169,13 @@ class Analyser:
 
     def _refused(self, placed: _Placed) -> Result:
         call, branch = placed.request.call, placed.source or placed.branch
-        failure = compactions.failure(placed.request, placed.id, branch, side_call=bool(placed.source))
+        failure = failures.failure(placed.request, placed.id, branch, side_call=bool(placed.source))
         if failure:
             branch = thrash.record(branch, failure, None, self._settings)
         elif call.overflow and not call.origin.compacting:
             branch = thrash.refusal(branch, call.started, self._settings)
         if call.overflow:
-            reserved = compactions.overflows_by_output(placed.request, placed.link)
+            reserved = failures.overflows_by_output(placed.request, placed.link)
             branch = replace(branch, failing_for="reserved_output" if reserved else "")
         branch = replace(branch, other_calls=branch.other_calls + 1)
         result = Result(_analysed(placed), (failure,) if failure else ())
@@ -187,19 +188,20 @@ class Analyser:
         branch = measure.advanced(branch, missed)
         loss, branch = self._attribute(request, link, branch)
         filled = measure.filling(request, link, tuple([block.digest for block in summary.blocks]) if summary else ())
-        found = () if source else compactions.shown_by(request, call_id, link, summary, loss.cache_break, branch)
+        found = () if source else tracking.shown_by(request, call_id, link, summary, loss.cache_break, branch)
         branch = self._triggers.learn(branch, call, found)
         context, branch = measure.context(request, filled, branch, self._settings.window, found)
-        branch = compactions.applied(branch, found, summary, link, loss, context, self._settings)
+        parts = context.parts if context else measure.estimated_parts(request, filled)
+        branch = tracking.applied(branch, found, summary, link, loss, parts, self._settings)
 
         state = measure.state(request, call_id, link, loss, filled, branch, source)
         self._memory.add(state, link.parent if link and link.same_branch else None)
         if source:
             branch = source
-        if retried := compactions.retried(request, call_id, link, branch, side_call=bool(source)):
+        if retried := failures.retried(request, call_id, link, branch, side_call=bool(source)):
             found = (*found, retried)
             branch = replace(thrash.record(branch, retried, None, self._settings), failing_for="cut_off")
-        branch = measure.counted(branch, request, state, context, side_call=bool(source))
+        branch = measure.counted(branch, request, state, parts, side_call=bool(source))
 
         analysed = replace(
             _analysed(placed),
@@ -224,8 +226,8 @@ class Analyser:
         last_on_route = self._memory.latest(request.route_key) if request.route_key else None
         loss = self._attributor.attribute(Evidence(request, link, usage, branch, last_on_route))
         if loss.cache_break and loss.cache_break.cause == "context_edit":
-            freed = compactions.freed_tokens(request, link, usage)
-            broken, branch = compactions.weigh_clearing(loss.cache_break, freed, call, branch)
+            freed = clearing.freed_tokens(request, link, usage)
+            broken, branch = clearing.weigh(loss.cache_break, freed, call, branch)
             return replace(loss, cache_break=broken, part="deliberate" if broken.expected else "lost"), branch
         return loss, branch
 

@@ -39,7 +39,7 @@ def history_sizes(messages: Iterable[Message], summary: Collection[int], before:
     return sizes
 
 
-def head_sizes(prompt: Prompt, changing: Collection[str]) -> dict[str, int]:
+def head_sizes(prompt: Prompt, changing: Collection[str], summary: Collection[int]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for tool in prompt.tools:
         part = f"mcp:{tool.name.split('__')[1]}" if tool.name.startswith("mcp__") else "tools"
@@ -49,6 +49,8 @@ def head_sizes(prompt: Prompt, changing: Collection[str]) -> dict[str, int]:
     for position, block in enumerate(prompt.system, len(prompt.tools)):
         varies = block.where in changing or (shared is not None and position > shared)
         part = "system_changing" if varies else "system_stable"
+        if block.digest in summary and block is not prompt.system[0]:  # the first holds the instructions too
+            part = "summary"
         sizes[part] = sizes.get(part, 0) + block.size
     return sizes
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from otelctx.analysis import budget, composition
 from otelctx.analysis.attribution import Loss
+from otelctx.analysis.compaction.summaries import Summary
 from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.request import Request, size_of
-from otelctx.analysis.summaries import Summary
 from otelctx.records.events import Compaction
 from otelctx.records.findings import Context
 from otelctx.records.state import Branch, CallState
@@ -49,7 +49,7 @@ def advanced(branch: Branch, missed: int) -> Branch:
     return replace(branch, missed=branch.missed + missed, stride=max(branch.stride, missed + 1)) if missed else branch
 
 
-def counted(branch: Branch, request: Request, state: CallState, context: Context | None, side_call: bool) -> Branch:
+def counted(branch: Branch, request: Request, state: CallState, parts: dict[str, int], side_call: bool) -> Branch:
     """The branch with this call added. A side call is paid for by its conversation, but is no turn of it."""
     call = request.call
     usd = branch.usd if call.cost_usd is None else (branch.usd or 0) + call.cost_usd
@@ -64,7 +64,7 @@ def counted(branch: Branch, request: Request, state: CallState, context: Context
         refusals=0,
         tokens=request.tokens or branch.tokens,
         window=call.rules.window,
-        parts=context.parts if context else branch.parts,
+        parts=parts or branch.parts,
     )
 
 
@@ -176,6 +176,14 @@ def filling(request: Request, link: Link | None, summary: tuple[int, ...]) -> Fi
     return Filling(sizes, hidden if unseen is None or unseen >= tokens else unseen, changing, summary)
 
 
+def estimated_parts(request: Request, filled: Filling) -> dict[str, int]:
+    """What fills the window of a call that reported no usage, as a stream does unless it is asked to."""
+    if not request.head:
+        return {}
+    sizes = composition.head_sizes(request.prompt, filled.changing, filled.summary) | filled.sizes
+    return {part: size // CHARACTERS_PER_TOKEN for part, size in sizes.items()}
+
+
 def context(
     request: Request, filled: Filling, branch: Branch, limit: int | None, found: Sequence[Compaction]
 ) -> tuple[Context | None, Branch]:
@@ -187,7 +195,7 @@ def context(
     if branch.tokens and not emptied and tokens > branch.tokens:
         growth += (tokens - branch.tokens - growth) * (_RECENT if growth else 1)
     prompt, rules = request.prompt, request.rules
-    sizes = composition.head_sizes(prompt, filled.changing) if request.head else {}
+    sizes = composition.head_sizes(prompt, filled.changing, filled.summary) if request.head else {}
     if request.call.edit.post_tokens:  # the server has replaced the history that the request shows
         sizes["summary"] = max(1, tokens * CHARACTERS_PER_TOKEN - sum(sizes.values()))
     else:

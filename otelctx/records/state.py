@@ -133,7 +133,7 @@ class Branch(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     failures: int = 0  # in a row, like `refusals` and `edits`
     refusals: int = 0
     edits: int = 0
-    failing_for: str = ""  # a key of `analysis.culprits.CULPRITS`, where the failures say more
+    failing_for: str = ""  # a key of `analysis.compaction.culprits.CULPRITS`, where the failures say more
     troubled: int = 0  # the turn of the latest compaction or failure
     episode: Episode | None = None
     alert: Alert | None = None

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from otelctx.analysis import culprits
+from otelctx.analysis.compaction import culprits
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.state import Branch, CompactionSample, Episode
 from otelctx.settings import Settings

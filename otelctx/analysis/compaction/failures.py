@@ -1,0 +1,46 @@
+"""Compactions that do not happen: a summariser that is refused, says nothing or is cut off."""
+
+from msgspec.structs import replace
+
+from otelctx.analysis.compaction.reporting import new_record
+from otelctx.analysis.lineage import Link
+from otelctx.analysis.request import Request, size_of
+from otelctx.records.events import Compaction
+from otelctx.records.state import Branch
+
+_TRANSIENT = (408, 409, 429)  # clients retry these, and they say nothing about the request
+
+
+def failure(request: Request, call_id: str, branch: Branch, side_call: bool = False) -> Compaction | None:
+    """A summariser was refused, or said nothing. Inside `otelctx.compaction()`, the agent reports that itself."""
+    call = request.call
+    refused = call.status is not None and 400 <= call.status < 500 and call.status not in _TRANSIENT
+    empty = call.usage is not None and call.usage.output is not None and not call.reply.digest
+    summarises = request.asks_for_summary or (side_call and (request.worded or call.overflow))
+    if not ((refused or empty) and call.seen and summarises) or call.origin.compacting:
+        return None
+    record = new_record(branch, "summary", call_id, call_id, call.started, "reply")
+    return replace(record, failed=True, pre_tokens=branch.tokens, duration=call.duration, cost_usd=call.cost_usd)
+
+
+def retried(request: Request, call_id: str, link: Link | None, branch: Branch, side_call: bool) -> Compaction | None:
+    """The last summary was cut off at its output limit, and this call asks for it again."""
+    resent = link is not None and link.diverges is None and not link.direct and request.asks_for_summary
+    if not branch.cut_off or not (side_call or resent) or request.call.origin.compacting:
+        return None
+    summariser, usd = branch.cut_off
+    record = new_record(branch, "summary", summariser, call_id, request.call.started, "reply")
+    return replace(
+        record, failed=True, pre_tokens=branch.tokens, cost_usd=usd, summariser=summariser, summariser_usd=usd
+    )
+
+
+def overflows_by_output(request: Request, link: Link | None) -> bool:
+    """Whether a prompt that was refused as too long would fit, but for the room reserved for the reply."""
+    call, stated = request.call, request.call.overflow_size
+    if stated and stated.window and stated.prompt:
+        return stated.prompt <= stated.window and bool(stated.output or call.max_tokens)
+    window = (stated and stated.window) or call.rules.window
+    if not (link and link.parent.sent and window and call.max_tokens and stated and stated.output):
+        return False
+    return link.parent.sent * size_of(request.blocks) <= window * size_of(link.parent.prompt.blocks())

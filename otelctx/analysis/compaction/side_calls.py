@@ -1,0 +1,33 @@
+"""Calls that are about a conversation and are no turn of it, such as a summariser's or a judge's."""
+
+from itertools import chain
+
+from otelctx.analysis.lineage import Link
+from otelctx.analysis.memory import Memory, key
+from otelctx.analysis.request import FROM_MODEL, Request, history_of
+from otelctx.records.state import CallState
+
+_BRANCHES_TRIED = 4
+_BLOCKS_QUOTED = 2  # one may be a stock phrase, or an answer that is handed on to the next step of a pipeline
+
+
+def find(request: Request, quoted: list[CallState], memory: Memory) -> Link | None:
+    """A link to the conversation whose history this request carries as text, as a summariser's or a judge's does."""
+    carriers = [block for block in request.blocks if block.kind != "tool_result"]
+    marks = set(chain.from_iterable(request.call.quotes.get(block.digest, ()) for block in carriers))
+    # Only a few blocks of each call are indexed, so the conversations that were last active are tried too.
+    named = list(dict.fromkeys(state.source or state.branch for state in quoted))[:_BRANCHES_TRIED]
+    active = [branch.id for branch in memory.recent_branches(_BRANCHES_TRIED) if branch.calls > 1] if marks else []
+    for branch in dict.fromkeys(named + active):
+        tip = memory.latest(key("thread", branch))
+        if not tip or tip.conversation not in (None, request.call.origin.conversation):
+            continue
+        if tip.head == request.head and not (tip.turn and request.worded) and (request.head_length or not tip.turn):
+            continue  # the agent's next task, made from the same template or documents
+        blocks = [b for b in history_of(tip.prompt) if b.mark in marks and b.digest not in request.digests]
+        replied = any(mark in marks for mark in tip.reply.marks)
+        produced = replied or any(block.kind in FROM_MODEL or block.ref for block in blocks)
+        enough = request.worded or len({block.mark for block in blocks}) + replied >= _BLOCKS_QUOTED
+        if (produced and enough) or any(block.digest in tip.summary for block in blocks):
+            return Link(tip, "side_call", whole=False, diverges=0)
+    return None

@@ -1,0 +1,65 @@
+"""Which compactions one answered call shows, and what they do to its branch."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from otelctx.analysis.attribution import Loss
+from otelctx.analysis.compaction import clearing, failures, reporting, thrash
+from otelctx.analysis.compaction.summaries import Summary
+from otelctx.analysis.lineage import Link
+from otelctx.analysis.request import Request
+from otelctx.records.events import Compaction
+from otelctx.records.findings import Break
+from otelctx.records.state import Branch, CallState
+from otelctx.settings import Settings
+
+_SUMMARISERS_KEPT = 4  # a reply that has been used as a summary is no new compaction when a later request holds it too
+
+
+def shown_by(
+    request: Request, call_id: str, link: Link | None, summary: Summary | None, broken: Break | None, branch: Branch
+) -> tuple[Compaction, ...]:
+    """The compaction that came just before an answered call, and the one that its response reports."""
+    earlier = None
+    if summary and (branch.pending or summary.evidence != "provider"):
+        earlier = reporting.from_summary(summary, request, call_id, branch)
+    elif branch.pending and request.held:
+        earlier = reporting.settled(branch.pending, request.call, call_id, request.usage)
+    elif link and not summary and (request.call.seen or broken):
+        earlier = clearing.context_edit(request, link, call_id, broken, branch)
+    reported = reporting.by_provider(request, call_id, branch) or failures.failure(request, call_id, branch)
+    return tuple(filter(None, (earlier, reported)))
+
+
+def charged(branch: Branch, summariser: CallState | None) -> Branch:
+    """The branch, having paid for a summariser that could not be tied to it at the time."""
+    if not summariser or branch.id in (summariser.branch, summariser.source):
+        return branch
+    usd = branch.usd if summariser.cost_usd is None else (branch.usd or 0) + summariser.cost_usd
+    return replace(branch, other_calls=branch.other_calls + 1, usd=usd)
+
+
+def applied(
+    branch: Branch,
+    found: Sequence[Compaction],
+    summary: Summary | None,
+    link: Link | None,
+    loss: Loss,
+    parts: dict[str, int],
+    settings: Settings,
+) -> Branch:
+    """The branch after the compactions that one call showed. `parts` are what fills its window."""
+    if link and link.parent.compacted:
+        branch = replace(branch, summary_dropped=link.kind == "continues" and link.diverges is None)
+    if summary and summary.summariser:
+        branch = branch if branch.pending else charged(branch, summary.summariser)
+        branch = replace(branch, summarisers=(*branch.summarisers[1 - _SUMMARISERS_KEPT :], summary.summariser.id))
+    for each in found:
+        if parts and not each.settled:  # this call is the summariser, so it shows what had built up
+            branch = replace(branch, parts=parts)
+        if each.kind == "summary" or clearing.rebuilt_more_than_freed(each, loss):
+            branch = thrash.record(branch, each, parts if each.settled else None, settings)
+        if not each.failed:
+            branch = replace(branch, pending=None if each.settled else each, failing_for="")
+    return branch
