@@ -1,6 +1,11 @@
+import itertools
 import os
 
 import pytest
+
+from otelctx.settings import Settings
+from otelctx.storage import Store, open_store
+from tests.support import clickhouse
 
 
 @pytest.fixture(autouse=True)
@@ -16,3 +21,33 @@ def scratch_home(monkeypatch, tmp_path):
     monkeypatch.setenv("OTELCTX_DB", str(tmp_path / "otelctx.db"))
     monkeypatch.setenv("OTELCTX_STRICT", "1")
     return home
+
+
+@pytest.fixture(scope="session")
+def new_clickhouse(tmp_path_factory):
+    """Makes the URL of a new, empty ClickHouse database."""
+    folder, numbers = tmp_path_factory.mktemp("clickhouse"), itertools.count()
+    with clickhouse.running(folder / "data") as port:
+        yield lambda: clickhouse.url(port, f"test_{(n := next(numbers))}", folder / f"{n}.db")
+
+
+@pytest.fixture(scope="module", params=["sqlite", "clickhouse"])
+def new_store(request):
+    """Makes an empty store. A test that uses it runs on each engine."""
+    if request.param == "sqlite":
+        return lambda: Store(None)
+    new_url = request.getfixturevalue("new_clickhouse")
+    return lambda: open_store(Settings(db=new_url()))
+
+
+@pytest.fixture
+def reading(new_store):
+    """`with reading(*results) as db` queries a store that holds them, on each engine."""
+
+    def filled(*results):
+        store = new_store()
+        store.sink.write(results)
+        store.close()
+        return store.reading()
+
+    return filled

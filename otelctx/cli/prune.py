@@ -25,16 +25,16 @@ def command(before: str, dry_run: bool) -> None:
     with refusing(ValueError, StoreError):
         store, cutoff = open_store(load()), max(moment("--older-than", before), 0)
         which = f"from before {when(cutoff)}"
-    if not (size := store.size()):
-        click.echo(f"Nothing to prune: there is no store at {printable(str(store.path))}.")
-        return
 
     with refusing(StoreError):
+        if not store.size():
+            click.echo(f"Nothing to prune: there is no store at {printable(str(store.name))}.")
+            return
         with store.reading() as db:
             old, every = queries.call_count(db, queries.Filter(until=cutoff)), queries.call_count(db)
         if dry_run:
             click.echo(f"Would delete {old:,} of {counted(every, 'call')}, {which}.")
             return
-        deleted = store.prune(cutoff)
-    freed = max(size - store.size(), 0)
+        size, deleted = store.size(), store.prune(cutoff)
+        freed = max(size - store.size(), 0)
     click.echo(f"Deleted {deleted:,} of {counted(every, 'call')}, {which}, and freed {freed / 1e6:,.1f} MB.")

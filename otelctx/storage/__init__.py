@@ -4,7 +4,8 @@
     rows.py      findings as flat rows, for any engine
     prompts.py   prompts as shared chunks, for any engine
     queries/     every question that reports ask, in SQLAlchemy Core
-    sqlite/      the SQLite engine: tables, inserts, roll-ups, pruning and upgrades
+    sqlite/      the SQLite engine: tables, inserts, roll-ups, pruning, upgrades, and the outbox for other engines
+    clickhouse/  the ClickHouse engine
 
 Importing this package loads all that writing needs. Only reading loads SQLAlchemy.
 """

@@ -1,10 +1,14 @@
 """A store's parts, and the one place that decides which store the settings mean."""
 
+import re
 from contextlib import AbstractContextManager
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from otelctx.settings import Settings
+from otelctx.storage.errors import StoreError
 from otelctx.storage.sqlite import pruning
 from otelctx.storage.sqlite.database import Database
 from otelctx.storage.sqlite.sink import SqliteSink
@@ -17,9 +21,10 @@ if TYPE_CHECKING:
 class Store:
     """`path` is a SQLite file, or None for memory. Nothing touches the disk until there is something to write."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, database: Database | None = None) -> None:
         self.path = path
-        self._database = Database(path)
+        self.name = path and str(path)  # for messages
+        self._database = database or Database(path)
         self.sink = SqliteSink(self._database)
         self.state = SqliteState(self._database)
         self.cursors = SqliteCursors(self._database)
@@ -47,5 +52,16 @@ class Store:
         self.sink.close()
 
 
-def open_store(settings: Settings) -> Store:
-    return Store(settings.db_path)
+def open_store(settings: Settings, *, connect: bool = True) -> Store:
+    """A SQLite file, or the engine whose folder a URL's scheme names. Raises `StoreError`.
+
+    An observed application passes `connect=False`. It then loads no database client, and writes only to a local file.
+    """
+    if not (url := re.match(r"(.*?)://", settings.db or "")):
+        return Store(settings.db_path)
+    scheme = url[1].strip().lower()
+    engine = f"otelctx.storage.{scheme}"
+    if not (scheme.isalpha() and find_spec(engine) and (opener := getattr(import_module(engine), "open_url", None))):
+        raise StoreError("OTELCTX_DB must be a file's path or a clickhouse:// URL.")  # it may hold a password
+    store: Store = opener(url.string, connect)
+    return store

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from otelctx.records.call import Usage
 from otelctx.records.findings import Context, Ledger
 from otelctx.records.prompt import Marker
-from otelctx.storage import Store, queries
+from otelctx.storage import queries
 from otelctx.storage.queries import Filter, context
 from tests.support.results import LINES, START, alert, broke, compaction, message, mixed, prompt, result
 
@@ -16,17 +16,12 @@ RESULTS = [*mixed(2000)]
 CALLS = [one.analysed for one in RESULTS]
 
 
-def reading(*results):
-    store = Store(None)
-    store.sink.write(results)
-    return store.reading()
-
-
 @pytest.fixture(scope="module")
-def big():
-    store = Store(None)
+def big(new_store):
+    store = new_store()
     for start in range(0, len(RESULTS), 130):
         store.sink.write(RESULTS[start : start + 130])
+    store.close()
     with store.reading() as db:
         yield db
 
@@ -116,14 +111,14 @@ def test_conversations_are_ranked(big, order, few, monkeypatch):
     assert [it.id for it in queries.conversations(big, order=order, limit=10)] == best[:10]
 
 
-def test_a_search_is_for_plain_text():
+def test_a_search_is_for_plain_text(reading):
     names = ["ticket_1", "ticketX1", "100%", "it's!", *map(str, range(300))]
     with reading(*(result(name, conversation=name) for name in names)) as db:
         for text, found in {"TICKET_": "ticket_1", "%": "100%", "'s!": "it's!"}.items():
             assert [it.id for it in queries.conversations(db, search=text)] == [found]
 
 
-def test_problems_rank_by_dollars_then_unpriced_ones_by_tokens():
+def test_problems_rank_by_dollars_then_unpriced_ones_by_tokens(reading):
     with reading(
         result(1, cost=None, model="x", cache_break=broke("ttl_expired", 3_000, None)),
         result(2, cost=None, model="x", cache_break=broke("server_side", 90_000, None)),
@@ -143,7 +138,7 @@ def test_problems_rank_by_dollars_then_unpriced_ones_by_tokens():
     assert overview.unpriced_models == ["x"]
 
 
-def test_a_problem_leads_with_what_costs_most():
+def test_a_problem_leads_with_what_costs_most(reading):
     clock = [
         result(n, START + n, call_site="a.py:1", cache_break=broke(usd=0.1, detail=f"At {n}.", fix="No clock."))
         for n in range(9)
@@ -155,14 +150,14 @@ def test_a_problem_leads_with_what_costs_most():
     assert (whole.last_seen, late.fix) == (START + 99, "Strip.")
 
 
-def test_ledgers_add_up_and_unpriced_losses_are_not_free():
+def test_ledgers_add_up_and_unpriced_losses_are_not_free(reading):
     priced, unpriced = Ledger(1, 2, 3, 4, 5, 6, 0.25), Ledger(10, 20, 30, 40, 50, 60, None)
     with reading(result(1, ledger=priced), result(2, model="x", ledger=unpriced)) as db:
         assert queries.overview(db).totals.ledger == Ledger(11, 22, 33, 44, 55, 66, 0.25)
         assert queries.overview(db, Filter(model="x")).totals.ledger == unpriced
 
 
-def test_an_alert_ends_when_it_expires_though_nobody_resolves_it():
+def test_an_alert_ends_when_it_expires_though_nobody_resolves_it(reading):
     with reading(result(1), alert("left", expires=START + 60), alert("live", START - 5, expires=4e9)) as db:
         for found in (queries.alerts(db), queries.timeline(db, "c").alerts):
             assert [(it.state, it.ended) for it in found] == [("firing", None), ("resolved", START + 60)]
@@ -170,7 +165,7 @@ def test_an_alert_ends_when_it_expires_though_nobody_resolves_it():
         assert queries.conversations(db)[0].open_alerts == 1
 
 
-def test_what_is_unknown_is_not_zero():
+def test_what_is_unknown_is_not_zero(reading):
     with reading(
         result(1, cost=None, usage=Usage(900)), result(2, usage=None), result(3, usage=None, status=429)
     ) as db:
@@ -180,13 +175,13 @@ def test_what_is_unknown_is_not_zero():
 
 
 @pytest.mark.parametrize(("long", "calls", "saved"), [(0, 1, -0.075), (0, 3, 0.465), (1, 2, -0.03), (1, 3, 0.24)])
-def test_savings_against_no_cache(long, calls, saved):
+def test_savings_against_no_cache(reading, long, calls, saved):
     usages = [Usage(100_000, 0, 100_000, 0, long * 100_000), *[Usage(100_000, 100_000, 0, 0)] * (calls - 1)]
     with reading(*(result(n, usage=usage) for n, usage in enumerate(usages))) as db:
         assert queries.overview(db).totals.saved_usd == pytest.approx(saved)
 
 
-def test_a_timeline_holds_one_conversation_in_order():
+def test_a_timeline_holds_one_conversation_in_order(reading):
     calls = [result(n, START + n, thread="sub" if n in (1, 3) else "main") for n in (0, 2, 1, 3, 4, 5)]
     with reading(*calls, result("other", conversation="d"), compaction(), alert(), alert("b", conversation="d")) as db:
         whole, cut = queries.timeline(db, "c"), queries.timeline(db, "c", limit=2)
@@ -196,7 +191,7 @@ def test_a_timeline_holds_one_conversation_in_order():
     assert ([call.id for call in cut.calls], cut.left_out) == (["4", "5"], 4)
 
 
-def test_compactions_and_alerts_obey_the_filter():
+def test_compactions_and_alerts_obey_the_filter(reading):
     events = compaction(time=START + 5), alert(thread="c"), alert("over", thread="c", state="resolved", ended=START + 5)
     with reading(result(1, model="haiku", labels={"host": "a"}), *events) as db:
         assert len(queries.compactions(db, Filter(model="haiku", host="a"))) == 1
@@ -206,7 +201,7 @@ def test_compactions_and_alerts_obey_the_filter():
         assert queries.alerts(db, Filter(agent="other")) == queries.alerts(db, Filter(until=START)) == []
 
 
-def test_only_a_strand_that_is_still_past_the_line_is_overdue():
+def test_only_a_strand_that_is_still_past_the_line_is_overdue(reading):
     late = Context(170_000, {}, LINES, overdue=True)
     with reading(
         *(result(n, START + n, conversation="stuck", context=late) for n in range(3)),
@@ -217,17 +212,17 @@ def test_only_a_strand_that_is_still_past_the_line_is_overdue():
         assert [call.id for call in queries.overdue(db)] == ["2"]
 
 
-def mapped(before, after, **found):
+def mapped(reading, before, after, **found):
     size = 100 * len(after.blocks())
     parent = result("parent", prompt=before, usage=Usage(100 * len(before.blocks()), 0))
     with reading(parent, result("call", prompt=after, parent="parent", usage=Usage(size, 300), **found)) as db:
         return queries.prefix_map(db, "call")
 
 
-def test_the_prefix_map_shows_the_change_and_what_it_cost():
+def test_the_prefix_map_shows_the_change_and_what_it_cost(reading):
     history, marker = [message(n) for n in range(3)], Marker(6, "messages[2].content[0]", 300)
     after = prompt(history, system="new", markers=(marker,))
-    found = mapped(prompt(history[:2]), after, cache_break=broke(tokens=300, position=3))
+    found = mapped(reading, prompt(history[:2]), after, cache_break=broke(tokens=300, position=3))
     assert [(c.start, c.status, c.after.where, c.after.read, c.after.paid_again) for c in found.columns] == [
         (0, "same", "tools[0]", 100, 0),
         (100, "same", "tools[1]", 100, 0),
@@ -241,9 +236,9 @@ def test_the_prefix_map_shows_the_change_and_what_it_cost():
     assert [column.after.marker for column in found.columns] == [None] * 6 + [marker]
 
 
-def test_the_prefix_map_lines_up_a_window_that_slid():
+def test_the_prefix_map_lines_up_a_window_that_slid(reading):
     history = [message(n) for n in range(5)]
-    found = mapped(prompt(history[:4]), prompt(history[2:]), cache_break=broke("history_changed", position=4))
+    found = mapped(reading, prompt(history[:4]), prompt(history[2:]), cache_break=broke("history_changed", position=4))
     assert [column.status for column in found.columns[4:]] == ["removed", "removed", "same", "same", "appended"]
     assert (found.columns[6].before.where, found.columns[6].after.where) == (
         "messages[2].content[0]",
@@ -252,13 +247,13 @@ def test_the_prefix_map_lines_up_a_window_that_slid():
     assert found.first_changed == 4
 
 
-def test_a_transcript_has_no_blocks_to_map_but_still_its_bill():
-    found = mapped(prompt([]), prompt([message(1)]), seen=False, cache_break=broke("unknown", tokens=150))
+def test_a_transcript_has_no_blocks_to_map_but_still_its_bill(reading):
+    found = mapped(reading, prompt([]), prompt([message(1)]), seen=False, cache_break=broke("unknown", tokens=150))
     assert (found.columns, found.first_changed, found.read, found.paid_again, found.new) == ([], None, 300, 150, 50)
 
 
 @pytest.mark.parametrize("sample", [5000, 400, 40])
-def test_composition_is_drawn_evenly_from_the_calls(monkeypatch, sample):
+def test_composition_is_drawn_evenly_from_the_calls(reading, monkeypatch, sample):
     monkeypatch.setattr(context, "SAMPLE", sample)
     early = Context(1000, {"mcp:github": 600, "mcp:jira": 100, "user": 300})
     late = Context(3000, {"tool_result:read": 2700, "user": 300})
@@ -271,7 +266,7 @@ def test_composition_is_drawn_evenly_from_the_calls(monkeypatch, sample):
     assert [(part.name, part.peak_tokens) for part in found.tools] == [("read", 2700)]
 
 
-def test_a_large_tool_result_is_listed_once_however_often_it_is_sent():
+def test_a_large_tool_result_is_listed_once_however_often_it_is_sent(reading):
     history = []
     for n, (tool, size) in enumerate([("read", 50_000), ("ls", 90), ("grep", 8_000)]):
         history += [message(n, "tool_call", name=tool, ref=n), message(n, "tool_result", size=size, ref=n)]

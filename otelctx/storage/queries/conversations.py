@@ -11,8 +11,8 @@ from sqlalchemy import ColumnElement, TableClause, func, or_, select
 from otelctx.analysis.revisions import alert_at
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.stored import StoredCall
-from otelctx.storage.queries.scope import EVERYTHING, Filter, labelled, series, sums
-from otelctx.storage.queries.tables import ALERTS, CALLS, COMPACTIONS, CONVERSATIONS, PERIODS, Snapshot, unindexed
+from otelctx.storage.queries.scope import EVERYTHING, MONTHS, Filter, labelled, series, sums
+from otelctx.storage.queries.tables import ALERTS, CALLS, COMPACTIONS, CONVERSATIONS, Snapshot, unindexed
 from otelctx.storage.queries.totals import Totals, call_count
 from otelctx.storage.rows import MEASURES, decode_alert, decode_call, decode_compaction
 
@@ -63,7 +63,7 @@ def conversations(
         # No measure is below zero, but saying so leads the planner to that measure's index.
         query = query.where(unindexed(row.last) >= scope.start, rank[0] >= 0)
     if text := search.strip():
-        named = series(scope).where(or_(_holds(PERIODS.c.agent, text), _holds(PERIODS.c.model, text)))
+        named = series(scope).where(or_(_holds(MONTHS.c.agent, text), _holds(MONTHS.c.model, text)))
         query = query.where(or_(_holds(row.conversation, text), unindexed(row.series).in_(named)))
     shortlist = {*db.scalars(query.order_by(*(column.desc() for column in rank)).limit(SHORTLIST * limit))}
 

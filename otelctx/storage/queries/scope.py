@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, FromClause, Select, Subquery, and_, func, 
 from otelctx.storage.queries.tables import CALLS, PERIODS
 from otelctx.storage.rows import LABELS, SPANS
 
+MONTHS = PERIODS[SPANS[0]]
 _END = 10**6 * SPANS[0]  # later than any call
 
 
@@ -44,9 +45,8 @@ def timed(rows: FromClause, scope: Filter) -> ColumnElement[bool]:
 
 def series(scope: Filter) -> Select[Any]:
     """The series that may have calls in scope. Indexes lead with the series, so a query names those that it wants."""
-    period = PERIODS.c
-    overlapping = period.span == SPANS[0], period.at > scope.start - SPANS[0], period.at < scope.end
-    return select(period.series).where(*overlapping, labelled(PERIODS, scope)).correlate(None)
+    overlapping = MONTHS.c.at > scope.start - SPANS[0], MONTHS.c.at < scope.end
+    return select(MONTHS.c.series).where(*overlapping, labelled(MONTHS, scope)).correlate(None)
 
 
 def in_scope(scope: Filter) -> ColumnElement[bool]:
@@ -62,8 +62,8 @@ def facts(scope: Filter, *columns: str, step: int = SPANS[0]) -> Subquery:
     """
     parts = []
     for span, start, end in _pieces(scope.start, scope.end, [span for span in SPANS if step % span == 0]):
-        rows = PERIODS if span else CALLS
-        which = and_(rows.c.span == span, labelled(rows, scope)) if span else rows.c.series.in_(series(scope))
+        rows = PERIODS[span] if span else CALLS
+        which = labelled(rows, scope) if span else rows.c.series.in_(series(scope))
         parts.append(select(*rows.c[columns]).where(which, rows.c.at >= start, rows.c.at < end))
     return union_all(*parts).subquery()
 

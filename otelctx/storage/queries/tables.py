@@ -8,17 +8,16 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, TableClause, column, literal_column, table
 
-from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES
+from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES, SPANS
 
-Snapshot = Connection  # one unchanging view of a store, from `Store.reading`
+Snapshot = Connection  # from `Store.reading`
 
 
 def _relation(name: str, *columns: str) -> TableClause:
     return table(name, *map(column, columns))
 
 
-# These have one row for each id: the latest that was written. On ClickHouse that takes a view with FINAL.
-# `seq` is the order of arrival.
+# These have one row for each id: the latest that was written. `seq` is the order of arrival at each writer.
 CALLS = _relation("calls", "seq", *CALL_COLUMNS)
 COMPACTIONS = _relation("compactions", "seq", "at", *LABELS, "conversation", "failed", "unpriced", "cost", "record")
 ALERTS = _relation("alerts", "seq", "at", *LABELS, "conversation", "ends", "record")  # `ends` may be an expiry
@@ -26,7 +25,10 @@ STATES = _relation("states", "seq", "state")
 CHUNKS = _relation("chunks", "id", "data")
 
 # These may have any number of rows for each key, which the queries add up.
-PERIODS = _relation("periods", "span", "at", "series", *LABELS, "problem", "variant", "cause", *MEASURES)
+PERIODS = {
+    span: _relation(f"periods_{span}", "at", "series", *LABELS, "problem", "variant", "cause", *MEASURES)
+    for span in SPANS
+}
 CONVERSATIONS = _relation("conversations", "conversation", "series", *LABELS, "first", "last", "peak", *MEASURES)
 HEALTH = _relation("health", "at", "what", "n")
 

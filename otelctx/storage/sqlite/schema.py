@@ -2,7 +2,7 @@
 
 from sqlite3 import Connection
 
-from otelctx.storage.rows import INDEXED_SLOTS, LABELS, LARGE_RESULT, MEASURES, SCATTER, SLOTS
+from otelctx.storage.rows import INDEXED_SLOTS, LABELS, LARGE_RESULT, MEASURES, SCATTER, SLOTS, SPANS
 
 APPLICATION_ID = int.from_bytes(b"octx")
 FORMAT = 2
@@ -69,6 +69,8 @@ _TABLES = f"""
 def create(db: Connection) -> None:
     """Add the tables that are missing."""
     run(db, _TABLES.replace("CREATE TABLE", "CREATE TABLE IF NOT EXISTS"))
+    for span in SPANS:
+        db.execute(f"CREATE VIEW periods_{span} AS SELECT * FROM periods WHERE span = {span}")
 
 
 def run(db: Connection, script: str) -> None:

@@ -1,0 +1,75 @@
+"""A client for ClickHouse's HTTP interface, made when it is first needed and again after any failure."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from clickhouse_connect import dbapi
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import Error, StreamFailureError
+from msgspec import DecodeError
+from urllib3.exceptions import HTTPError
+
+from otelctx.storage.clickhouse import schema
+from otelctx.storage.clickhouse.address import Address
+from otelctx.storage.errors import StoreError
+
+CONNECT_SECONDS = 5
+ANSWER_SECONDS = 300  # of silence; a long query sends progress meanwhile
+LONGEST_CAUSE = 300  # characters; ClickHouse's messages may go on to quote the whole query
+
+_SETTINGS = {
+    "async_insert": 0,  # a batch is large already, and must be stored before it is answered
+    "max_partitions_per_insert_block": 0,  # an import may span years
+    "max_query_size": 2**26,  # a query may list thousands of ids
+}
+# ClickHouse has one type for text and bytes, and its SQLAlchemy dialect cannot tell them apart by column.
+_BLOBS = dict.fromkeys(("record", "state", "data"), "bytes")
+
+# Without a handler, the client's warnings would be printed beside our own message for the same fault.
+logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
+
+
+class Server:
+    """Threads may share it."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._connection: dbapi.Connection | None = None
+
+    @contextmanager
+    def connection(self) -> Iterator[dbapi.Connection]:
+        """The tables are ready. Any failure within the block is raised as `StoreError`."""
+        try:
+            self._connection = connection = self._connection or self._connect()
+            yield connection
+        except (Error, StreamFailureError, HTTPError, OSError, DecodeError) as error:
+            self._connection = None
+            cause = " ".join(str(error).replace(self.address.password or "\0", "***").split())
+            raise StoreError(f"Cannot use {self.address.name}: {cause[:LONGEST_CAUSE].rstrip('.')}.") from None
+
+    @contextmanager
+    def client(self) -> Iterator[Client]:
+        with self.connection() as connection:
+            yield connection.client
+
+    def _connect(self) -> dbapi.Connection:
+        address = self.address
+        connection = dbapi.Connection(
+            host=address.host,
+            port=address.port,
+            username=address.user,
+            password=address.password,
+            secure=address.options.secure,
+            ca_cert=address.options.ca_cert,
+            connect_timeout=CONNECT_SECONDS,
+            send_receive_timeout=ANSWER_SECONDS,
+            autogenerate_session_id=False,  # a session allows one query at a time
+        )
+        client = connection.client
+        client.query = partial(client.query, column_formats=_BLOBS)  # type: ignore[method-assign]
+        for name, value in _SETTINGS.items():
+            client.set_client_setting(name, value)
+        schema.prepare(client, address)
+        return connection
