@@ -67,7 +67,7 @@ def _page(connection: Snapshot, store: Store, path: str) -> None:
         show(tag("p.quiet", f"Only calls before {params['until']}. ", tag("a", "Clear the filters", href=f"/{path}")))
     if not names["agent"]:
         steps = facts({**NEXT_STEPS})
-        waiting = f"Nothing has been recorded in {store.path}. This page fills in as soon as there is."
+        waiting = f"Nothing has been recorded in {store.name}. This page fills in as soon as there is."
         show(notice("No calls yet", waiting, tag("div.steps", steps)), blind_spots(queries.overview(connection)))
     elif "id" not in params and not queries.call_count(connection, view.scope):
         show(notice("No calls match these filters", tag("a", "Clear the filters", href=f"/{path}")))

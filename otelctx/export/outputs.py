@@ -5,9 +5,10 @@ from typing import Any, Protocol
 
 from otelctx.export.notify import Notifier
 from otelctx.export.telemetry import Telemetry
+from otelctx.faults import log
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
-from otelctx.storage import Store, open_store
+from otelctx.storage import Store, StoreError, open_store
 
 
 class Output(Protocol):
@@ -19,6 +20,12 @@ class Output(Protocol):
     def close(self, timeout: float, /) -> None: ...
 
 
-def default_outputs(settings: Settings, **providers: Any) -> list[Output | Store]:
-    # The store comes last because it is the one that may have to wait for a lock.
-    return [Notifier(settings), Telemetry(**providers), *([open_store(settings)] if settings.store else [])]
+def default_outputs(settings: Settings, *, connect: bool = True, **providers: Any) -> list[Output | Store]:
+    """`connect` is as for `open_store`."""
+    outputs: list[Output | Store] = [Notifier(settings), Telemetry(**providers)]
+    try:
+        # The store comes last because it is the one that may have to wait for a lock.
+        return [*outputs, open_store(settings, connect=connect)] if settings.store else outputs
+    except StoreError as error:
+        log.warning("otelctx: %s Your calls are not affected, but they are not being stored.", error)
+        return outputs

@@ -74,7 +74,7 @@ def diverted(outputs: Outputs, **given: Any) -> Iterator[None]:
 
 
 def _new(given: dict[str, Any] | None, providers: dict[str, Any]) -> Session:
-    make_outputs: Callable[[settings.Settings], Outputs] = partial(default_outputs, **providers)
+    make_outputs: Callable[[settings.Settings], Outputs] = partial(default_outputs, connect=False, **providers)
     if _diversion:
         outputs, fixed = _diversion
         given, make_outputs = (given or {}) | fixed, lambda _: outputs

@@ -84,7 +84,7 @@ def _empty(page: Page, db: Snapshot, store: Store, scope: Filter) -> None:
                     f"    {label.capitalize()}s  ",
                 )
         return
-    page.say(f"No calls yet in {store.path}." if store.path else "No model calls were found.")
+    page.say(f"No calls yet in {store.name}." if store.name else "No model calls were found.")
     page.gap()
     for step, effect in NEXT_STEPS.items():
         page.say(effect, f"  {step:<24}")

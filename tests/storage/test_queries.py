@@ -59,9 +59,18 @@ scopes = st.builds(
 )
 
 
-@settings(derandomize=True, max_examples=40, deadline=None, database=None)
-@given(scope=scopes)
-def test_roll_ups_agree_with_single_calls_under_any_filter(big, scope):
+def test_roll_ups_agree_with_single_calls_under_any_filter(big):
+    examples = 40 if big.dialect.name == "sqlite" else 6  # ClickHouse takes some milliseconds to plan each query
+
+    @settings(derandomize=True, max_examples=examples, deadline=None, database=None)
+    @given(scopes)
+    def check(scope):
+        assert_roll_ups_agree(big, scope)
+
+    check()
+
+
+def assert_roll_ups_agree(big, scope):
     calls = within(scope)
     usages, waste = [one.call.usage for one in calls if one.call.usage], wasteful(calls)
     totals = queries.overview(big, scope).totals

@@ -1,6 +1,6 @@
 """ClickHouse's HTTP interface on loopback, before its real engine: chdb runs in process, and cannot listen itself.
 
-    python -m tests.support.clickhouse FOLDER    prints its port, and serves until its input closes
+python -m tests.support.clickhouse FOLDER    prints its port, and serves until its input closes
 """
 
 import base64

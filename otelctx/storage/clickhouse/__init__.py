@@ -1,13 +1,13 @@
 """The ClickHouse engine. Findings are written to a local SQLite file first, and delivered from its outbox.
 
-    address.py     the URL
-    connection.py  the client, and errors without the password
-    schema.py      tables, roll-ups and the views that queries read
-    delivery.py    one batch, stored exactly once
-    courier.py     the thread that keeps delivering
-    pruning.py     deleting what is old
-    snapshot.py    the bridge to the queries
-    store.py       all of these as a `Store`
+address.py     the URL
+connection.py  the client, and errors without the password
+schema.py      tables, roll-ups and the views that queries read
+delivery.py    one batch, stored exactly once
+courier.py     the thread that keeps delivering
+pruning.py     deleting what is old
+snapshot.py    the bridge to the queries
+store.py       all of these as a `Store`
 """
 
 from importlib.util import find_spec

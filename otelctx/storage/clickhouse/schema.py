@@ -106,7 +106,7 @@ def statements(replicated: bool, upgrading: bool) -> Iterator[str]:
     yield from table("calls", list(_call_indexes()), f"MergeTree {partitions} ORDER BY at SETTINGS {small}, {once}")
     yield view("calls", f"SELECT * FROM call_rows WHERE {LIVE}")
     for span in SPANS:
-        select = f"SELECT {_period(span, 'call_rows.at')} AS at, {_BY_PERIOD}, {_NAMED_SUMS} FROM call_rows"
+        select = f"SELECT toFloat64({_period(span, 'call_rows.at')}) AS at, {_BY_PERIOD}, {_NAMED_SUMS} FROM call_rows"
         yield view(f"periods_{span}", f"{select} GROUP BY at, {_BY_PERIOD} HAVING calls > 0")
     extremes = "min(at) AS first, max(at) AS last, max(call_rows.prompt) AS peak"
     select = f"SELECT {_BY_CONVERSATION}, {extremes}, {_NAMED_SUMS} FROM call_rows"
@@ -126,7 +126,7 @@ def _call_indexes() -> Iterator[str]:
     for column in ("seq", "calls", "overdue"):
         yield f"INDEX by_{column} {column} TYPE minmax GRANULARITY 16"
     for span in SPANS:
-        key = f"{_period(span)}, {_BY_PERIOD}"
+        key = f"toFloat64({_period(span)}), {_BY_PERIOD}"
         yield f"PROJECTION periods_{span} (SELECT {key}, {_SUMS} GROUP BY {key})"
     extremes = "min(at), max(at), max(prompt)"
     yield f"PROJECTION conversations (SELECT {_BY_CONVERSATION}, {extremes}, {_SUMS} GROUP BY {_BY_CONVERSATION})"
