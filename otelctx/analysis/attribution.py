@@ -220,6 +220,7 @@ def _break(name: str, blamed: Suspect, found: Evidence, could: Reusable, others:
     return Break(
         problem=f"{key(found.call.origin.agent, name, place, cause.same_fault.get(variant, variant)):016x}",
         cause=name,
+        variant=variant,
         expected=cause.expected,
         where=blamed.where,
         detail=blamed.detail,

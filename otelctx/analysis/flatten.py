@@ -1,10 +1,14 @@
 """Reducing an analysed call to what is kept of it."""
 
+from itertools import accumulate
+
+from otelctx.analysis.request import last_turn, size_of
 from otelctx.records.call import Call
 from otelctx.records.findings import Analysed
+from otelctx.records.prompt import Prompt
 from otelctx.records.sighting import Sighting
 from otelctx.records.state import CallState
-from otelctx.records.stored import CacheTerms, StoredCall
+from otelctx.records.stored import CacheTerms, Layout, StoredCall
 
 
 def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
@@ -28,7 +32,9 @@ def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
         usage=call.usage,
         cost_usd=call.cost_usd,
         rates=call.rates,
-        terms=CacheTerms(rules.needs_marker, rules.minimum, rules.lifetime, rules.longest_lifetime),
+        terms=CacheTerms(
+            rules.needs_marker, rules.minimum, rules.lifetime, rules.longest_lifetime, rules.step, rules.implicit_marker
+        ),
         server_reason=call.server_reason,
         server_missed_tokens=call.server_missed_tokens,
         parent=analysed.parent,
@@ -48,6 +54,7 @@ def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
         release=origin.release,
         ledger=analysed.ledger,
         sighting=Sighting.of(call) if call.seen else None,
+        layout=_layout(state.prompt) if state and call.seen else None,
     )
 
 
@@ -60,6 +67,19 @@ def saved_usd(call: StoredCall) -> float:
         (usage.read or 0) * (rates.input - rates.read)
         - (usage.write or 0) * (rates.write - rates.input)
         - usage.write_long * (rates.write_long - rates.write)
+    )
+
+
+def _layout(prompt: Prompt) -> Layout:
+    starts = list(accumulate([block.size for block in prompt.blocks()], initial=0))
+    turn, question = last_turn(prompt)
+    return Layout(
+        tools=starts[len(prompt.tools)],
+        head=starts[len(prompt.tools) + len(prompt.system)],
+        newest=starts[-1] - size_of(turn + question),
+        size=starts[-1],
+        markers=tuple([starts[min(marker.position + 1, len(starts) - 1)] for marker in prompt.markers]),
+        toolset=sum([tool.loose for tool in prompt.tools]) % 2**63,
     )
 
 

@@ -77,6 +77,7 @@ _ALLOWED_TOOLS = "To narrow the choice, keep the list and set `allowed_tools` in
 GPT_WITH_MARKERS = Rules(
     known=True,
     needs_marker=True,
+    implicit_marker=True,
     minimum=1_024,
     step=0,
     lifetime=30 * MINUTE,

@@ -41,6 +41,7 @@ class Rules(Struct, frozen=True):
     caches: bool = True
     known: bool = False  # False: the server may have no cache at all
     needs_marker: bool = False
+    implicit_marker: bool = False  # the provider marks the newest message, unless the request tells it not to
     named_cache: bool = False  # the request names a stored prefix, and only that is sure to be read
     best_effort: bool = True  # entries may vanish early, or outlive their lifetime
     minimum: int = 0  # tokens

@@ -20,6 +20,7 @@ class Candidate(Struct, frozen=True):
 class Break(Struct, frozen=True, kw_only=True):
     problem: str  # the same id for all breaks with one agent, cause and place
     cause: str  # a key of `analysis.causes.CAUSES`
+    variant: str = ""  # of the cause, where it has several fixes
     expected: bool = False  # deliberate: priced, but not waste
     where: str | None = None
     detail: str

@@ -15,6 +15,19 @@ class CacheTerms(Struct, frozen=True, array_like=True, gc=False):
     minimum: int
     lifetime: int | None
     longest_lifetime: int | None
+    step: int = 0
+    implicit_marker: bool = False
+
+
+class Layout(Struct, frozen=True, array_like=True, gc=False):
+    """Places in a request, in characters from its start, by which a replay finds what a cache could hold."""
+
+    tools: int  # where they end
+    head: int  # where the system prompt ends
+    newest: int  # where the model's last turn begins
+    size: int
+    markers: tuple[int, ...]  # where each marked block ends
+    toolset: int  # the same for the same tools, in any order
 
 
 class StoredCall(Struct, frozen=True, array_like=True, gc=False):
@@ -56,6 +69,7 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
     release: str | None = None
     ledger: Ledger | None = None
     sighting: Sighting | None = None  # where the request was seen, and never in format 1
+    layout: Layout | None = None  # likewise
 
     def sighted(self) -> Sighting:
         witness: Witness = "log" if self.line else "hook" if self.call_site else "proxy"

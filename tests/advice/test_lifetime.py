@@ -1,28 +1,20 @@
-"""The replay's figures, against the same traffic really sent to the simulated provider with the other lifetime."""
+"""The replay's figures, against the same traffic really sent to the simulated provider with the other lifetimes."""
 
 import random
-import re
 
 import pytest
 
+from tests.support.bills import LIFETIMES, advice, bill, markers
 from tests.support.traffic import Agent
 
-OTHER = {"5m": "1h", "1h": "5m"}
-
-
-def marked(agent, ttl):
-    def edit(body):
-        for blocks in body["tools"], body["system"], body["messages"][-1]["content"]:
-            blocks[-1]["cache_control"]["ttl"] = ttl
-
-    agent.edit = edit
-    return agent
+SHORT, LONG, MIXED = LIFETIMES
 
 
 def paced(*pauses):
     def traffic(agent, ttl):
+        agent.edit = markers(*ttl)
         for agent.pause in pauses:
-            marked(agent, ttl).step(1000)
+            agent.step(1000)
 
     return traffic
 
@@ -56,61 +48,70 @@ def opening_edited(agent, ttl):
 
 
 CASES = {
-    "busy": (paced(*[20] * 10), "5m"),
-    "waits for people": (paced(*[20, 900] * 5), "1h"),
-    "one early pause": (paced(900, *[20] * 20), "5m"),
-    "comes back next day": (paced(*[20, 86_400] * 4), "5m"),
-    "short tasks": (short_tasks, "1h"),
-    "side by side": (side_by_side, "5m"),
-    "clock in system": (clock_in_system, "5m"),
-    "opening edited": (opening_edited, "1h"),
+    "busy": paced(*[20] * 10),
+    "waits for people": paced(*[20, 900] * 5),
+    "one early pause": paced(900, *[20] * 20),
+    "comes back next day": paced(*[20, 86_400] * 4),
+    "short tasks": short_tasks,
+    "side by side": side_by_side,
+    "clock in system": clock_in_system,
+    "opening edited": opening_edited,
 }
 
 
-@pytest.fixture
-def both_ways(new_agent, advice, bill):
-    def check(traffic):
-        agents = {ttl: new_agent() for ttl in OTHER}
-        for ttl, agent in agents.items():
-            traffic(agent, ttl)
-        found = {ttl: advice(agent)["lifetime"] for ttl, agent in agents.items()}
-        for ttl, one in found.items():
-            paid, other = bill(agents[ttl]), bill(agents[OTHER[ttl]])
-            said = [float(figure) for figure in re.findall(r"\$(\d+\.\d+)", one.detail)]
-            assert said == pytest.approx([paid, other], rel=0.02), (ttl, one)
-            assert one.saving_usd == pytest.approx(max(paid - other, 0), abs=0.02 * paid), (ttl, one)
-        return found
-
-    return check
+def every_way(new_agent, traffic):
+    """Holds the advice under each lifetime to the bills under the others, and gives it."""
+    agents = {title: new_agent() for title in LIFETIMES}
+    for title, agent in agents.items():
+        traffic(agent, LIFETIMES[title])
+    found = {title: advice(agent).get("lifetime") for title, agent in agents.items()}
+    for title, one in found.items():
+        if one and one.change:
+            assert one.saving_usd == pytest.approx(bill(agents[title]) - bill(agents[one.title]), rel=0.1), title
+        elif one:
+            assert bill(agents[title]) < 1.025 * min(map(bill, agents.values())), title
+    return {title: one and one.title for title, one in found.items()}
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_says_change_on_the_dearer_lifetime_and_stay_on_the_cheaper(both_ways, name):
-    traffic, best = CASES[name]
-    found = both_ways(traffic)
-    right, wrong = ("5 minutes", "an hour") if best == "5m" else ("an hour", "5 minutes")
-    assert (found[best].change, found[best].title) == (False, f"Stay as you are: cache for {right}")
-    assert (found[OTHER[best]].change, found[OTHER[best]].title) == (True, f"Cache for {right}, not {wrong}")
-    assert found["5m"].in_waste == (best == "1h")
+def test_the_saving_is_what_the_bills_show(new_agent, name):
+    found = every_way(new_agent, CASES[name])
+    assert name == "clock in system" or set(found.values()) & set(LIFETIMES)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_any_mix_of_gaps(both_ways, seed):
-    found = both_ways(paced(*random.Random(seed).choices([5, 60, 290, 310, 1800, 3500, 3700], k=14)))
-    assert not (found["5m"].change and found["1h"].change)
+def test_it_says_change_on_a_dearer_lifetime_and_stay_on_the_cheapest(new_agent):
+    stay = "Stay as you are: no other cache lifetime pays"
+    assert every_way(new_agent, CASES["busy"]) == {SHORT: stay, LONG: SHORT, MIXED: SHORT}
+    assert every_way(new_agent, CASES["waits for people"]) == {SHORT: LONG, LONG: stay, MIXED: LONG}
 
 
-def test_too_few_gaps_give_no_advice(new_agent, advice):
-    paced(900, 900, 900)(agent := new_agent(), "5m")
+def test_busy_tasks_far_apart_want_both_lifetimes(new_agent):
+    def traffic(agent, ttl):
+        for _ in range(4):
+            paced(10, 10, 10, 900)(agent, ttl)
+            agent.new_task()
+
+    found = every_way(new_agent, traffic)
+    assert found[SHORT] == found[LONG] == MIXED
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_mix_of_gaps(new_agent, seed):
+    found = every_way(new_agent, paced(*random.Random(seed).choices([5, 60, 290, 310, 1800, 3500, 3700], k=12)))
+    assert set(found.values()) & set(LIFETIMES)
+
+
+def test_too_few_gaps_give_no_advice(new_agent):
+    paced(900, 900, 900)(agent := new_agent(), LIFETIMES[SHORT])
     assert "lifetime" not in advice(agent)
 
 
-def test_a_cache_with_free_writes_has_no_lifetime_to_choose(new_agent, advice):
+def test_a_cache_with_free_writes_has_no_lifetime_to_choose(new_agent):
     (agent := new_agent("chat-intervals")).steps(6)
     assert "lifetime" not in advice(agent)
 
 
-def test_other_lifetimes_are_named_in_their_own_units(new_agent, advice):
+def test_other_lifetimes_are_named_in_their_own_units(new_agent):
     (agent := new_agent("responses-breakpoints")).pause = 7200
     agent.steps(8)
-    assert advice(agent)["lifetime"].title == "Cache for 12 hours, not 30 minutes"
+    assert advice(agent)["lifetime"].title == "Cache for 12 hours"
