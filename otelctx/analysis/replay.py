@@ -58,7 +58,7 @@ class Step(Struct, frozen=True, gc=False):
     output: int = 0  # only for a call that a fix adds
 
 
-class Bill(NamedTuple):
+class Charges(NamedTuple):
     cost: float  # in dollars, if the model has a price
     prompt: int
     unread: int
@@ -73,7 +73,7 @@ class _Entry(Struct, gc=False):
     expires: float = -inf
 
 
-def bill(steps: Sequence[Step]) -> Bill:
+def bill(steps: Sequence[Step]) -> Charges:
     cost, prompt, unread, written = 0.0, 0, 0, 0
     priced = any(step.call.rates for step in steps)
     for step, modelled in _reads(steps):
@@ -87,7 +87,7 @@ def bill(steps: Sequence[Step]) -> Bill:
             cost += read * rates.read + (stored - stored_long) * rates.write + stored_long * rates.write_long
             cost += (step.prompt - read - stored) * rates.input + step.output * rates.output
         prompt, unread, written = prompt + step.prompt, unread + step.prompt - read, written + stored
-    return Bill(cost, prompt, unread, written)
+    return Charges(cost, prompt, unread, written)
 
 
 def _effective(step: Step) -> list[Mark]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from otelctx.analysis.advice import fixes
 from otelctx.analysis.advice.changes import Change, Idea, Replay
 from otelctx.analysis.advice.fixes import KEPT_SHARE, Cut, Steps
-from otelctx.analysis.composition import PARTS
+from otelctx.analysis.composition import HEAD_PARTS, PARTS
 from otelctx.analysis.replay import Step
 from otelctx.analysis.wording import listing
 from otelctx.text import counted
@@ -89,7 +89,7 @@ def old_tool_results(replay: Replay) -> Iterator[Idea]:
 
 def full_early(replay: Replay) -> Iterator[Idea]:
     """A window half full within a conversation's first few calls."""
-    full: defaultdict[str, list[tuple[Steps, int]]] = defaultdict(list)  # by the largest part
+    full: defaultdict[str, list[int]] = defaultdict(list)  # by the largest part, its size in each conversation
     for strand in _strands(replay.steps):
         first, early = strand[0], strand[:SHORT][-1].call.context
         if first.call.link not in (None, "shares_head") or not early or not early.lines:
@@ -97,21 +97,24 @@ def full_early(replay: Replay) -> Iterator[Idea]:
         # One that opens with the model's words in it was first seen half-way, and may not be short at all.
         if 2 * early.tokens >= early.lines.compact and not _part(first, "assistant", "tool_result", "summary"):
             key = max(early.parts, key=early.parts.__getitem__)
-            full[key].append((strand, early.parts[key]))
-    for key, strands in full.items():
+            full[key].append(early.parts[key])
+    for key, sizes in full.items():
         kind, _, name = key.partition(":")
-        cuts: dict[str | None, Cut] = {}
-        for strand, tokens in strands:
-            for step in strand:
-                start = {"tools": 0, "mcp": 0, "system_stable": step.tools, "system_changing": step.tools}
-                cuts[step.id] = (start.get(kind, step.head), min(_part(step, key), tokens) // 2)
-        mean, each = sum(tokens for _, tokens in strands) // len(strands), " in each" * (len(strands) > 1)
+        cuts: dict[str | None, Cut] = {step.id: (_start(step, kind), _part(step, key) // 2) for step in replay.steps}
+        each = " in each" if len(sizes) > 1 else ""
         yield Idea(
             Change(_REMEDIES.get(kind, "Open conversations with less"), partial(fixes.resized, cuts=cuts)),
-            f"{counted(len(strands), 'conversation')} got half-way to compaction within {SHORT} calls. The largest "
-            f"part: {PARTS.get(kind, kind)}{f' ({name})' if name else ''}, about {mean:,} tokens{each}.",
-            "That part is halved.",
+            f"{counted(len(sizes), 'conversation')} got half-way to compaction within {SHORT} calls. The largest part: "
+            f"{PARTS.get(kind, kind)}{f' ({name})' if name else ''}, about {sum(sizes) // len(sizes):,} tokens{each}.",
+            "That part is halved on every call, and compactions come no later for it.",
         )
+
+
+def _start(step: Step, kind: str) -> int:
+    """The earliest place in the prompt where this kind of part can stand."""
+    if kind in ("tools", "mcp"):
+        return 0
+    return step.tools if kind in HEAD_PARTS else step.head
 
 
 def past_compact_line(replay: Replay) -> Iterator[Idea]:
