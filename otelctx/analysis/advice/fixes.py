@@ -142,16 +142,18 @@ def resized(steps: Steps, cuts: Mapping[str | None, Cut], rewritten: Mapping[str
 
     def changed(step: Step) -> Step:
         own, parents = cuts.get(step.id, _NO_CUT), cuts.get(step.parent, _NO_CUT)
-        reach = rewritten.get(step.id, step.prompt + step.shared - parents[1])
+        shared, floor = moved(step.shared, parents), moved(step.floor, own)
+        if step.id in rewritten:
+            shared, floor = min(shared, rewritten[step.id]), min(floor, rewritten[step.id])
         return replace(
             step,
             prompt=moved(step.prompt, own),
             tools=moved(step.tools, own),
             head=moved(step.head, own),
             marks=tuple(Mark(moved(at, own), lifetime) for at, lifetime in step.marks),
-            shared=min(moved(step.shared, parents), reach),
+            shared=shared,
             barriers={cause: moved(at, parents) for cause, at in step.barriers.items()},
-            floor=min(moved(step.floor, own), reach),
+            floor=floor,
         )
 
     return [changed(step) if step.id in cuts or step.parent in cuts or step.id in rewritten else step for step in steps]
