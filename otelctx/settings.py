@@ -1,6 +1,7 @@
 """Settings: arguments to `instrument()`, else `OTELCTX_*` variables, else defaults."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -35,6 +36,8 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     db: str | None = None
     store: bool = True
+    server: str | None = None
+    token: str | None = None
     excerpts: bool = False
     release: str | None = None
     window: Count | None = None
@@ -51,6 +54,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     max_body_bytes: Count = 64 * 2**20
     max_queue_bytes: Count = 128 * 2**20
     strict: bool = False  # raise otelctx's own faults from `flush()`, for tests
+
+    def __post_init__(self) -> None:
+        if self.server and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", self.server):
+            raise ValueError("`server` must be a URL such as http://my-server:4319, with no password or query")
 
     @property
     def db_path(self) -> Path:

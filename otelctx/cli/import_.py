@@ -15,7 +15,8 @@ TOP = 5
 def command(paths: tuple[Path, ...], watch: bool, excerpts: bool) -> None:
     """Read your coding agents' logs into the store.
 
-    Given logs, recordings or folders, it reads those instead. Only what is new is read.
+    Given logs, recordings or folders, it reads those instead. Only what is new is read. With OTELCTX_SERVER, the
+    calls go there.
     """
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
@@ -48,9 +49,12 @@ def command(paths: tuple[Path, ...], watch: bool, excerpts: bool) -> None:
         with printing():
             if tally.formats:
                 click.echo(f"Read {', '.join(counted(n, name) for name, n in tally.formats.items())}.")
-            click.echo(f"Imported {tally}.\n")
-            show(store, limit=TOP, brief=True, rest="otelctx report --all")
-            if not watch:
+            if settings.server:
+                click.echo(f"Sent {tally} to {printable(settings.server)}, which has the findings.")
+            else:
+                click.echo(f"Imported {tally}.\n")
+                show(store, limit=TOP, brief=True, rest="otelctx report --all")
+            if not (watch or settings.server):
                 click.echo("\nFor compactions, context and advice: otelctx report, or otelctx dashboard")
         if watcher:
             where = printable(" and ".join(map(str, places)))

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from otelctx.export.notify import Notifier
+from otelctx.export.forwarding import Forwarder
+from otelctx.export.notify import CallbackOnly, Notifier
 from otelctx.export.telemetry import Telemetry
 from otelctx.faults import log
 from otelctx.records.findings import Result
@@ -22,6 +23,8 @@ class Output(Protocol):
 
 def default_outputs(settings: Settings, *, connect: bool = True, **providers: Any) -> list[Output | Store]:
     """`connect` is as for `open_store`."""
+    if settings.server:  # it stores, exports and notifies, so doing any of that here would count it twice
+        return [Forwarder(settings, **providers), *([CallbackOnly(settings)] if settings.on_alert else [])]
     outputs: list[Output | Store] = [Notifier(settings), Telemetry(**providers)]
     try:
         # The store comes last because it is the one that may have to wait for a lock.

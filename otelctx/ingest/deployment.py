@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
+from otelctx.export.forwarding import Forwarder
 from otelctx.export.outputs import Output
 from otelctx.export.telemetry import Telemetry
 from otelctx.records.exchange import Origin
@@ -16,12 +17,12 @@ from otelctx.settings import Settings
 class Deployment:
     def __init__(self, settings: Settings, outputs: Sequence[Output]) -> None:
         self._release = settings.release
-        self._telemetry = next((output for output in outputs if isinstance(output, Telemetry)), None)
+        self._exporter = next((output for output in outputs if isinstance(output, Telemetry | Forwarder)), None)
         self._defaults = {"host.name": socket.gethostname()} | _from_environment()
 
     def stamp(self, origin: Origin) -> Origin:
         # The application may set up its provider at any time, so its resource is read for each call.
-        resource = self._telemetry.resource() if self._telemetry else None
+        resource = self._exporter.resource() if self._exporter else None
         attributes = resource.attributes if resource else {}
         service, host, version = (
             str(attributes.get(name) or self._defaults.get(name) or "") or None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec.structs import replace
 
 from otelctx.analysis.analyser import Analyser
+from otelctx.export.forwarding import Forwarder
 from otelctx.export.outputs import Output
 from otelctx.faults import Faults, Guard
 from otelctx.ingest.deployment import Deployment
@@ -17,7 +18,7 @@ from otelctx.providers import Unreadable
 from otelctx.providers.decoding import Oversized, decoded
 from otelctx.providers.reader import Reader
 from otelctx.records.call import Call
-from otelctx.records.exchange import CompactionNote, Exchange
+from otelctx.records.exchange import CompactionNote, Exchange, HostReport, Origin
 from otelctx.records.findings import Analysed, Ledger, Result
 from otelctx.settings import Settings
 from otelctx.storage import Store, StoreError
@@ -37,26 +38,29 @@ class Ingest:
     as a file's, go through `add` and `commit`, which raise for bad input and for a store that fails. After a
     `StoreError`, start again with a new `Ingest`.
 
-    `wait` is how many seconds a record is held so that earlier ones can catch up. It is 0 for live calls, which are
-    in order already. The first `Store` among the outputs also keeps what analysis must remember.
+    `live` calls are in order already. Any others are held until `commit`, and put in order then. The first `Store`
+    among the outputs also keeps what analysis must remember. A `Forwarder` among them is sent each record as it is
+    read, and if it is the only output, nothing is analysed here.
     """
 
     def __init__(
-        self, settings: Settings, outputs: Sequence[Output | Store], faults: Faults, *, wait: float = 0.0
+        self, settings: Settings, outputs: Sequence[Output | Store], faults: Faults, *, live: bool = True
     ) -> None:
         self.reader = Reader(settings)
-        self._settings, self._faults, self._live = settings, faults, not wait
+        self._settings, self._faults, self._live = settings, faults, live
         self._outputs = [output.sink if isinstance(output, Store) else output for output in outputs]
         self._deployment = Deployment(settings, self._outputs)
+        self._forwarder = next((output for output in outputs if isinstance(output, Forwarder)), None)
         self._store = next((output for output in outputs if isinstance(output, Store)), None)
         self._sink = self._store.sink if self._store else None
         self._analyser = Analyser(settings, self._store.state if self._store else None)
         self._repeats = RepeatFilter(self._store, live=self._live)
-        self._buffer = ReorderBuffer(wait)
+        self._buffer = ReorderBuffer(sort=not live)
         self._missing = MissingCalls()
         self._guard = Guard(self._failed)
         self._gap = self._lost_calls = False
         self._arrived: list[Pending] = []
+        self._recounts: list[Pending] = []  # repeats from a log, each of which must reach the store after its first
         # For the next write.
         self._results: list[Result] = []
         self._corrections: list[Result] = []  # of calls that are stored already, so only the store is told
@@ -77,27 +81,51 @@ class Ingest:
             self._faults.add(error)
             self._skipped(Counter(failed=1))
 
-    def add(self, item: Item) -> None:
-        """Raises `Unreadable` for a request that is not a model call, and `Oversized`."""
+    def add(self, item: Item | HostReport, batch: int = 0) -> None:
+        """Raises `Unreadable` for a request that is not a model call, and `Oversized`. For `batch`, see `commit`."""
+        if isinstance(item, HostReport):
+            self._gap |= bool(item.skipped.keys() - {"unreadable"})  # as in `take`
+            if self._repeats.is_new(item):
+                self._repeats.mark(item)
+                self._results.append(Result(report=item))
+            return
         if isinstance(item, Exchange):
             item = self.reader.read(decoded(item, self._settings.max_body_bytes))
-        self._arrived.append(Pending(item, after_gap=self._gap))
+        if self._forwarder:
+            self._count()
+            self._forwarder.send(item if item.origin.host else replace(item, origin=self._logged_here(item.origin)))
+        if self._outputs != [self._forwarder]:
+            self._arrived.append(Pending(item, after_gap=self._gap, batch=batch))
         self._gap = False
 
     def tick(self, now: float | None = None) -> None:
         """Resolve the alerts that time alone has ended."""
-        self._analyse(time.monotonic())
+        if self._live:
+            self._analyse()
         self._results += self._analyser.tick(time.time() if now is None else now)
 
     def write(self) -> None:
-        """Pass on all that has waited long enough, to every output, whatever one of them does."""
-        self._analyse(time.monotonic())
-        self._write()
+        """Pass on all that is held, to every output, whatever one of them does."""
+        self._analyse()
+        results, corrections, marks = self._take_results()
 
-    def commit(self, cursors: Mapping[str, bytes]) -> int:
-        """Store all that is held, with `cursors`, in one transaction. Returns the number of calls that were new."""
+        def write(output: Output) -> None:
+            if self._sink and output is self._sink:
+                self._sink.write(results + corrections, marks)
+            else:
+                output.write(results)
+
+        self._count()  # first, so that the store saves the counts in the same transaction
+        self._each(write, calls=sum(result.analysed is not None for result in results))
+        self._count()
+
+    def commit(self, cursors: Mapping[str, bytes], through: float = math.inf) -> int:
+        """Store what is held, with `cursors`, in one transaction. Returns the number of calls that were new.
+
+        A record whose batch is numbered above `through` stays held, unless it belongs before one that goes.
+        """
         assert self._sink
-        self._analyse(math.inf)
+        self._analyse(through)
         self._faults.raise_if_strict()
         self._count()
         results, corrections, marks = self._take_results()
@@ -105,15 +133,16 @@ class Ingest:
         for output in self._outputs:
             if output is not self._sink:
                 output.write(results)
+                for what, n in (count for it in results if it.report for count in it.report.skipped.items()):
+                    output.count(what, n)
         return new
 
     def flush(self, deadline: float) -> bool:
-        """False if the store has refused any call since the last flush. `deadline` is on the monotonic clock."""
-        self._analyse(math.inf)
-        self._write()
+        """False if the store or server lacks any call since the last flush. `deadline` is on the monotonic clock."""
+        self.write()
         self._each(lambda output: output.flush(_left(deadline)))
         lost, self._lost_calls = self._lost_calls, False
-        return not lost
+        return (not self._forwarder or self._forwarder.delivered()) and not lost
 
     def release_store(self) -> None:
         """Close the store until it is next needed. A closed store can safely be copied or overwritten."""
@@ -121,22 +150,33 @@ class Ingest:
             self._store.close()
 
     def close(self, deadline: float) -> None:
-        self._analyse(math.inf)
-        self._write()
+        self.write()
         self._each(lambda output: output.close(_left(deadline)))
 
-    def _analyse(self, until: float) -> None:
+    def _logged_here(self, origin: Origin) -> Origin:
+        """A file's calls were made on this machine, as far as a server can tell, but not by today's release."""
+        here = self._deployment.stamp(origin)
+        return replace(origin, service=origin.service or here.service, host=here.host)
+
+    def _analyse(self, through: float = math.inf) -> None:
         arrived, self._arrived = self._arrived, []
-        fresh, recounted = self._repeats.split(arrived)
-        self._corrections += recounted
-        now = min(time.monotonic(), until)
+        fresh, recounts = self._repeats.split(arrived)
+        recounts, self._recounts = self._recounts + recounts, []
+        for pending in recounts:
+            if pending.batch > through:
+                self._recounts.append(pending)
+            elif isinstance(pending.record, Call):
+                self._corrections.append(
+                    Result(Analysed(id=pending.id, call=pending.record, conversation="", thread=""))
+                )
         for pending in fresh:
-            self._buffer.push(pending, now)
-        for pending in self._buffer.pop(until):
+            self._buffer.push(pending)
+        for pending in self._buffer.pop(through):
             with self._guard:
                 if pending.after_gap:
                     self._analyser.gap()
                 if isinstance(pending.record, CompactionNote):
+                    self._repeats.mark(pending.record)
                     self._results.append(self._analyser.note(pending.record))
                 elif pending.replaces:  # its compactions and alerts were found the first time
                     result = self._analyse_call(pending.record, pending.id)
@@ -164,19 +204,6 @@ class Ingest:
         self._results, self._corrections = [], []
         return taken
 
-    def _write(self) -> None:
-        results, corrections, marks = self._take_results()
-
-        def write(output: Output) -> None:
-            if self._sink and output is self._sink:
-                self._sink.write(results + corrections, marks)
-            else:
-                output.write(results)
-
-        self._count()  # first, so that the store saves the counts in the same transaction
-        self._each(write, calls=sum(result.analysed is not None for result in results))
-        self._count()
-
     def _failed(self, error: BaseException) -> None:
         self._faults.add(error)
         self._counts["failed"] += 1
@@ -199,6 +226,8 @@ class Ingest:
         if counts:
             self._each(tell)
             self._counts.clear()  # or an output that cannot count would be told of that failure for ever
+            if self._forwarder:
+                self._forwarder.report(self._deployment.stamp(Origin()))
 
     def _each(self, act: Callable[[Output], object], calls: int = 0) -> None:
         """`calls` is how many go unstored if the store fails."""

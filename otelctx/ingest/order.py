@@ -27,20 +27,20 @@ class Pending(Struct, gc=False):
     id: str = ""
     replaces: bool = False  # the call is known already, but only by its usage
     after_gap: bool = False  # calls were lost just before it
+    batch: int = 0
     time: float = 0.0  # its place in the order
-    due: float = 0.0  # when it has waited long enough, on the monotonic clock
 
 
 class ReorderBuffer:
-    """Holds each record for `wait` seconds, so that earlier ones can catch up. With no wait it changes no order."""
+    """Holds each record until its batch is asked for, so that earlier ones can catch up."""
 
-    def __init__(self, wait: float) -> None:
-        self._wait = wait
+    def __init__(self, *, sort: bool) -> None:
+        self._sort = sort
         self._held: list[Pending] = []
         self._last_time = 0.0
         self._log_times: dict[str | None, float] = {}
 
-    def push(self, pending: Pending, now: float) -> None:
+    def push(self, pending: Pending) -> None:
         record = pending.record
         # A record with no time stays behind the one that came before it.
         time = (record.started if isinstance(record, Call) else record.time) or self._last_time
@@ -48,13 +48,12 @@ class ReorderBuffer:
             conversation = record.origin.conversation
             time = self._log_times[conversation] = max(time, self._log_times.get(conversation, time))
         pending.time = self._last_time = time
-        pending.due = now + self._wait
         self._held.append(pending)
 
-    def pop(self, now: float) -> list[Pending]:
-        """The records that have waited long enough, and all that belong before them."""
-        ordered = _causal(sorted(self._held, key=attrgetter("time"))) if self._wait else self._held
-        end = max((count for count, pending in enumerate(ordered, 1) if pending.due <= now), default=0)
+    def pop(self, through: float) -> list[Pending]:
+        """The records of the batches up to that number, and all that belong before them."""
+        ordered = _causal(sorted(self._held, key=attrgetter("time"))) if self._sort else self._held
+        end = max((count for count, pending in enumerate(ordered, 1) if pending.batch <= through), default=0)
         self._held = ordered[end:]
         if not self._held:
             self._log_times.clear()

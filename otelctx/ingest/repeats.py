@@ -1,12 +1,12 @@
 """Drop the records that have been seen before, and keep what a second record adds to the first."""
 
 from collections.abc import Mapping
+from typing import cast
 
 from otelctx.ingest.identity import CallIndex
 from otelctx.ingest.order import Pending
 from otelctx.records.call import Call
-from otelctx.records.exchange import CompactionNote
-from otelctx.records.findings import Analysed, Result
+from otelctx.records.exchange import CompactionNote, HostReport
 from otelctx.records.sighting import Sighting
 from otelctx.storage import Store, StoreError
 
@@ -20,9 +20,10 @@ class RepeatFilter:
         self._store, self._live = store, live
         self._index = CallIndex(self._stored)
         self._repeating: set[ThreadKey] = set()  # the threads whose latest call was a repeat
+        self._held: set[str] = set()  # ids of the notes that await analysis
         self._marks: dict[str, bytes] = {}
 
-    def split(self, arrived: list[Pending]) -> tuple[list[Pending], list[Result]]:
+    def split(self, arrived: list[Pending]) -> tuple[list[Pending], list[Pending]]:
         """The records to analyse, with their ids, and the repeats from which the store may take more output tokens."""
         self._index.prefetch(pending.record for pending in arrived if isinstance(pending.record, Call))
         fresh: dict[int, Pending] = {}
@@ -32,7 +33,7 @@ class RepeatFilter:
             record = pending.record
             thread = record.origin.conversation, record.origin.thread
             if isinstance(record, CompactionNote):
-                if self._is_new(record):
+                if self.is_new(record):
                     fresh[number], notes[thread] = pending, number
                 continue
             if record.overflow and not record.seen and thread in self._repeating:
@@ -43,27 +44,34 @@ class RepeatFilter:
                 fresh[number] = pending
                 self._repeating.discard(thread)
             elif not record.seen:
-                recounted.append(Result(Analysed(id=pending.id, call=record, conversation="", thread="")))
+                recounted.append(pending)
                 self._repeating.add(thread)
                 if note is not None:
-                    del fresh[note]  # whoever saw the first call after a compaction has counted the compaction
+                    # Whoever saw the first call after a compaction has counted the compaction.
+                    self.mark(cast(CompactionNote, fresh.pop(note).record))
             elif earlier.visible == "usage":
                 fresh[number], pending.replaces = pending, True
         return list(fresh.values()), recounted
 
     def take_marks(self) -> dict[str, bytes]:
-        """The notes seen since the last write, to be saved among the cursors."""
+        """What was marked since the last write, to be saved among the cursors."""
         marks, self._marks = self._marks, {}
         return marks
 
-    def _is_new(self, note: CompactionNote) -> bool:
+    def is_new(self, note: CompactionNote | HostReport) -> bool:
         if not note.id:
             return True
-        key = f"boundary:{note.id}"
-        if key in self._marks or (self._store and self._store.cursors.get(key)):
+        key = _mark(note.id)
+        if note.id in self._held or key in self._marks or (self._store and self._store.cursors.get(key)):
             return False
-        self._marks[key] = b"read"
+        self._held.add(note.id)
         return True
+
+    def mark(self, note: CompactionNote | HostReport) -> None:
+        """It counts as seen for good only with the write that holds its results."""
+        if note.id:
+            self._held.discard(note.id)
+            self._marks[_mark(note.id)] = b"read"
 
     def _stored(self, ids: list[str]) -> Mapping[str, Sighting]:
         try:
@@ -72,3 +80,7 @@ class RepeatFilter:
             if not self._live:
                 raise
             return {}  # the other outputs still get the call, and the write reports the fault
+
+
+def _mark(note_id: str) -> str:
+    return f"boundary:{note_id}"

@@ -42,8 +42,9 @@ class TurnsOnWhenUnpickled:
     def __reduce__(self) -> tuple[Any, ...]:
         if session is None:
             return TurnsOnWhenUnpickled, ()
-        # A pickle may be saved anywhere, and the webhook's URL is a secret.
-        return _unpickled, ({name: it for name, it in inheritance().get("otelctx", {}).items() if name != "webhook"},)
+        # A pickle may be saved anywhere, so it holds no secret.
+        given = inheritance().get("otelctx", {})
+        return _unpickled, ({name: it for name, it in given.items() if name not in ("webhook", "token")},)
 
 
 def _unpickled(given: dict[str, Any]) -> TurnsOnWhenUnpickled:

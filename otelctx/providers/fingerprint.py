@@ -13,7 +13,7 @@ from otelctx.providers.bodies import Body, KnownRun
 from otelctx.providers.dialect import Dialect, Json, Piece, system_piece
 from otelctx.providers.fields import holds_field
 from otelctx.providers.hashing import digest, opening_mark, outline, reply_digest, sketch
-from otelctx.records.prompt import Block, Kind, Marker, Message, Prompt
+from otelctx.records.prompt import Block, Kind, Marker, Message, Prompt, message_digest
 
 MEMORY = 32 * 2**20  # characters of recent text, in each of two generations
 _SLICE_OVERHEAD = 600
@@ -159,8 +159,7 @@ def _fingerprint(role: str, pieces: Iterable[Piece]) -> _Slice:
             tool_id = tool_id or piece.ref
         elif piece.kind == "assistant" and isinstance(piece.value, str):
             said += piece.value
-    whole = digest(_encode([block.digest for block in blocks]))
-    message = Message(tuple(blocks), whole, role == "assistant", reply_digest(said, tool_id))
+    message = Message(tuple(blocks), message_digest(tuple(blocks)), role == "assistant", reply_digest(said, tool_id))
     restarts = any(block.kind == "summary" and block.ref for block in blocks)
     return _Slice(message, role, tuple(aside), tuple(markers), restarts, texts)
 

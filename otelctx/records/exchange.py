@@ -1,9 +1,10 @@
 """What capture hands over."""
 
 from collections.abc import Iterable
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 # Providers and gateways send calls with the same value to the same machine, and so to the same cache.
 ROUTING_HEADERS = frozenset(
@@ -99,3 +100,15 @@ class CompactionNote(Struct, frozen=True):
     post_tokens: int | None = None
     messages_summarised: int | None = None
     id: str | None = None  # the same in every copy of a log
+
+
+Fault = Literal["dropped", "oversized", "unreadable", "failed", "unstored"]
+
+
+class HostReport(Struct, frozen=True, omit_defaults=True):
+    """A server has heard from a host, and perhaps of calls that it will never be sent."""
+
+    origin: Origin  # its service and host
+    skipped: dict[Fault, Annotated[int, Meta(gt=0)]] = {}  # since the host's last report
+    id: str | None = None  # so that a report that is sent twice counts once
+    time: float = 0.0  # when it arrived, by the server's clock

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from otelctx.records.call import Call
 from otelctx.records.events import Alert, Compaction
+from otelctx.records.exchange import HostReport
 from otelctx.records.state import Branch, CallState
 
 
@@ -112,3 +113,4 @@ class Result(Struct, frozen=True, gc=False):
     state: CallState | None = None
     branch: Branch | None = None
     ongoing: tuple[Alert, ...] = ()  # alerts that fired earlier, brought up to date; nobody is notified again
+    report: HostReport | None = None

@@ -1,9 +1,12 @@
 """A request as fingerprints: hashes, sizes, positions, tool names and settings, but no text."""
 
 from itertools import chain
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct, json
+from xxhash import xxh3_64_intdigest
+
+Hash = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 Kind = Literal[
     "tool",
@@ -23,12 +26,12 @@ Kind = Literal[
 
 
 class Block(Struct, frozen=True, array_like=True, gc=False):
-    """A tool, a system block or one block of a message. Hashes are unsigned and fit in 63 bits."""
+    """A tool, a system block or one block of a message."""
 
     kind: Kind
     size: int  # characters; for an image, the characters that would cost as much
-    digest: int = 0  # of the content, in its key order, without markers
-    loose: int = 0  # the same with keys sorted
+    digest: Hash = 0  # of the content, in its key order, without markers
+    loose: Hash = 0  # the same with keys sorted
     where: str = ""  # "tools[3]"; within a message, the rest of the path: ".content[0]"
     name: str = ""  # of the tool that is defined or called
     ref: int = 0  # pairs a tool call with its result
@@ -39,9 +42,13 @@ class Block(Struct, frozen=True, array_like=True, gc=False):
 
 class Message(Struct, frozen=True, array_like=True, gc=False):
     blocks: tuple[Block, ...]
-    digest: int = 0
+    digest: int = 0  # `message_digest(blocks)`, where the request was seen
     from_model: bool = False
     reply: int = 0  # equals `Reply.digest` of the call that produced it
+
+
+def message_digest(blocks: tuple[Block, ...]) -> int:
+    return xxh3_64_intdigest(json.encode([block.digest for block in blocks])) >> 1
 
 
 class Marker(Struct, frozen=True, array_like=True, gc=False):

@@ -1,26 +1,92 @@
-"""A `Call` as bytes, for analysis in another process."""
+"""What a host sends to a server, as bytes.
 
-from msgspec import DecodeError, Raw, msgpack
+Each record stands alone, so one that is lost, repeated or sent through a relay costs no other. It is a MessagePack
+array: the version, the kind, the record, and the caller's span in hex, since a trace id is too large for an integer.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import DecodeError, Raw, Struct, msgpack
+from msgspec.structs import astuple, replace
 
 from otelctx.records.call import Call
+from otelctx.records.exchange import CompactionNote, HostReport
+from otelctx.records.prompt import Block, Message, message_digest
 
-# Raise this when an older reader would misread a record. A new field with a default needs no new version.
+Record = Call | CompactionNote | HostReport
+
+# Raise this when an older server would misread or refuse a record. A new field with a default needs no new version.
 VERSION = 1
+MAX_RECORD_BYTES = 2**20  # about 8,000 messages
+
+_KINDS: dict[str, type[Record]] = {"call": Call, "note": CompactionNote, "host": HostReport}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+_LARGEST = 2**36  # for any figure. As a time it is in the year 4147, which can still be shown as a date.
 
 
 class WireError(ValueError):
-    pass
+    """The message quotes nothing from the record."""
 
 
-def encode(call: Call) -> bytes:
-    return msgpack.encode((VERSION, call))
+class _Versioned(Struct, array_like=True):
+    """The part that every version shares."""
+
+    version: int
 
 
-def decode(data: bytes) -> Call:
+class _Frame(_Versioned, array_like=True):
+    kind: Literal["call", "note", "host"]
+    record: Raw
+    span: tuple[str, str, str] | None
+
+
+def encode(record: Record) -> bytes:
+    span = record.origin.span and [f"{number:x}" for number in record.origin.span]
+    # A message's digest follows from its blocks. Hashes do not compress, and these would be a seventh of the bytes.
+    record = _with_digests(replace(record, origin=replace(record.origin, span=None)), lambda _: 0)
+    return msgpack.encode((VERSION, _NAMES[type(record)], record, span))
+
+
+def decode(data: bytes) -> Record:
+    return _with_digests(check(data), message_digest)
+
+
+def check(data: bytes) -> Record:
+    """Raises `WireError` for anything that `decode` would refuse. The record still lacks its messages' digests."""
+    if len(data) > MAX_RECORD_BYTES:
+        raise WireError(f"a record is larger than {MAX_RECORD_BYTES:,} bytes")
     try:
-        version, body = msgpack.decode(data, type=tuple[int, Raw])
-        if version > VERSION:
-            raise WireError(f"the record has version {version}, and this otelctx reads up to {VERSION}: upgrade it")
-        return msgpack.decode(body, type=Call)
-    except DecodeError as error:
-        raise WireError(f"the record is not a call: {error}") from None
+        if (version := msgpack.decode(data, type=_Versioned).version) > VERSION:
+            raise WireError(
+                f"a record has version {version}, and this server reads up to {VERSION}: upgrade the server"
+            )
+        frame = msgpack.decode(data, type=_Frame)
+        record: Record = msgpack.decode(frame.record, type=_KINDS[frame.kind])
+        if frame.span:
+            trace_id, span_id, flags = (int(number, 16) for number in frame.span)
+            record = replace(record, origin=replace(record.origin, span=(trace_id, span_id, flags)))
+    except WireError:
+        raise
+    except (DecodeError, ValueError, RecursionError):
+        raise WireError("a record is damaged") from None
+    if not all(abs(figure) <= _LARGEST for figure in _figures(record) if figure):  # NaN fails too
+        raise WireError("a record holds an impossible time, count or price")
+    return record
+
+
+def _with_digests(record: Record, digest: Callable[[tuple[Block, ...]], int]) -> Record:
+    if not isinstance(record, Call) or not record.seen:
+        return record
+    messages = [Message(it.blocks, digest(it.blocks), it.from_model, it.reply) for it in record.prompt.messages]
+    return replace(record, prompt=replace(record.prompt, messages=tuple(messages)))
+
+
+def _figures(record: Record) -> list[float | None]:
+    """Those that are added up across calls, or shown as dates. One wild value would spoil every report."""
+    if isinstance(record, HostReport):
+        return list(record.skipped.values())
+    if isinstance(record, CompactionNote):
+        return [record.time, record.duration, record.pre_tokens, record.post_tokens]
+    figures = [record.started, record.duration, record.first_byte, record.cost_usd, record.edit.cost_usd]
+    return figures + [it for part in (record.usage, record.rates, *record.passes) if part for it in astuple(part)]

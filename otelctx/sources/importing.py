@@ -1,6 +1,6 @@
 """Feed files to `Ingest`, and save each file's cursor in the same transaction as its calls."""
 
-import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from operator import attrgetter
@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from otelctx.export.forwarding import Forwarder
 from otelctx.export.outputs import Output
 from otelctx.faults import Faults, log
 from otelctx.ingest import Ingest
@@ -40,11 +41,18 @@ def analyse(paths: Sequence[Path], settings: Settings, store: Store) -> Tally:
 
 
 class FileImport:
-    """With `resume`, each file is read from where the last import stopped. `outputs` hear of what has been stored."""
+    """With `resume`, each file is read from where the last import stopped. `outputs` hear of what has been stored.
+
+    With `resume` and the `server` setting, calls go to the server, and the store keeps only the cursors.
+    """
 
     def __init__(self, settings: Settings, store: Store, *, resume: bool, outputs: Sequence[Output] = ()) -> None:
         self._settings, self._store, self._resume = settings, store, resume
-        self._ingest = Ingest(settings, [store, *outputs], Faults(strict=settings.strict), wait=math.inf)
+        # Nothing may be dropped for want of room: each commit waits for the server instead.
+        forwarder = Forwarder(replace(settings, max_queue_bytes=sys.maxsize)) if resume and settings.server else None
+        self._forwarder, self._key_prefix = forwarder, f"{settings.server} " if forwarder else ""
+        faults = Faults(strict=settings.strict)
+        self._ingest = Ingest(settings, [forwarder] if forwarder else [store, *outputs], faults, live=False)
         self._tally = Tally()
         self._cursors: dict[str, bytes] = {}  # for the next commit
         self._held = 0  # calls, likewise
@@ -70,7 +78,7 @@ class FileImport:
 
     def _job(self, file: InputFile) -> Job:
         keeps_cursor = self._resume and file.regular
-        saved = self._store.cursors.get(file.key) if keeps_cursor else None
+        saved = self._store.cursors.get(self._key_prefix + file.key) if keeps_cursor else None
         return Job(file, _cursor.decode(saved) if saved else Cursor(), keeps_cursor, self._settings.max_body_bytes)
 
     def _read(self, job: Job, portions: Iterable[Portion]) -> None:
@@ -80,12 +88,14 @@ class FileImport:
             found.format, cursor = portion.format, portion.cursor
             self._add(portion.batch, found)
             if job.keeps_cursor and found.understood:
-                self._cursors[file.key] = msgpack.encode(cursor)
+                self._cursors[self._key_prefix + file.key] = msgpack.encode(cursor)
             if self._held >= CALLS_PER_COMMIT:
                 self._commit()
         if found.understood:
             if job.keeps_cursor:
-                self._cursors[file.key] = msgpack.encode(replace(cursor, finished=(file.size, file.modified)))
+                self._cursors[self._key_prefix + file.key] = msgpack.encode(
+                    replace(cursor, finished=(file.size, file.modified))
+                )
             self._tally.add(found)
             if found.damaged:
                 log.warning("%s: %s", file, found.damage())
@@ -124,7 +134,10 @@ class FileImport:
         found.add(batch)
 
     def _commit(self) -> None:
-        new = self._ingest.commit(self._cursors)
+        if self._forwarder:
+            self._forwarder.deliver()
+            self._store.sink.write([], self._cursors)
+        new = self._held if self._forwarder else self._ingest.commit(self._cursors)
         self._tally.calls += new
         self._tally.repeats += self._held - new
         self._cursors, self._held = {}, 0

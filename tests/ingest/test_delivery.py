@@ -3,7 +3,6 @@
 import json
 import math
 import random
-import time
 from collections import Counter
 
 import pytest
@@ -172,17 +171,15 @@ def test_another_run_of_the_same_script_is_not_taken_for_the_past_of_this_one(tm
 class Server:
     """An `Ingest` that waits five seconds for late calls, on a clock that the test moves."""
 
-    def __init__(self, monkeypatch):
+    def __init__(self):
         self.now, self.store = 0.0, Store(None)
-        monkeypatch.setattr(time, "monotonic", lambda: self.now)
-        self.ingest = Ingest(Settings(), [self.store], Faults(strict=True), wait=5)
+        self.ingest = Ingest(Settings(), [self.store], Faults(strict=True), live=False)
 
     def receive(self, *calls, then_wait=0):
         for call in calls:
-            self.ingest.add(call)
-        self.ingest.write()
+            self.ingest.add(call, batch=self.now)
         self.now += then_wait
-        self.ingest.write()
+        self.ingest.commit({}, through=self.now - 5)
         return findings(self.store)[0]
 
 
@@ -190,16 +187,16 @@ def calls_of(world):
     return list(map(Reader(Settings()).read, world.exchanges))
 
 
-def test_a_call_is_held_for_the_wait_and_no_longer(monkeypatch):
+def test_a_call_is_held_for_the_wait_and_no_longer():
     first, second = calls_of(healthy(2))
-    server = Server(monkeypatch)
+    server = Server()
     assert server.receive(second, then_wait=4) == {}
     assert server.receive(first, then_wait=1)[second.response_id][:2] == (first.response_id, "continues")
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_delays_within_the_wait_change_nothing(monkeypatch, seed):
-    calls, expected, server = calls_of(traffic(seed)), Server(monkeypatch), Server(monkeypatch)
+def test_delays_within_the_wait_change_nothing(seed):
+    calls, expected, server = calls_of(traffic(seed)), Server(), Server()
     expected.receive(*calls)
     expected.ingest.flush(math.inf)
     for call in disturbed(calls, random.Random(seed)):
@@ -208,15 +205,15 @@ def test_delays_within_the_wait_change_nothing(monkeypatch, seed):
     assert findings(server.store) == findings(expected.store)
 
 
-def test_clocks_that_disagree_do_not_reorder_a_conversation(monkeypatch):
+def test_clocks_that_disagree_do_not_reorder_a_conversation():
     calls = [replace(call, started=call.started + 8 * (n % 2)) for n, call in enumerate(calls_of(healthy(6)))]
-    found = Server(monkeypatch).receive(*calls, then_wait=5)
+    found = Server().receive(*calls, then_wait=5)
     assert [found[call.response_id][0] for call in calls[1:]] == [call.response_id for call in calls[:-1]]
 
 
 @pytest.mark.parametrize("missing", [1, order.TURNS_AWAITED])
-def test_a_call_that_comes_too_late_is_counted_and_blamed_for_nothing(monkeypatch, missing):
-    calls, server = calls_of(healthy(missing + 4)), Server(monkeypatch)
+def test_a_call_that_comes_too_late_is_counted_and_blamed_for_nothing(missing):
+    calls, server = calls_of(healthy(missing + 4)), Server()
     late = calls[2 : 2 + missing]
     for call in [*calls[:2], calls[-2], *late, calls[-1]]:
         found = server.receive(call, then_wait=5)

@@ -1,5 +1,5 @@
 """Tells people: a warning for each new problem, and alerts to the log, a callback and a webhook."""
 
-from otelctx.export.notify.output import Notifier
+from otelctx.export.notify.output import CallbackOnly, Notifier
 
-__all__ = ["Notifier"]
+__all__ = ["CallbackOnly", "Notifier"]

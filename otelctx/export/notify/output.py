@@ -64,6 +64,18 @@ class Notifier:
         log.warning("%s", messages.break_warning(analysed.call, lost))
 
 
+class CallbackOnly(Notifier):
+    """For a host that forwards its calls. The log and the webhook are the server's."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(Settings(on_alert=settings.on_alert))
+
+    def write(self, results: Sequence[Result]) -> None:
+        for result in results:
+            for alert in result.alerts:
+                self._senders[0].send(alert)
+
+
 def _wait(senders: list[Sender], timeout: float) -> None:
     deadline = time.monotonic() + timeout
     for sender in senders:

@@ -18,6 +18,7 @@ from otelctx.storage.queries.context import (
 )
 from otelctx.storage.queries.conversations import ConversationSummary, Timeline, conversations, timeline
 from otelctx.storage.queries.events import CompactionTotals, alerts, compaction_totals, compactions
+from otelctx.storage.queries.hosts import HostStatus, hosts
 from otelctx.storage.queries.prefix import MapBlock, MapColumn, PrefixMap, prefix_map
 from otelctx.storage.queries.problems import (
     Affected,
@@ -48,9 +49,9 @@ from otelctx.storage.queries.verdict import verdict
 
 __all__ = [
     "Affected", "BreakTotals", "CompactionTotals", "Composition", "ContextPart", "ConversationSummary", "Filter",
-    "MapBlock", "MapColumn", "ModelTotals", "Overview", "Point", "PrefixMap", "Problem", "Snapshot", "Timeline",
-    "ToolResult", "Totals", "Trend", "affected", "alerts", "breaks", "by_model", "by_part", "call", "call_count",
-    "call_counts", "calls", "causes", "compaction_totals", "compactions", "composition", "conversations",
-    "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count", "problems", "timeline",
-    "traffic", "verdict", "waste_over_time",
+    "HostStatus", "MapBlock", "MapColumn", "ModelTotals", "Overview", "Point", "PrefixMap", "Problem", "Snapshot",
+    "Timeline", "ToolResult", "Totals", "Trend", "affected", "alerts", "breaks", "by_model", "by_part", "call",
+    "call_count", "call_counts", "calls", "causes", "compaction_totals", "compactions", "composition", "conversations",
+    "hosts", "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count", "problems",
+    "timeline", "traffic", "verdict", "waste_over_time",
 ]  # fmt: skip

@@ -31,6 +31,7 @@ PERIODS = {
 }
 CONVERSATIONS = _relation("conversations", "conversation", "series", *LABELS, "first", "last", "peak", *MEASURES)
 HEALTH = _relation("health", "at", "what", "n")
+HOSTS = _relation("hosts", "service", "host", "at", "skipped")
 
 
 def constant(number: int) -> ColumnElement[int]:

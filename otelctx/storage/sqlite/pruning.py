@@ -36,7 +36,7 @@ def _delete_calls(db: Connection, seqs: list[int]) -> None:
 
 
 def _delete_rest(db: Connection, before: float) -> None:
-    for table in ("compactions", "health", "branches"):
+    for table in ("compactions", "health", "hosts", "branches"):
         db.execute(f"DELETE FROM {table} WHERE at < ?", (before,))
     # An alert on calls that have no time of their own never expires. It goes with the last of its conversation.
     gone = "resolved = 0 AND at < :before AND conversation NOT IN (SELECT conversation FROM conversations)"

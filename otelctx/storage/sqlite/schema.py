@@ -53,6 +53,9 @@ _TABLES = f"""
     CREATE INDEX alerts_by_end ON alerts (ends);
     CREATE INDEX alerts_by_conversation ON alerts (conversation);
     CREATE TABLE health (at INTEGER, what TEXT, n INTEGER NOT NULL, PRIMARY KEY (at, what)) WITHOUT ROWID;
+    CREATE TABLE hosts (
+        service TEXT, host TEXT, at REAL NOT NULL, skipped INTEGER NOT NULL, PRIMARY KEY (service, host)
+    ) WITHOUT ROWID;
 
     -- What analysis and imports need in order to go on. A state has the `seq` of its call.
     CREATE TABLE states (seq INTEGER PRIMARY KEY, id TEXT NOT NULL, branch TEXT NOT NULL, state BLOB NOT NULL);

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from sqlite3 import Connection
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from otelctx.analysis.flatten import flatten
 from otelctx.analysis.revisions import revised_call
+from otelctx.records.exchange import HostReport
 from otelctx.records.findings import Result
 from otelctx.records.stored import StoredCall
 from otelctx.storage import rows
@@ -81,9 +82,9 @@ class SqliteSink:
                         findings.add_alert(db, alert, labels, now)
             state.save_branches(db, results, now)
             state.save_cursors(db, cursors)
-            for what, n in self._counts.items():
-                sql = "INSERT INTO health VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET n = n + excluded.n"
-                db.execute(sql, (now // 60 * 60, what, n))
+            _add_health(db, now, self._counts.items())
+            for report in (result.report for result in results if result.report):
+                _add_report(db, report)
             return new
 
         new = self._database.write(save, patience)
@@ -96,6 +97,21 @@ class SqliteSink:
         call = flatten(result.analysed, result.state)
         packed = state.encoded(result.state, self._packer) if result.state else None
         return _EncodedCall(call, rows.call_row(call, now), packed)
+
+
+def _add_health(db: Connection, at: float, counts: Iterable[tuple[str, int]]) -> None:
+    for what, n in counts:
+        sql = "INSERT INTO health VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET n = n + excluded.n"
+        db.execute(sql, (at // 60 * 60, what, n))
+
+
+def _add_report(db: Connection, report: HostReport) -> None:
+    _add_health(db, report.time, report.skipped.items())
+    db.execute(
+        "INSERT INTO hosts VALUES (?, ?, ?, ?)"
+        " ON CONFLICT DO UPDATE SET at = max(at, excluded.at), skipped = skipped + excluded.skipped",
+        (report.origin.service or "", report.origin.host or "", report.time, sum(report.skipped.values())),
+    )
 
 
 def _add_calls(db: Connection, calls: Sequence[_EncodedCall]) -> int:

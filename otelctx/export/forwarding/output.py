@@ -1,0 +1,176 @@
+"""The records that wait for the server, and the thread that sends them."""
+
+import os
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from itertools import accumulate, takewhile
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from otelctx.export.telemetry.signals import application_provider
+from otelctx.faults import Faults
+from otelctx.providers.edits import shape
+from otelctx.records import wire
+from otelctx.records.call import Call
+from otelctx.records.exchange import CompactionNote, Fault, HostReport, Origin
+from otelctx.records.findings import Result
+from otelctx.settings import Settings
+from otelctx.storage import StoreError
+
+BATCH_SECONDS = 1.0  # a record waits this long for others, and a batch this long to be tried again
+BATCH_BYTES = wire.MAX_RECORD_BYTES
+PATIENCE = 3.0  # seconds without progress, after which a flush or an exit stops waiting
+STUCK_PATIENCE = 0.1  # for a flush, once that has happened: a process pool flushes after every task
+IMPORT_PATIENCE = 15.0
+
+
+class Undelivered(StoreError):
+    """The server stands in for the store, and did not take what it was sent."""
+
+
+class Forwarder:
+    """An output that is given records before analysis, through `send`. The providers only name the service."""
+
+    def __init__(self, settings: Settings, **providers: Any) -> None:
+        from otelctx.export.forwarding import client  # slow to import, and few need it
+
+        assert settings.server
+        self._server, self._providers = settings.server, providers
+        self._client, self._encoded = client.Client(settings.server, settings.token), client.Encoded
+        self._faults = Faults(strict=False)
+        self._changed = threading.Condition()
+        self._waiting: deque[client.Encoded] = deque()  # a record leaves only once the server has answered for it
+        self._room = settings.max_queue_bytes
+        self._skipped: Counter[str] = Counter()  # not yet in a `HostReport`
+        self._origin = Origin()
+        self._batches = 0  # that have left
+        self._sending = self._hurry = self._stuck = self._lost = False
+        self._trouble = ""
+
+    def resource(self) -> Any:
+        given = {"traces": self._providers.get("tracer_provider"), "logs": self._providers.get("logger_provider")}
+        found = (getattr(provider or application_provider(name), "resource", None) for name, provider in given.items())
+        return next(filter(None, found), None)
+
+    def send(self, record: Call | CompactionNote) -> None:
+        """Never waits: with no room left, the record is dropped and counted."""
+        data = wire.encode(_masked(record) if isinstance(record, Call) else replace(record, id=record.id or _new_id()))
+        with self._changed:
+            self._origin = record.origin
+            if len(data) > wire.MAX_RECORD_BYTES:
+                self._skipped["oversized"] += 1
+            elif len(data) > self._room:
+                self._skipped["dropped"] += 1
+                self._lost = True
+                self._faults.say_once("too many calls wait for the server, so some are dropped. See `max_queue_bytes`.")
+            else:
+                self._enqueue_report()  # first, so that the server knows where the gap is
+                self._enqueue(data)
+
+    def report(self, origin: Origin) -> None:
+        """Tell the server of skipped calls, even if no call follows them."""
+        with self._changed:
+            self._origin = origin
+            if not self._waiting:
+                self._enqueue_report()
+
+    def write(self, results: Sequence[Result]) -> None:
+        """The server makes its own."""
+
+    def count(self, what: str, n: int = 1) -> None:
+        with self._changed:
+            self._skipped[what] += n
+
+    def flush(self, timeout: float) -> None:
+        self._stuck = not self._wait(timeout, STUCK_PATIENCE if self._stuck else PATIENCE)
+
+    def delivered(self) -> bool:
+        """Whether nothing waits, and nothing was lost since the last time of asking."""
+        lost, self._lost = self._lost, False
+        return not (lost or self._waiting)
+
+    def deliver(self) -> None:
+        """For records that can be read again: wait for the server, or give them all up and raise `Undelivered`."""
+        self._wait(float("inf"), IMPORT_PATIENCE)
+        if not self.delivered():
+            self._abandon()
+            raise Undelivered(f"Cannot send calls to {self._server}: {self._trouble or 'no answer'}.")
+
+    def close(self, timeout: float) -> None:
+        if not self._wait(timeout, PATIENCE):
+            lost = self._abandon()
+            self._faults.say_once(f"stopping with {lost:,} call(s) not delivered to {self._server}.")
+
+    def _wait(self, timeout: float, patience: float) -> bool:
+        deadline = time.monotonic() + timeout
+        with self._changed:
+            self._hurry = bool(self._waiting)
+            self._changed.notify_all()
+            while self._waiting and self._wait_for_progress(min(patience, deadline - time.monotonic())):
+                pass
+            return not self._waiting
+
+    def _wait_for_progress(self, timeout: float) -> bool:
+        before = self._batches
+        return self._changed.wait_for(lambda: self._batches != before, timeout)
+
+    def _abandon(self) -> int:
+        with self._changed:
+            abandoned, self._waiting = self._waiting, deque()
+            self._room += sum(len(record.data) for record in abandoned)
+            return len(abandoned) + self._skipped.pop("dropped", 0)
+
+    def _enqueue_report(self) -> None:
+        if self._skipped:
+            origin = Origin(service=self._origin.service, host=self._origin.host)
+            self._enqueue(wire.encode(HostReport(origin, cast(dict[Fault, int], dict(self._skipped)), _new_id())))
+            self._skipped.clear()
+
+    def _enqueue(self, data: bytes) -> None:
+        self._waiting.append(self._encoded(self._origin.service, self._origin.host, data))
+        self._room -= len(data)
+        if not self._sending:
+            threading.Thread(target=self._run, name="otelctx-forward", daemon=True).start()
+            self._sending = True
+
+    def _run(self) -> None:
+        """The thread lives while anything waits."""
+        pid, backlog = os.getpid(), False
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._hurry, 0 if backlog else BATCH_SECONDS)
+                self._hurry, waiting = False, self._waiting
+                sizes = takewhile(lambda size: size <= BATCH_BYTES, accumulate(len(it.data) for it in waiting))
+                batch = [record for _, record in zip(sizes, waiting, strict=False)]
+                if not batch or os.getpid() != pid:  # a green thread lives on in a forked child
+                    self._sending = False
+                    return
+                backlog = len(batch) < len(waiting)
+            self._trouble, retry = self._client.post(batch)
+            if self._trouble:
+                fate = "They wait, and your calls are not affected" if retry else "Some are lost"
+                self._faults.say_once(f"cannot send calls to {self._server}: {self._trouble}. {fate}.")
+            with self._changed:
+                if retry:
+                    backlog = False
+                elif waiting is self._waiting:  # else they were abandoned meanwhile
+                    self._room += sum(len(waiting.popleft().data) for _ in batch)
+                    self._batches, self._stuck, self._lost = self._batches + 1, False, self._lost or bool(self._trouble)
+                    if not waiting and self._skipped:
+                        self._enqueue_report()
+                        backlog = True
+                    self._changed.notify_all()
+
+
+def _masked(call: Call) -> Call:
+    """With the `excerpts` setting, edits hold text. It stays on this machine."""
+    edits = [replace(it, excerpt=it.excerpt and (shape(it.excerpt[0]), shape(it.excerpt[1]))) for it in call.edits]
+    return replace(call, edits=tuple(edits))
+
+
+def _new_id() -> str:
+    """By which the server knows a record that it is sent twice."""
+    return os.urandom(12).hex()

@@ -1,0 +1,83 @@
+"""Batches that a server has acknowledged and not yet stored, in a file of their own.
+
+It is apart from the store so that the server can go on accepting while the store is locked or away.
+"""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import msgpack
+
+from otelctx.storage.errors import StoreError
+
+LIMIT = 2**30  # bytes
+
+
+class Entry(NamedTuple):
+    number: int  # in order of arrival
+    time: float
+    records: list[bytes]
+    size: int
+
+
+class Spool:
+    """Any thread may use it, but only one process. Its methods raise `StoreError`."""
+
+    def __init__(self, path: Path, limit: int = LIMIT) -> None:
+        self.path, self._limit = path, limit
+        self._lock = threading.Lock()
+        with self._using():
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            path.touch(0o600)
+            self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+            # A commit is in the system's hands when it returns, so it outlives the process. Like the store's own
+            # writes, the last few may not outlive a power cut.
+            self._db.executescript(
+                """PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL;
+                PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;
+                BEGIN EXCLUSIVE;
+                CREATE TABLE IF NOT EXISTS batches (number INTEGER PRIMARY KEY AUTOINCREMENT, time REAL, records BLOB);
+                COMMIT"""
+            )
+            self.size = self._size_through(2**63 - 1)
+
+    def append(self, time: float, records: list[bytes]) -> None:
+        data = msgpack.encode(records)
+        with self._using():
+            if self.size + len(data) > self._limit:
+                raise StoreError(f"{self.path} is full: {self.size:,} bytes of calls wait to be stored.")
+            self._db.execute("INSERT INTO batches VALUES (NULL, ?, ?)", (time, data))
+            self.size += len(data)
+
+    def after(self, number: int) -> Entry | None:
+        with self._using():
+            row = self._db.execute("SELECT * FROM batches WHERE number > ? ORDER BY 1 LIMIT 1", (number,)).fetchone()
+        return Entry(row[0], row[1], msgpack.decode(row[2]), len(row[2])) if row else None
+
+    def remove_through(self, number: int) -> None:
+        with self._using():
+            size = self._size_through(number)
+            self._db.execute("DELETE FROM batches WHERE number <= ?", (number,))
+            self.size -= size
+
+    def close(self) -> None:
+        with self._using():
+            self._db.close()
+
+    def _size_through(self, number: int) -> int:
+        sql = "SELECT total(length(records)) FROM batches WHERE number <= ?"
+        return int(self._db.execute(sql, (number,)).fetchone()[0])
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise StoreError(f"Another server is using {self.path}. Give each its own OTELCTX_DB.") from None
+            raise StoreError(f"Cannot use {self.path}: {getattr(error, 'strerror', error)}.") from None
