@@ -3,7 +3,7 @@
 import streamlit as st
 from markupsafe import Markup
 
-from otelctx.analysis.advice import Advice, advise, highlights
+from otelctx.analysis.advice import Advice, appraise, highlights
 from otelctx.storage import queries
 from otelctx.storage.queries import Problem, Totals
 from otelctx.text import counted, dollars
@@ -20,6 +20,7 @@ ADVISED = 3
 
 
 def page(view: View) -> None:
+    appraisal = appraise(queries.traffic(view.db, view.scope))
     overview = queries.overview(view.db, view.scope)
     problems = queries.problems(view.db, view.scope, TOP)
     firing = [alert_card(view, alert) for alert in queries.alerts(view.db, view.scope) if alert.state == "firing"]
@@ -30,23 +31,24 @@ def page(view: View) -> None:
         if problems:
             count = queries.problem_count(view.db, view.scope)
             every = tag("a", f"See all {count:,}", href=view.link("problems")) if count > TOP else None
-            show(heading("Problems", dotted("costliest first", every)), [problem_card(view, one) for one in problems])
+            cards = [problem_card(view, one, appraisal.saving(one.id, one.lost_tokens)) for one in problems]
+            show(heading("Problems", dotted("costliest first", every)), cards)
     with right:
         charts.waste("Waste by cause", queries.waste_over_time(view.db, view.scope))
     # Advice is long, so it goes in whichever column has the room.
     roomy, other = (left, right) if len(problems) < 3 else (right, left)
     with roomy:
-        show(_advice(advise(queries.traffic(view.db, view.scope))))
+        show(_advice(view, appraisal.advice))
     with other:
         show(blind_spots(overview))
 
 
-def _advice(advice: list[Advice]) -> Content:
+def _advice(view: View, advice: list[Advice]) -> Content:
     """What the report shows leads, and the rest is folded away."""
     leading = highlights(advice)[:ADVISED]
-    cards = [advice_card(one) for one in (*leading, *(one for one in advice if one not in leading))]
+    cards = [advice_card(view, one) for one in (*leading, *(one for one in advice if one not in leading))]
     note = "from replaying your latest calls; savings may overlap"
-    return (heading("Advice", note), folded(cards, len(leading) or 1, "to read")) if cards else None
+    return (heading("Advice", note), folded(cards, len(leading), "to read")) if cards else None
 
 
 def _verdict(view: View, totals: Totals, problems: list[Problem]) -> Markup:

@@ -4,6 +4,7 @@ from functools import partial
 
 import streamlit as st
 
+from otelctx.analysis.advice import appraise
 from otelctx.records.stored import StoredCall
 from otelctx.storage import queries
 from otelctx.storage.queries import Affected, Problem
@@ -13,7 +14,7 @@ from otelctx.text import counted, period
 from ..markup import dotted, facts, heading, prose, show, tag, tile
 from ..parts import charts
 from ..parts.call import findings
-from ..parts.cards import cause_label, fix, notice, verdicts
+from ..parts.cards import cause_label, fix, notice, saves, verdicts
 from ..parts.prefix_map import prefix_map
 from ..parts.tables import Row, cause, money, number, table, text, time
 from ..view import View
@@ -69,6 +70,7 @@ def _problem(view: View, problem: Problem) -> None:
                 tag("p", problem.detail),
                 verdicts(problem),
                 fix(problem.fix),
+                saves(appraise(queries.traffic(view.db, view.scope)).saving(problem.id, problem.lost_tokens)),
                 problem.call_site and tag("p", tag("span.quiet", "Called from "), tag("code", problem.call_site)),
             ),
         ),

@@ -2,11 +2,11 @@
 
 from markupsafe import Markup
 
-from otelctx.analysis.advice import Advice
+from otelctx.analysis.advice import Advice, Saving
 from otelctx.records.events import Alert
 from otelctx.report.readable import HEALTH
 from otelctx.storage.queries import Overview, Problem
-from otelctx.text import counted, dollars, period
+from otelctx.text import counted, period
 
 from ..markup import Content, dotted, heading, joined, prose, tag
 from ..palette import look, title
@@ -37,13 +37,18 @@ def fix(text: str) -> Markup:
     return tag("p.fix", tag("b", "Fix "), prose(text))
 
 
+def saves(saving: Saving) -> Markup:
+    needs = [tag("p.fix", tag("b", "Needs "), prose(step)) for step in saving.steps]
+    return joined((needs, tag("p.saving", tag("b", "Saves "), saving.summary)))
+
+
 def verdicts(problem: Problem) -> Markup | None:
     """What the provider said of its latest breaks. In a transcript, this is often the only clue."""
     reasons = dotted(*(tag("code", reason) for reason in problem.server_reasons))
     return tag("p", tag("span.quiet", "The server said "), reasons) if reasons else None
 
 
-def problem_card(view: View, problem: Problem) -> Markup:
+def problem_card(view: View, problem: Problem, saving: Saving) -> Markup:
     place = problem.where and ("at ", tag("code", problem.where))
     return tag(
         "article.card.problem",
@@ -56,6 +61,7 @@ def problem_card(view: View, problem: Problem) -> Markup:
         tag("p", problem.detail),
         verdicts(problem),
         fix(problem.fix),
+        saves(saving),
     )
 
 
@@ -82,15 +88,16 @@ def alert_card(view: View, alert: Alert, linked: bool = True) -> Markup:
     )
 
 
-def advice_card(advice: Advice) -> Markup:
-    saving = counted(advice.tokens, "token") if advice.saving_usd is None else dollars(advice.saving_usd)
-    overlap = " This saving overlaps the waste of a problem." if advice.in_waste else ""
+def advice_card(view: View, advice: Advice) -> Markup:
+    overlap = advice.problem and tag("a", "overlaps a problem's waste", href=view.link("problems", id=advice.problem))
     return tag(
         "article.card.advice",
-        tag("div.top", tag("h3.grow", advice.title), tag("b.sum", f"saves about {saving}") if advice.change else None),
-        tag("p.quiet", dotted(tag("span.name", advice.agent), advice.model, f"over {counted(advice.calls, 'call')}")),
-        tag("p", advice.detail),
-        tag("p.quiet", "Assumption: ", advice.assumption, overlap),
+        tag(
+            "div.top", tag("h3.grow", advice.title), tag("b.sum", f"saves {advice.summary}") if advice.change else None
+        ),
+        tag("p.quiet", dotted(tag("span.name", advice.agent), advice.model, overlap)),
+        tag("p", prose(advice.detail)),
+        tag("p.quiet", "Assumption: ", advice.assumption),
     )
 
 

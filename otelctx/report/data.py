@@ -7,11 +7,11 @@ from typing import Any
 from msgspec import Struct, json
 from msgspec.structs import asdict
 
-from otelctx.analysis.advice import advise
+from otelctx.analysis.advice import Appraisal, appraise
 from otelctx.records.findings import Ledger
 from otelctx.records.stored import StoredCall
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import Filter
+from otelctx.storage.queries import Filter, Problem
 
 _TIMES = ("time", "started", "ended", "expires", "first_seen", "last_seen")
 
@@ -21,14 +21,14 @@ def json_pieces(store: Store, scope: Filter, extra: Mapping[str, object]) -> Ite
     with store.reading() as db:
         overview = queries.overview(db, scope)
         composition = queries.composition(db, scope)
-        advice = advise(queries.traffic(db, scope))
+        appraisal = appraise(queries.traffic(db, scope))
         rest = {
-            "verdict": queries.verdict(db, scope, advice),
-            "problems": [_dated(problem) for problem in queries.problems(db, scope)],
+            "verdict": queries.verdict(db, scope, appraisal.advice),
+            "problems": [_problem(problem, appraisal) for problem in queries.problems(db, scope)],
             "compactions": [_dated(compaction) for compaction in reversed(queries.compactions(db, scope, None))],
             "alerts": [_dated(alert) for alert in queries.alerts(db, scope, None)],
             "overdue": [_overdue(call) for call in queries.overdue(db, scope)],
-            "advice": advice,
+            "advice": appraisal.advice,
             "composition": {name: value for name, value in asdict(composition).items() if name != "fullest"},
             **asdict(overview),
             "totals": asdict(overview.totals) | _ledger(overview.totals.ledger),
@@ -84,6 +84,11 @@ def _call(call: StoredCall) -> dict[str, Any]:
 def _ledger(ledger: Ledger | None) -> dict[str, Any]:
     """The dollars stand apart, so that the values under `ledger` add up to the prompt."""
     return {"ledger": ledger and ledger.parts, "ledger_lost_usd": ledger and ledger.lost_usd}
+
+
+def _problem(problem: Problem, appraisal: Appraisal) -> dict[str, Any]:
+    saving = asdict(appraisal.saving(problem.id, problem.lost_tokens))
+    return _dated(problem) | {"saving_usd": saving.pop("usd"), "saving": saving}
 
 
 def _overdue(call: StoredCall) -> dict[str, Any]:

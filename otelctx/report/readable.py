@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TextIO
 
-from otelctx.analysis.advice import Advice, advise, highlights
+from otelctx.analysis.advice import Advice, Appraisal, Saving, appraise, highlights
 from otelctx.analysis.budget import SOURCES
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.composition import PARTS
@@ -45,14 +45,14 @@ def show(
 ) -> None:
     """Print the top `limit` problems, or with None everything.
 
-    `brief` leaves out compactions, context and advice. `notes` are sentences on what the input lacked. `rest` says
+    `brief` leaves out compactions, context and most advice. `notes` are sentences on what the input lacked. `rest` says
     how to see what a list leaves out.
     """
     page = Page(file, rest)
     few = None if limit is None else FEW
     with store.reading() as db:
         overview = queries.overview(db, scope)
-        advice = advise(queries.traffic(db, scope))
+        appraisal = appraise(queries.traffic(db, scope))
         if overview.totals.calls:
             _summary(page, overview.totals)
         else:
@@ -60,16 +60,16 @@ def show(
         alerts = queries.alerts(db, scope, None)
         _alerts(page, [alert for alert in alerts if alert.state == "firing"], few)
         if overview.totals.calls:
-            verdict = queries.verdict(db, scope, advice)
+            verdict = queries.verdict(db, scope, appraisal.advice)
             page.heading(verdict.message, "bold green" if verdict.clear else "bold")
-        _problems(page, db, scope, limit)
+        _problems(page, db, scope, limit, appraisal)
         # Once it is over, an alert about waste says nothing that its problem does not.
         _alerts(page, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
         _overdue(page, db, scope, few)
         if not brief:
             _compactions(page, db, scope, few)
             _context(page, db, scope)
-            _advice(page, advice, few)
+        _advice(page, appraisal.unread_writes if brief else appraisal.advice, few)
     _blind_spots(page, overview, notes)
     page.print()
 
@@ -122,18 +122,18 @@ def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
     page.more(len(alerts) - len(alerts[:few]))
 
 
-def _problems(page: Page, db: Snapshot, scope: Filter, limit: int | None) -> None:
+def _problems(page: Page, db: Snapshot, scope: Filter, limit: int | None, appraisal: Appraisal) -> None:
     problems = queries.problems(db, scope, limit)
     if not problems:
         return
     count = queries.problem_count(db, scope) if len(problems) == limit else len(problems)
     for rank, problem in enumerate(problems, 1):
         page.gap()
-        _problem(page, db, rank, problem)
+        _problem(page, db, rank, problem, appraisal.saving(problem.id, problem.lost_tokens))
     page.more(count - len(problems))
 
 
-def _problem(page: Page, db: Snapshot, rank: int, problem: Problem) -> None:
+def _problem(page: Page, db: Snapshot, rank: int, problem: Problem, saving: Saving) -> None:
     title = CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
     place = f" at {problem.where}" if problem.where else ""
     page.say(f"{title}{place} ({problem.cause})", f"{rank:>2}. ", "bold")
@@ -154,6 +154,9 @@ def _problem(page: Page, db: Snapshot, rank: int, problem: Problem) -> None:
         latest = problem.calls > 1 and call.started == problem.last_seen
         page.fact("Latest" if latest else "See", f"line {problem.line}{session}")
     page.fact("Fix", problem.fix, "green")
+    for step in saving.steps:
+        page.fact("Needs", step, "green")
+    page.fact("Saves", saving.summary, "green")
 
 
 def _overdue(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
@@ -216,12 +219,11 @@ def _advice(page: Page, found: list[Advice], few: int | None) -> None:
         page.gap()
         page.say(advice.title, "  * ", "bold")
         if advice.change:
-            amount = f"{advice.tokens:,} tokens" if advice.saving_usd is None else dollars(advice.saving_usd)
-            overlap = ", counted as waste above too" if advice.in_waste else ""
-            page.fact("Saves", f"about {amount} over {counted(advice.calls, 'call')}{overlap}", "green")
+            overlap = f", which problem {advice.problem} counts too" if advice.problem else ""
+            page.fact("Saves", advice.summary + overlap, "green")
         page.fact("Why", advice.detail)
         page.fact("Agent", f"{advice.agent}, on {advice.model}")
-        if advice.change or few is None:
+        if advice.change:
             page.fact("Assumes", advice.assumption)
     if any(advice.change for advice in shown):
         page.more(sum(advice.change for advice in found) - len(shown))

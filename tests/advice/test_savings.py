@@ -1,11 +1,15 @@
 """Each problem's saving, against the bill for the same work with its fix and further steps applied."""
 
+import io
+import json
 import random
 from importlib import import_module
 
 import pytest
 
 from otelctx.analysis.causes import CAUSES
+from otelctx.report.data import json_pieces
+from otelctx.report.readable import show
 from otelctx.storage import queries
 from tests.support.bills import LIFETIMES, bill, markers, savings
 
@@ -185,3 +189,23 @@ def test_tools_from_a_set_on_two_workers_lose_what_the_bill_rose_by(new_agent, w
         assert queries.overview(db).totals.ledger.lost_usd == rise
     ((problem, saving),) = savings(wasteful.world.memory)
     assert (problem.lost_usd, saving.usd) == (rise, rise)
+
+
+def test_the_report_gives_the_saving_and_its_steps_beside_the_waste(new_agent):
+    store = work(new_agent(), ["system_changed"], [600] * 8).world.memory
+    ((_, saving),) = savings(store)
+    show(store, file=(text := io.StringIO()))
+    assert f"Needs   Cache for an hour.\n    Saves   {saving.summary}" in text.getvalue()
+    (problem,) = json.loads(b"".join(json_pieces(store, queries.Filter(), {})))["problems"]
+    assert (problem["saving_usd"], problem["saving"]["steps"]) == (saving.usd, list(saving.steps))
+
+
+@pytest.mark.parametrize("brief", [False, True])
+def test_unread_writes_are_reported_in_place_of_an_all_clear(new_agent, brief):
+    agent = new_agent()
+    for _ in range(6):
+        agent.new_task(3000)
+        agent.send()
+    show(agent.world.memory, brief=brief, file=(text := io.StringIO()))
+    assert "Move the last cache marker back" in text.getvalue()
+    assert "No cache problems" not in text.getvalue()

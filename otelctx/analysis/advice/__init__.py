@@ -11,9 +11,9 @@ from otelctx.analysis.advice.savings import Plan, Saving, plan
 from otelctx.analysis.causes.evidence import BREAK_TOKENS
 from otelctx.analysis.replay import bill
 from otelctx.records.stored import Traffic
-from otelctx.text import counted
+from otelctx.text import counted, dollars
 
-__all__ = ["Advice", "Appraisal", "Saving", "advise", "appraise", "highlights"]
+__all__ = ["Advice", "Appraisal", "Saving", "appraise", "highlights"]
 
 WORTH = 0.02  # of the spend; a smaller saving is not worth anyone's attention
 PROBLEMS_REPLAYED = 10  # the costliest, for each agent and model
@@ -44,6 +44,11 @@ class Advice(Struct, frozen=True, kw_only=True):
     change: bool = True  # False: stay as you are
     problem: str | None = None  # the id of a problem whose waste the saving counts again
     in_waste: bool = False  # there is such a problem
+
+    @property
+    def summary(self) -> str:
+        amount = counted(self.tokens, "token") if self.saving_usd is None else dollars(self.saving_usd)
+        return f"about {amount} over {'the latest ' if self.sampled else ''}{counted(self.calls, 'call')}"
 
 
 class Appraisal:
@@ -86,10 +91,6 @@ def appraise(traffic: Iterable[Traffic]) -> Appraisal:
         found.advice += _advice(replay, [one for one in plans.values() if isinstance(one, Plan) and one.cost > 0])
     found.advice.sort(key=lambda advice: (not advice.change, -(advice.saving_usd or 0), -advice.tokens))
     return found
-
-
-def advise(traffic: Iterable[Traffic]) -> list[Advice]:
-    return appraise(traffic).advice
 
 
 def highlights(ranked: Sequence[Advice]) -> list[Advice]:
