@@ -121,7 +121,7 @@ def state(
         read=usage.read if usage else None,
         earlier=(parent.cached or 0, *parent.earlier[: _REPLICAS - 2]) if parent and goes_on else (),
         cleared_tokens=call.edit.cleared_tokens,
-        compacted=bool(call.edit.post_tokens),
+        compacted=call.edit.compaction == "done",
     )
 
 

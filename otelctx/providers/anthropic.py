@@ -12,6 +12,7 @@ from otelctx.providers.dialect import (
     Dialect,
     Json,
     Piece,
+    as_json,
     count,
     dig,
     image_piece,
@@ -89,6 +90,8 @@ def read_answer(events: Iterable[Json]) -> Answer:
             delta = event["delta"]
             if "text" in delta:
                 answer.texts.append(delta["text"])
+            elif "partial_json" in delta:
+                answer.arguments.append(delta["partial_json"])
             elif delta.get("type") == "compaction_delta":
                 answer.summaries = ["".join(answer.summaries) + (delta.get("content") or "")]
         elif kind == "content_block_start":
@@ -133,6 +136,7 @@ def _read_block(block: Json, answer: Answer) -> None:
             answer.texts.append(block.get("text") or "")
         case "tool_use":
             answer.tool_calls[str(block.get("id"))] = str(block.get("name"))
+            answer.arguments.append(as_json(block.get("input")))
         case "server_tool_use" | "mcp_tool_use":
             answer.summed += 1
         case "fallback" if dig(block, "trigger", "category") not in _BILLED_REFUSALS:

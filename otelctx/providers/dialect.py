@@ -83,6 +83,7 @@ class Answer(Struct):
     retention: str | None = None  # the `prompt_cache_retention` that the server applied
     texts: list[str] = []
     tool_calls: dict[str, str] = {}  # names by id
+    arguments: list[str] = []  # pieces of the tool calls' JSON
     passes: list[Usage] = []
     side_passes: list[tuple[str | None, Usage]] = []  # billed apart from the sampling passes, with their model
     summed: int = 1

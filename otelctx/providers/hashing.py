@@ -13,6 +13,8 @@ _SKETCH_EDGE, _SKETCH_LINE = 64, 32  # characters
 
 # A clause ends at punctuation, and at the tags, quotes and escapes that programs wrap a quotation in.
 _CLAUSE_END = re.compile(r'[.!?:;](?:\s|$)|[\n<>"\]\u3002\uff01\uff1f\uff1a\u0964]|\.?\\n?')
+_PHRASE_END = re.compile(r"(?<=[\u0e00-\u0eff]) ")  # Thai and Lao have a space where others have punctuation
+_ESCAPED = re.compile(r"\\+u(?!d[89a-f])([0-9a-f]{4})", re.IGNORECASE)  # as JSON may spell all but ASCII
 _SHORTEST_CLAUSE = 24  # bytes, so that it means about as much in any script; shorter ones recur by chance
 _MARKED_BYTES = 64
 _REPLY_MARKS = 3
@@ -44,14 +46,26 @@ def sketch(text: str) -> tuple[int, ...]:
 
 
 def marks(text: str) -> list[int]:
-    """A hash of the end of each clause. Whatever introduces or wraps a quotation, its marks are still there."""
-    clauses = [clause.strip().encode() for clause in _CLAUSE_END.split(text)]
-    return [crc32(clause[-_MARKED_BYTES:]) for clause in clauses if len(clause) >= _SHORTEST_CLAUSE]
+    """A hash of the end of each clause. Whatever introduces or wraps a quotation, its marks are still there.
+
+    Short clauses, such as the lines of a terse list, are marked together with the short ones before them.
+    """
+    text = _ESCAPED.sub(lambda escape: chr(int(escape[1], 16)), text) if "\\u" in text else text
+    text = text if text.isascii() else _PHRASE_END.sub("\n", text)
+    found, run = [], b""
+    for clause in [clause.strip().encode() for clause in _CLAUSE_END.split(text)]:
+        if len(clause) >= _SHORTEST_CLAUSE:
+            found.append(crc32(clause[-_MARKED_BYTES:]))
+            run = b""
+        elif clause and len(run := (run + clause)[-_MARKED_BYTES:]) == _MARKED_BYTES:
+            found.append(crc32(run))
+    return found
 
 
 def reply_marks(text: str) -> tuple[int, ...]:
     """A few from near the end, since agents often drop a summariser's preamble."""
-    found = marks(text[len(text) // 2 :][-_REPLY_TAIL:])[1:] or marks(text[-_REPLY_TAIL:])
+    found = marks(text[-_REPLY_TAIL:])
+    found = found[len(found) // 2 :]
     return tuple(found[:: max(1, len(found) // _REPLY_MARKS)][-_REPLY_MARKS:])
 
 

@@ -17,13 +17,14 @@ from otelctx.records.prompt import Block, Prompt
 _REMEMBERED = 100_000  # messages and places; forgetting them only repeats some work
 # Characters searched for quotations: at the start and end of one block, and in one request.
 _START, _END, _SEARCHED = 64_000, 16_000, 256_000
-_NEVER_QUOTE = ("tool", "thinking", "tool_call", "image", "cleared")
+_NEVER_QUOTE = ("tool", "thinking", "image", "cleared")
+_TOOL_USE = ("tool_call", "tool_result")
 
 
 class Novelty:
     def __init__(self, text_of: Callable[[Block], str | None], show_text: bool) -> None:
         self._text_of, self._show_text = text_of, show_text
-        self._sent: dict[int, float] = {}  # when each message and system block was first in an answered request
+        self._sent: dict[int, float] = {}  # when each message and system block was first sent, and each reply given
         self._latest: dict[Hashable, Sequence[Block]] = {}  # what last stood in each place
 
     def examine(self, call: Call) -> Call:
@@ -40,6 +41,7 @@ class Novelty:
         if call.answered:
             self._sent |= {each.digest: now for each in system}
             self._sent |= {prompt.messages[index].digest: now for index in fresh}
+            self._sent[call.reply.digest] = now
             self._latest |= places
         return replace(call, edits=edits, quotes=self._quotes(prompt, system, fresh))
 
@@ -51,11 +53,14 @@ class Novelty:
 
     def _quotes(self, prompt: Prompt, system: list[Block], fresh: list[int]) -> dict[int, tuple[int, ...]]:
         blocks = system + [block for index in fresh for block in prompt.messages[index].blocks]
-        # An ordinary turn adds the model's reply and some tool results. Those results are large, and quote nothing.
-        history_kept = bool(fresh) and fresh[0] > 0 and prompt.messages[fresh[0]].from_model
+        # Tool calls and results are large, and quote nothing, unless the client made them up to carry a summary.
+        # Such a call comes before all real ones, and no reply gave it.
+        calls = ((block, message) for message in prompt.messages for block in message.blocks if block.ref)
+        first, message = next(calls, (None, None))
+        made_up = first.ref if first and message and message.reply not in self._sent else None
         quotes, room = {}, _SEARCHED
-        for block in sorted(blocks, key=lambda block: block.kind == "tool_result"):
-            if room <= 0 or block.kind in _NEVER_QUOTE or (history_kept and block.kind == "tool_result"):
+        for block in blocks:
+            if room <= 0 or block.kind in _NEVER_QUOTE or (block.kind in _TOOL_USE and block.ref != made_up):
                 continue
             text = self._text_of(block) or ""
             searched = text if len(text) <= _START + _END else f"{text[:_START]}\n{text[-_END:]}"

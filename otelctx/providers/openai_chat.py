@@ -139,6 +139,7 @@ def _read_choice(choice: Json, answer: Answer) -> None:
     message = choice.get("message") or choice.get("delta") or {}
     answer.texts += [part.get("text") or "" for _, part in listed(message.get("content"), "")]
     for call in message.get("tool_calls") or ():
+        answer.arguments.append(word(dig(call, "function", "arguments")) or "")
         if call_id := word(call.get("id")):
             answer.tool_calls.setdefault(call_id, str(dig(call, "function", "name") or dig(call, "custom", "name")))
     answer.truncated |= choice.get("finish_reason") in _TRUNCATED

@@ -78,6 +78,7 @@ def read_answer(stream: Iterable[Json]) -> Answer:
             answer.compaction, answer.summaries = "done", [form.get("encrypted_content") or "" for form in forms]
         elif _runs_on_client(item):
             answer.tool_calls[str(item.get("call_id"))] = str(item.get("name", kind))
+            answer.arguments.append(word(item.get("arguments")) or "")
         elif kind.endswith("_call"):
             answer.summed += 1
     read_usage(response.get("usage") or {}, "input_tokens", "output_tokens", answer)

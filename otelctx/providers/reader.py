@@ -137,7 +137,7 @@ class Reader:
             previous_id=ask.previous_id,
             server_conversation=ask.conversation,
             inherits_head=ask.inherits_head,
-            reply=_reply(answer),
+            reply=_reply(answer, structured=len(prompt.tools) <= 1),
             usage=bill.usage,
             passes=tuple(answer.passes or ([usage] if usage and answer.side_passes else ())),
             summed=answer.summed,
@@ -187,7 +187,7 @@ def _answer(dialect: Dialect, exchange: Exchange) -> Answer:
     if exchange.status is not None and exchange.status < 300:
         with suppress(*_MALFORMED):
             answer = dialect.read_answer(_events(exchange.response))
-            answer.texts = ["".join(answer.texts)]
+            answer.texts, answer.arguments = ["".join(answer.texts)], ["".join(answer.arguments)]
             return answer
     return Answer()
 
@@ -222,9 +222,11 @@ def _events(body: bytes) -> Iterator[Json]:
                 continue  # "[DONE]", or the last line of a stream that was cut
 
 
-def _reply(answer: Answer) -> Reply:
+def _reply(answer: Answer, structured: bool) -> Reply:
+    """A request with one tool is `structured`: that tool's arguments are its answer."""
     text = "".join(answer.texts)
-    kept = [digest(summary) for summary in answer.summaries if summary] or reply_marks(text)
+    said = (structured and "".join(answer.arguments)) or text
+    kept = [digest(summary) for summary in answer.summaries if summary] or reply_marks(said)
     calls = tuple(
         Block("tool_call", _CALL_SIZE, name=name[:128], ref=digest(ref)) for ref, name in answer.tool_calls.items()
     )

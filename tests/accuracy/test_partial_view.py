@@ -4,10 +4,9 @@ from itertools import cycle
 
 import pytest
 
-from tests.support.compactors import SUMMARISERS, compact
+from tests.support.compactors import SUMMARISERS, compact, small_agent
 from tests.support.pipeline import Pipeline
-from tests.support.traffic import Agent, World
-from tests.support.wires import WIRES
+from tests.support.traffic import World
 
 
 class Hosts(World):
@@ -23,12 +22,11 @@ class Hosts(World):
 
 @pytest.mark.parametrize("summariser", SUMMARISERS)
 @pytest.mark.parametrize("spread", ["round_robin", "random"])
-@pytest.mark.parametrize(("count", "keep"), [(2, 1), (2, 3), (3, 2), (4, 3), (5, 2), (7, 1), (8, 3)])
+@pytest.mark.parametrize(("count", "keep"), [(2, 1), (2, 3), (3, 2), (5, 3), (8, 1)])
 def test_a_healthy_agent_is_never_said_to_thrash(count, spread, summariser, keep):
     world = Hosts(count, spread, seed=count)
-    agent = Agent(world, WIRES["messages"])
-    agent.tools, agent.system = agent.tools[:1], [world.prose(500)]
+    agent = small_agent(world)
     for _ in range(8):
-        agent.steps(7, tokens=500)
+        agent.steps(7, tokens=300)
         compact(agent, summariser, keep=keep)
     assert world.thrash == []

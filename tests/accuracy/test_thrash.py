@@ -3,8 +3,17 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
-from tests.support.traffic import assert_no_waste, on
+from otelctx.settings import ModelSettings
+from otelctx.simulator import Failure, Reply
+from otelctx.storage import Store, queries
+from tests.support.compactors import SUMMARISERS, compact, small_agent
+from tests.support.traffic import World, assert_no_waste, on
+from tests.support.wires import WIRES
+
+each_summariser = pytest.mark.parametrize("summariser", SUMMARISERS)
+each_format = on("messages", "chat-intervals", "responses-breakpoints")
 
 
 def fires_once(world, reasons, culprit, innocent="read_file"):
@@ -18,7 +27,7 @@ def fires_once(world, reasons, culprit, innocent="read_file"):
     assert_no_waste(world.sent)
 
 
-@on()
+@each_format
 def test_large_results_refill_the_window(world, agent):
     for _ in range(5):
         agent.step(300)
@@ -29,7 +38,7 @@ def test_large_results_refill_the_window(world, agent):
     assert len(world.compactions) == 5
 
 
-@on()
+@each_format
 def test_the_kept_tail_alone_is_over_the_trigger(world, agent):
     agent.steps(6, tokens=8000)
     for keep in range(6, 10):
@@ -38,7 +47,7 @@ def test_the_kept_tail_alone_is_over_the_trigger(world, agent):
     fires_once(world, {"ineffective", "refill"}, "read_file in the kept tail", innocent="summary")
 
 
-@on()
+@each_format
 def test_the_trigger_is_so_low_that_nothing_is_freed(world, agent):
     agent.system.append(world.prose(30_000))
     for _ in range(4):
@@ -48,7 +57,7 @@ def test_the_trigger_is_so_low_that_nothing_is_freed(world, agent):
     fires_once(world, {"ineffective"}, "trigger|system prompt")
 
 
-@on()
+@each_format
 def test_instructions_are_reinjected_after_each_compaction(world, agent):
     instructions = world.prose(20_000)
     agent.steps(10)
@@ -60,7 +69,7 @@ def test_instructions_are_reinjected_after_each_compaction(world, agent):
     assert world.compactions[-1].reinjected_tokens == pytest.approx(20_000, rel=0.1)
 
 
-@on()
+@each_format
 def test_a_stale_count_compacts_a_small_context(world, agent):
     agent.steps(12)
     for _ in range(4):
@@ -69,7 +78,7 @@ def test_a_stale_count_compacts_a_small_context(world, agent):
     fires_once(world, {"ineffective", "refill"}, "stale|small|trigger")
 
 
-@on()
+@each_format
 def test_refusals_in_a_row(world, agent):
     world.provider.window = agent.steps(4)[-1].prompt + 1000
     for _ in range(5):
@@ -77,7 +86,7 @@ def test_refusals_in_a_row(world, agent):
     assert [(alert.state, alert.reason) for alert in world.thrash] == [("firing", "failing")]
 
 
-@on()
+@each_format
 def test_an_episode_resolves_and_the_next_one_fires(world, agent):
     for _ in range(2):
         for _ in range(4):
@@ -88,7 +97,7 @@ def test_an_episode_resolves_and_the_next_one_fires(world, agent):
     assert len({alert.id for alert in world.thrash}) == 2
 
 
-@on()
+@each_format
 def test_compactions_far_apart_are_not_thrash(world, agent):
     for _ in range(4):
         agent.steps(8)
@@ -97,3 +106,240 @@ def test_compactions_far_apart_are_not_thrash(world, agent):
     assert len(world.compactions) == 4
     assert world.thrash == []
     assert_no_waste(world.sent)
+
+
+def blamed(world):
+    """The culprit of the one alert, and its tokens."""
+    [alert] = world.thrash
+    return alert.culprit, int(re.search(r"about ([\d,]+) tokens", alert.message)[1].replace(",", ""))
+
+
+def about(tokens):
+    return pytest.approx(tokens, rel=0.1)
+
+
+@each_summariser
+def test_a_result_that_only_the_summariser_saw_is_blamed(world, summariser):
+    agent = small_agent(world)
+    agent.steps(2, tokens=200)
+    for _ in range(3):
+        agent.step(9_000, tool="fetch_page")
+        compact(agent, summariser)
+    agent.step(100)
+    assert blamed(world) == ("results of fetch_page", about(9_000))
+
+
+def test_a_result_that_only_the_summariser_saw_counts_as_freed(world):
+    agent = small_agent(world)
+    for _ in range(3):
+        agent.steps(7, tokens=1)
+        agent.step(9_000)
+        compact(agent, "flattened", "before_a_long_question")
+    agent.step()
+    assert [found.pre_tokens > 9_000 for found in world.compactions] == [True] * 3
+    assert world.thrash == []
+
+
+def large_results(agent):
+    agent.steps(2, tokens=4_000, tool="fetch_page")
+    compact(agent)
+
+
+def kept_result(agent):
+    agent.step(8_000, tool="fetch_page")
+    compact(agent, "flattened", keep=1)
+
+
+def images(agent):
+    agent.step(50)
+    agent.say([agent.wire.image(agent.world.prose(10)) for _ in range(5)])
+    agent.step(50)
+    compact(agent)
+
+
+def kept_images(agent):
+    if not agent.last:
+        agent.history = [[agent.wire.user([agent.wire.image(str(number)) for number in range(5)])]]
+    agent.steps(2, tokens=50)
+    compact(agent, place="after_the_task")
+
+
+def reinjected_files(agent):
+    agent.steps(2, tokens=50)
+    compact(agent)
+    agent.say(f"<system-reminder>{agent.world.prose(8_000)}</system-reminder>")
+
+
+def long_summary(agent):
+    agent.steps(2, tokens=50)
+    agent.replace_history(agent.summarise(8_000)[0])
+
+
+def long_summary_in_the_system_prompt(agent):
+    agent.steps(2, tokens=50)
+    agent.system = [*agent.system[:2], agent.summarise(8_000)[0]]
+    agent.new_task()
+
+
+def large_head(agent):
+    agent.system = agent.system if agent.last else [agent.world.prose(7_500)]
+    agent.steps(2, tokens=50)
+    compact(agent)
+
+
+CYCLES = {
+    large_results: "results of fetch_page",
+    kept_result: "results of fetch_page in the kept tail",
+    images: "images",
+    kept_images: "images that survive each compaction",
+    reinjected_files: "re-injected text",
+    long_summary: "the summary itself",
+    long_summary_in_the_system_prompt: "the summary itself",
+    large_head: "a trigger barely above the tools and system prompt",
+}
+
+
+@pytest.mark.parametrize("usage", [True, False], ids=["measured", "no_usage"])
+@pytest.mark.parametrize("cycle", CYCLES)
+def test_each_culprit_is_named_with_its_tokens(world, cycle, usage):
+    agent, process = small_agent(world), world.process
+    if not usage:
+        world.process = lambda sent: process(replace(sent, response=sent.response.replace(b'"usage"', b'"other"')))
+    for _ in range(3):
+        cycle(agent)
+    agent.step(50)
+    assert blamed(world) == (CYCLES[cycle], about(8_000))
+
+
+def test_one_huge_result_does_not_make_later_compactions_look_stale(world):
+    agent = small_agent(world)
+    for tokens in (20_000, 3_000, 3_000):
+        agent.steps(2, tokens=tokens)
+        compact(agent)
+    agent.step()
+    assert blamed(world) == ("results of read_file", about(6_000))
+
+
+@pytest.mark.parametrize(("window", "far_below"), [(200_000, True), (16_000, False)])
+def test_a_trigger_far_below_the_window_is_pointed_out(window, far_below):
+    world = World(models={"claude-*": ModelSettings(window=window)})
+    agent = small_agent(world)
+    for _ in range(3):
+        large_results(agent)
+    agent.step()
+    assert ("the trigger can go higher" in world.thrash[0].fix) == far_below
+
+
+@each_format
+@each_summariser
+def test_a_summary_is_cut_off_and_asked_for_again(world, wire, summariser):
+    agent = small_agent(world, wire)
+    agent.steps(4)
+    for _ in range(4):
+        SUMMARISERS[summariser](agent, Reply(world.prose(300), cut_off=True))
+    [alert] = world.thrash
+    assert (alert.reason, "cut off" in alert.culprit) == ("failing", True)
+    assert [found.failed and found.cost_usd > 0 for found in world.compactions] == [True] * 3
+
+
+def test_an_ordinary_reply_that_is_cut_off_and_asked_for_again_is_no_compaction(world):
+    agent = small_agent(world)
+    agent.steps(3)
+    for _ in range(4):
+        agent.send(Reply(world.prose(300), cut_off=True))
+    assert world.compactions == world.thrash == []
+
+
+@each_format
+@each_summariser
+@pytest.mark.parametrize("status", [400, 200])
+def test_the_history_no_longer_fits_the_summariser(world, wire, summariser, status):
+    def inside_a_stream(sent):
+        return process(replace(sent, status=200, response=b"event: error\ndata: %s\n\n" % sent.response))
+
+    agent, process = small_agent(world, wire), world.process
+    agent.steps(4)
+    world.provider.window = 5_000
+    if status == 200:
+        world.process = inside_a_stream
+    for _ in range(3):
+        SUMMARISERS[summariser](agent, "")
+    assert [(alert.reason, alert.conversation) for alert in world.thrash] == [
+        ("failing", world.sent[0].analysed.conversation)
+    ]
+    if summariser != "appended":  # which, in German and unanswered, looks like any other question
+        assert [found.failed for found in world.compactions] == [True] * 3
+
+
+@pytest.mark.parametrize(("status", "failures"), [(400, 1), (429, 0), (500, 0)])
+def test_only_a_refusal_of_the_request_itself_is_a_failure(world, status, failures):
+    agent = small_agent(world)
+    agent.steps(3)
+    agent.send(Failure(status), [*agent.history, [agent.wire.user("Summarise the conversation so far.")]])
+    assert [found.failed for found in world.compactions] == [True] * failures
+
+
+@pytest.mark.parametrize(
+    ("refusal", "culprit"),
+    [
+        ("input length and `max_tokens` exceed context limit: 190000 + 32000 > 200000", "`max_tokens`"),
+        ("input length and `max_tokens` exceed context limit: 201000 + 32000 > 200000", "no longer fits"),
+        ("prompt is too long: 201000 tokens > 200000 maximum", "no longer fits"),
+    ],
+)
+def test_max_tokens_is_blamed_only_if_the_prompt_itself_fits(world, refusal, culprit):
+    agent = small_agent(world)
+    agent.steps(2)
+    for _ in range(3):
+        agent.send(Failure(400, refusal))
+    assert culprit in world.thrash[0].culprit
+
+
+@on("messages", "responses-intervals")
+def test_the_compaction_block_is_never_sent_back(world, wire):
+    agent = small_agent(world, wire)
+    edits = {"edits": [{"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 8_000}}]}
+    threshold = [{"type": "compaction", "compact_threshold": 8_000}]
+    agent.params = {"context_management": edits if wire is WIRES["messages"] else threshold}
+    for _ in range(7):
+        agent.step()
+        turn = agent.history[-1]
+        blocks = turn[0]["content"] if wire is WIRES["messages"] else turn
+        blocks[:] = [block for block in blocks if block["type"] != "compaction"]
+    assert ["never sent back" in alert.culprit for alert in world.thrash] == [True]
+
+
+@each_format
+@pytest.mark.parametrize(("every", "reasons"), [(1, ["clearing"]), (7, [])])
+def test_clearing_one_more_result_on_every_call(world, wire, every, reasons):
+    agent = small_agent(world, wire)
+    agent.steps(4)
+    for call in range(7 if reasons else 21):
+        agent.step()
+        if call % every == 0:
+            for turn in agent.history[1:-4]:
+                wire.rewrite_result(turn[-1], "[cleared]")
+    assert [alert.reason for alert in world.thrash] == reasons
+    assert {found.kind for found in world.compactions} == {"context_edit"}
+
+
+@each_summariser
+def test_an_episode_is_reported_whole_from_its_first_compaction(summariser):
+    world = World(memory=(store := Store(None)))
+    agent = small_agent(world)
+    agent.steps(6, tokens=300)
+    for count in range(20):
+        agent.steps(2, tokens=2_500)
+        compact(agent, summariser)
+        if count == 10:
+            world.restart()
+    agent.steps(8, tokens=50)
+    episode = world.sent[8:-7]  # from the first summariser to the call that showed the last compaction
+    usd = sum(sent.analysed.call.cost_usd for sent in episode)
+
+    firing, resolved = world.thrash
+    assert "3 times" in firing.message
+    assert f"20 times in quick succession, burning {len(episode)} calls and ${usd:.2f}" in resolved.message
+    assert resolved.started == world.compactions[0].time
+    with store.reading() as db:
+        assert queries.alerts(db, queries.Filter()) == [resolved]

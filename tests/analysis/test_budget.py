@@ -2,6 +2,7 @@ import pytest
 
 from otelctx.analysis.budget import lines_for
 from otelctx.records.findings import Lines
+from tests.support.compactors import compact, small_agent
 from tests.support.traffic import Agent, World
 from tests.support.wires import WIRES
 
@@ -45,3 +46,28 @@ def test_parts_add_up_to_the_providers_count_and_name_tools_and_servers():
     assert sum(parts.values()) == last.prompt
     assert parts["tool_result:fetch_page"] == pytest.approx(8_000, rel=0.1)
     assert parts["mcp:crm"] == pytest.approx(3_000, rel=0.1)
+
+
+def test_the_lines_move_to_where_the_agent_was_seen_to_compact():
+    world = World()
+    agent = small_agent(world)
+    first = agent.steps(6, tokens=10_000)[0]
+    assert first.analysed.context.lines.source == "model"
+    trigger = compact(agent).prompt
+    agent.step()
+
+    agent.new_task()
+    contexts = [sent.analysed.context for sent in agent.steps(12, tokens=7_000)]
+    assert (contexts[0].lines.source, contexts[0].lines.compact) == ("compactions", trigger)
+    warned = next(context for context in contexts if "warn" in context.crossed)
+    assert warned.tokens < trigger
+    assert not any(context.overdue for context in contexts)
+    assert contexts[-1].lines.source == "model", "a context that grows far past the trigger shows that it was none"
+
+
+def test_a_beta_in_the_request_widens_the_window():
+    agent = small_agent(World())
+    agent.model = "claude-sonnet-4-5"
+    narrow = agent.step().analysed.context.lines.window
+    agent.params = {"anthropic_beta": ["context-1m-2025-08-07"]}
+    assert (narrow, agent.step().analysed.context.lines.window) == (200_000, 1_000_000)

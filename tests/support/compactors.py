@@ -4,6 +4,7 @@ import json
 
 from otelctx.simulator import Reply, ToolCall
 from tests.support.traffic import Agent
+from tests.support.wires import WIRES
 
 INSTRUCTION = "Notiere kurz, was bisher erledigt wurde und was noch fehlt."
 
@@ -36,6 +37,13 @@ def transcript(turns):
     return "\n".join(_strings(turns))
 
 
+def small_agent(world, wire=WIRES["messages"]):
+    """Its head is just long enough to be cached, which keeps tests quick."""
+    agent = Agent(world, wire)
+    agent.tools, agent.system = agent.tools[:2], [world.prose(500), world.prose(100)]
+    return agent
+
+
 def helper(agent, system=INSTRUCTION):
     """Another agent on the same provider, with a short system prompt and no tools."""
     other = Agent(agent.world, agent.wire, like=agent)
@@ -43,19 +51,19 @@ def helper(agent, system=INSTRUCTION):
     return other
 
 
-def appended(agent, answer):
+def appended(agent, answer, keep=0):
     """The conversation itself is asked."""
     return agent.send(answer, [*agent.history, [agent.wire.user(INSTRUCTION)]])
 
 
-def replayed(agent, answer):
-    """Another agent is sent the messages as they are."""
-    return helper(agent).send(answer, [*agent.history, [agent.wire.user(INSTRUCTION)]])
+def replayed(agent, answer, keep=0):
+    """Another agent is sent the older messages as they are."""
+    return helper(agent).send(answer, [*agent.history[: -keep or None], [agent.wire.user(INSTRUCTION)]])
 
 
-def flattened(agent, answer):
-    """Another agent is sent the messages as one text."""
-    return helper(agent).send(answer, [[agent.wire.user(transcript(agent.history))]])
+def flattened(agent, answer, keep=0):
+    """Another agent is sent the older messages as one text."""
+    return helper(agent).send(answer, [[agent.wire.user(transcript(agent.history[: -keep or None]))]])
 
 
 SUMMARISERS = {each.__name__: each for each in (appended, replayed, flattened)}
@@ -91,12 +99,12 @@ def _as_arguments(agent, summary):
 
 
 def _behind_reminders(agent, summary):
-    reminders = [f"<system-reminder>{agent.world.prose(1_500)}</system-reminder>" for _ in range(10)]
+    reminders = [f"<system-reminder>{agent.world.prose(300)}</system-reminder>" for _ in range(10)]
     return [[agent.wire.user([agent.wire.text(text) for text in (*reminders, summary)])]]
 
 
 def _before_a_long_question(agent, summary):
-    return [[agent.wire.user(f"{summary}\n\n{agent.world.prose(6_000)}")]]
+    return [[agent.wire.user(f"{summary}\n\n{agent.world.prose(3_000)}")]]
 
 
 def _after_the_task(agent, summary):
@@ -120,6 +128,6 @@ def compact(agent, summariser="appended", place="user", keep=0, language="englis
     """Returns the summariser's call. A `structured` one gives its summary as the arguments of a tool call."""
     summary = LANGUAGES[language](agent.world)
     answer = Reply(tool_calls=[ToolCall("notes", {"text": summary})]) if structured else summary
-    sent = SUMMARISERS[summariser](agent, answer)
+    sent = SUMMARISERS[summariser](agent, answer, keep)
     agent.history = PLACES[place](agent, summary) + (agent.history[-keep:] if keep else [])
     return sent

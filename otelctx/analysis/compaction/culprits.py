@@ -92,17 +92,20 @@ def name(branch: Branch, reason: str, recent: int) -> Culprit:
         return Culprit(*CULPRITS[branch.failing_for or ("failures" if branch.failures else "refusals")])
     if reason == "clearing" or branch.summary_dropped:
         return Culprit(*CULPRITS["clearing" if reason == "clearing" else "summary_dropped"])
-    last = branch.samples[-1]
+    last, (kind, culprit) = branch.samples[-1], _largest(branch.samples)
     if last.pre and last.pre < _STALE * max(sample.pre or 0 for sample in branch.samples[-recent - 1 :]):
-        return Culprit(*CULPRITS["stale_count"], last.pre)
-    culprit = _largest(branch.samples)
+        # The sizes also differ when one huge result overshot the trigger, and smaller ones reach it since.
+        refilled = kind == "tool_result" and 2 * (culprit.tokens or 0) > last.pre
+        if not refilled:
+            return Culprit(*CULPRITS["stale_count"], last.pre)
     if last.pre and branch.window and last.pre < _FAR_BELOW * branch.window:
         room = f"It compacts at about {last.pre:,} tokens of a {branch.window:,} window, so the trigger can go higher."
         return culprit._replace(fix=f"{culprit.fix} {room}")
     return culprit
 
 
-def _largest(samples: tuple[CompactionSample, ...]) -> Culprit:
+def _largest(samples: tuple[CompactionSample, ...]) -> tuple[str, Culprit]:
+    """The largest part's kind, and the culprit that it makes."""
     # What a compaction leaves behind shows only once a call has followed it.
     settled = next((sample for sample in reversed(samples) if f"{_KEPT}head" in sample.fillers), samples[-1])
     kept = {part.removeprefix(_KEPT): n for part, n in settled.fillers.items() if part.startswith(_KEPT)}
@@ -111,7 +114,7 @@ def _largest(samples: tuple[CompactionSample, ...]) -> Culprit:
     kind, _, tool = part.partition(":")
     mostly_kept = kept.get(part, 0) > gained.get(part, 0)
     if known := (mostly_kept and CULPRITS.get(_KEPT + kind)) or CULPRITS.get(kind):
-        return Culprit(known[0].replace("{}", tool), known[1], tokens)
+        return kind, Culprit(known[0].replace("{}", tool), known[1], tokens)
     if mostly_kept:
-        return Culprit(f"{PARTS[kind].lower()} in the kept tail", _KEEP_LESS, tokens)
-    return Culprit(PARTS[kind].lower(), "Send less of it, or compact at a higher trigger.", tokens)
+        return kind, Culprit(f"{PARTS[kind].lower()} in the kept tail", _KEEP_LESS, tokens)
+    return kind, Culprit(PARTS[kind].lower(), "Send less of it, or compact at a higher trigger.", tokens)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from otelctx.analysis.compaction.reporting import new_record
 from otelctx.analysis.lineage import Link
-from otelctx.analysis.request import Request, size_of
+from otelctx.analysis.request import Request, last_turn, size_of
 from otelctx.records.events import Compaction
 from otelctx.records.state import Branch
 
@@ -16,7 +16,8 @@ def failure(request: Request, call_id: str, branch: Branch, side_call: bool = Fa
     call = request.call
     refused = call.status is not None and 400 <= call.status < 500 and call.status not in _TRANSIENT
     empty = call.usage is not None and call.usage.output is not None and not call.reply.digest
-    summarises = request.asks_for_summary or (side_call and (request.worded or call.overflow))
+    apart = side_call or (_interrupts(request) and not request.prompt.tools)
+    summarises = request.asks_for_summary or (apart and (request.worded or call.overflow))
     if not ((refused or empty) and call.seen and summarises) or call.origin.compacting:
         return None
     record = new_record(branch, "summary", call_id, call_id, call.started, "reply")
@@ -25,14 +26,22 @@ def failure(request: Request, call_id: str, branch: Branch, side_call: bool = Fa
 
 def retried(request: Request, call_id: str, link: Link | None, branch: Branch, side_call: bool) -> Compaction | None:
     """The last summary was cut off at its output limit, and this call asks for it again."""
-    resent = link is not None and link.diverges is None and not link.direct and request.asks_for_summary
-    if not branch.cut_off or not (side_call or resent) or request.call.origin.compacting:
+    if not branch.cut_off or request.call.origin.compacting:
+        return None
+    resent = link is not None and link.diverges is None and not link.direct
+    if not (side_call or (resent and (request.asks_for_summary or _interrupts(request)))):
         return None
     summariser, usd = branch.cut_off
     record = new_record(branch, "summary", summariser, call_id, request.call.started, "reply")
     return replace(
         record, failed=True, pre_tokens=branch.tokens, cost_usd=usd, summariser=summariser, summariser_usd=usd
     )
+
+
+def _interrupts(request: Request) -> bool:
+    """Whether the request puts an instruction after a tool's results, as a summariser does in any language."""
+    question = last_turn(request.prompt)[1]
+    return any(block.ref for block in question) and not question[-1].ref
 
 
 def overflows_by_output(request: Request, link: Link | None) -> bool:

@@ -81,11 +81,14 @@ def from_summary(summary: Summary, request: Request, call_id: str, branch: Branc
     old = {message.digest for message in before.prompt.messages}
     kept = [m for m in request.prompt.messages if m.digest in old or m.reply == before.reply.digest != 0]
     kept_blocks, put_back = _kept_and_put_back(summary, request)
-    extra = size_of(summary.blocks) - summariser.reply.size if summariser and summariser.reply.size else 0
+    # Text that shares a block with the summary was put back too, unless that block is the system prompt.
+    shared = size_of(block for block in summary.blocks if block.kind != "system")
+    extra = shared - summariser.reply.size if summariser and summariser.reply.size else 0
+    measured = summary.pre_tokens or before.tokens
     per_character = usage.prompt / max(size_of(request.blocks), 1) if usage else 1 / CHARACTERS_PER_TOKEN
     record = replace(
         record,
-        pre_tokens=record.pre_tokens or summary.pre_tokens or before.tokens,
+        pre_tokens=record.pre_tokens or (measured and measured + sum(summary.unsent.values())),
         messages_summarised=max(0, len(before.prompt.messages) - len(kept)),
         messages_kept=len(kept),
         kept_tokens=round(size_of(kept_blocks) * per_character),

@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from otelctx.analysis import differences
+from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
 from otelctx.analysis.lineage import DISTINCTIVE, Link, heads_alike, shared_system
 from otelctx.analysis.memory import Memory, key
 from otelctx.analysis.request import FROM_MODEL, Request, history_of, last_turn, shared_prefix, size_of
@@ -21,8 +22,9 @@ from otelctx.records.prompt import Block
 from otelctx.records.state import Branch, CallState
 
 _BRANCHES_TRIED = 4
-_BLOCKS_QUOTED = 2  # one may be a stock phrase, or an answer that is handed on to the next step of a pipeline
+_WORTH_SUMMARISING = 40_000  # characters of history; agents set their triggers above these 10,000 tokens
 _COLLAPSE, _COLLAPSED_BLOCKS = 0.7, 10  # a window slides a little at a time; this much at once is a compaction
+_LONG_ARGUMENTS = 500  # characters; more than a path or a command
 _EDITED = 0.8  # an opening message this like the old one was edited, and is no summary
 
 
@@ -32,6 +34,7 @@ class Summary(Struct, frozen=True):
     blocks: tuple[Block, ...]  # that hold the summary
     summariser: CallState | None = None
     pre_tokens: int | None = None  # where the last call before it does not show that
+    unsent: dict[str, int] = {}  # tokens, by part, that joined the history after that call and went with it
 
 
 def quotation_keys(request: Request) -> list[int]:
@@ -56,8 +59,8 @@ def find(request: Request, link: Link | None, quoted: list[CallState], memory: M
 def _quotation_of(state: CallState, request: Request) -> Block | None:
     """The block of the request that holds that call's reply."""
     reply = state.reply
-    if reply.tool_calls:
-        return None
+    if reply.tool_calls and not state.source:
+        return None  # an agent at work, which may be briefing a subagent
     for message in request.prompt.messages:
         if message.reply == reply.digest != 0 and reply.size >= DISTINCTIVE:
             return next(block for block in message.blocks if block.kind == "assistant")
@@ -86,7 +89,7 @@ def _by_reply(
         return None
     if (branch and summariser.id in branch.summarisers) or summariser.source not in (None, before.branch):
         return None
-    if summariser.branch == before.branch and not _may_summarise(summariser, request, block):
+    if summariser.branch == before.branch and not _may_summarise(summariser, request, block, memory):
         return None
     if tail:
         found = _replaces(request, before, summariser, block)
@@ -97,7 +100,17 @@ def _by_reply(
     # A summariser that went on from the conversation without its tools or system prompt is smaller than it was.
     sizes = [state.tokens or 0 for state in memory.find([key("thread", before.branch)]) if state.id == before.parent]
     pre_tokens = max(before.tokens or 0, *sizes) if summariser is before and sizes else None
-    return replace(_summary(request, before, "reply", [block], summariser), pre_tokens=pre_tokens)
+    unsent = _unsent(request, before, summariser)
+    return replace(_summary(request, before, "reply", [block], summariser), pre_tokens=pre_tokens, unsent=unsent)
+
+
+def _unsent(request: Request, before: CallState, summariser: CallState) -> dict[str, int]:
+    """A tool result that tips the context over the trigger may be seen by a separate summariser alone."""
+    calls = before.reply.tool_calls
+    if not calls or before.reply.digest in request.all_replies:
+        return {}
+    excess = size_of(history_of(summariser.prompt)) - size_of(history_of(before.prompt))
+    return {f"tool_result:{calls[0].name}": excess // CHARACTERS_PER_TOKEN} if excess > 0 else {}
 
 
 def _summarised_by(summariser: CallState, request: Request, memory: Memory) -> CallState | None:
@@ -112,17 +125,29 @@ def _asked(state: CallState) -> bool:
     return any(block.kind == "summary_request" for block in history_of(state.prompt)[-3:])
 
 
-def _may_summarise(state: CallState, request: Request, block: Block) -> bool:
+def _may_summarise(state: CallState, request: Request, block: Block, memory: Memory) -> bool:
     """Tells a summariser that went on from the conversation from one of its ordinary turns."""
-    question = last_turn(state.prompt)[1]
-    if block.kind != "assistant":
-        # An agent's final answer follows a tool result. A new task that quotes it is a new task.
-        return block.kind == "summary" or _asked(state) or not all(other.ref for other in question)
-    # An ordinary turn is replayed along with its question, or with earlier turns.
-    first = next(other for other in request.history if other.kind in FROM_MODEL)
-    alone = first == block and not any(other.digest in request.digests for other in question)
-    turns = sum(message.from_model for message in state.prompt.messages)
-    return alone and (_asked(state) or (turns > 1 and not all(other.ref for other in question)))
+    turn, question = last_turn(state.prompt)
+    if not turn:
+        return False  # there was nothing to summarise: this is a pipeline, which hands an answer on
+    if block.kind == "assistant":
+        # An ordinary turn is replayed after its question, or after earlier turns.
+        earlier = request.history[: request.history.index(block)]
+        if any(other.kind in FROM_MODEL or other in question for other in earlier):
+            return False
+    if _asked(state) or block.kind == "summary" or not heads_alike(request, state):
+        return True
+    if all(other.ref for other in question):
+        return False  # an agent's final answer follows a tool result. A new task that quotes it is a new task.
+    if any(other.ref for other in question):
+        return True  # it interrupted a tool loop
+    # In a chat, a request for a summary looks like any other question, and a new chat may quote the last answer.
+    asked_before = any(other.turn and other.reply != state.reply for other in memory.find([_last_message(state)]))
+    return asked_before or size_of(history_of(state.prompt)) >= _WORTH_SUMMARISING
+
+
+def _last_message(state: CallState) -> int:
+    return key("message", state.prompt.messages[-1].digest)
 
 
 def _replaces(request: Request, before: CallState, summariser: CallState, block: Block) -> bool:
@@ -143,7 +168,8 @@ def _starts_anew(request: Request, before: CallState, summariser: CallState, blo
     dropped = [other for other in history_of(before.prompt) if other.digest not in request.digests]
     worded = _asked(summariser) or block.kind == "summary"
     recent = memory.find([key("thread", before.branch)])
-    if not dropped or not (worded or any(other.kind in FROM_MODEL or other.ref for other in dropped)):
+    worked = before.reply.tool_calls or any(other.kind in FROM_MODEL or other.ref for other in dropped)
+    if not dropped or not (worded or worked):
         return False
     if not any(_same_agent(request, state, block) for state in recent if state is not summariser or len(recent) == 1):
         return _asked(summariser) and summariser is before and bool(request.head_length) and not before.prompt.tools
@@ -183,6 +209,10 @@ def _by_kept_tail(request: Request, tail: Link, memory: Memory) -> Summary | Non
         and block.kind in ("user", "reminder")
         and all(differences.likeness(other, block, request.call) < _EDITED for other in removed[:3])
     ]
+    if not added and new[kept].digest not in places and sum(block.kind == "tool_call" for block in removed) > 1:
+        # The model itself wrote the summary, as the arguments of the one tool call that is kept.
+        fresh = [block for block in new[kept:] if block.kind == "tool_call" and 2 * block.size > size_of(new[kept:])]
+        fresh = [block for block in fresh if block.size >= _LONG_ARGUMENTS]
     collapsed = size_of(removed) > _COLLAPSE * size_of(old) and len(removed) > _COLLAPSED_BLOCKS
     full = branch and (branch.refusals or "compact" in branch.crossed)
     if worded or fresh or (added and _declared(branch)) or (collapsed and (added or full)):

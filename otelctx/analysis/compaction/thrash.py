@@ -38,6 +38,8 @@ def record(branch: Branch, found: Compaction, after: dict[str, int] | None, sett
     fillers = sample.fillers | (culprits.left(after, found) if after else {})
     # A host that sees only some calls knows neither the size just before nor the size just after.
     pre, post = (found.pre_tokens, found.post_tokens) if sample.stride == 1 else (None, None)
+    if after and sample.stride == 1 and not (pre or post):  # no usage is reported, so compare the estimates
+        pre, post = sum(branch.parts.values()), sum(after.values())
     samples = (*samples[1 - _SAMPLES_KEPT :], replace(sample, pre=pre, post=post, fillers=fillers))
     return replace(branch, samples=samples, parts_after=after or {}, failures=0, refusals=0, edits=0)
 

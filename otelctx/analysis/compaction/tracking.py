@@ -1,5 +1,6 @@
 """Which compactions one answered call shows, and what they do to its branch."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -51,10 +52,12 @@ def applied(
 ) -> Branch:
     """The branch after the compactions that one call showed. `parts` are what fills its window."""
     if link and link.parent.compacted:
-        branch = replace(branch, summary_dropped=link.kind == "continues" and link.diverges is None)
+        resent = link.kind == "continues" and link.diverges is None and not link.parent.held
+        branch = replace(branch, summary_dropped=resent)
     if summary and summary.summariser:
         branch = branch if branch.pending else charged(branch, summary.summariser)
         branch = replace(branch, summarisers=(*branch.summarisers[1 - _SUMMARISERS_KEPT :], summary.summariser.id))
+        branch = replace(branch, parts=dict(Counter(branch.parts) + Counter(summary.unsent)))
     for each in found:
         if parts and not each.settled:  # this call is the summariser, so it shows what had built up
             branch = replace(branch, parts=parts)
