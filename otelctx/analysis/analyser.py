@@ -50,6 +50,7 @@ class Analyser:
     def add(self, call: Call, call_id: str) -> Result:
         if not self._adopted:
             self._adopt()
+        self._memory.isolation = call.origin.isolation
         placed = self._place(Request(call, self._memory.recall(*named_keys(call))), call_id)
         return self._answered(placed) if call.answered else self._refused(placed)
 
@@ -57,6 +58,7 @@ class Analyser:
         if not self._adopted:
             self._adopt()
         origin, memory = note.origin, self._memory
+        memory.isolation = origin.isolation
         scopes = [("id", note.previous_id)]
         if not origin.line:  # a live note, which only its run or conversation places
             scopes += [("run", origin.run), ("conversation", origin.conversation)]
@@ -143,7 +145,9 @@ class Analyser:
                 return replace(branch, conversation=self._branch(link.parent.source, origin).conversation, calls=1)
             return branch
         # A first call that is refused and sent again is one conversation.
-        attempts = self._memory.branch(attempt := _name(origin.conversation, request.head, request.opening))
+        attempts = self._memory.branch(
+            attempt := _name(origin.conversation, request.head ^ origin.isolation, request.opening)
+        )
         if (attempts and not attempts.calls) or not (call.answered or attempts):
             return self._branch(attempt, origin)
         return Branch(id=(name := _name(call_id)), conversation=origin.conversation or name, agent=origin.agent)

@@ -111,8 +111,9 @@ class Attributor:
 
 def _ranked(found: Evidence, could: Reusable) -> list[Blame]:
     """Every suspect, the one to blame first."""
-    tests = {"history_changed": CAUSES["history_changed"]} if found.link.kind == "side_call" else CAUSES
-    pairs = [(name, _weighed(name, each, found, could)) for name, cause in tests.items() for each in cause.test(found)]
+    tests = {"history_changed": CAUSES["history_changed"]} if found.link.kind == "side_call" and found.seen else CAUSES
+    shown = [(name, cause) for name, cause in tests.items() if not cause.needs or found.shows(cause.needs)]
+    pairs = [(name, _weighed(name, each, found, could)) for name, cause in shown for each in cause.test(found)]
     return sorted(pairs, key=lambda pair: (pair[1].rank, pair[1].position))
 
 

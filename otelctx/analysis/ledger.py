@@ -30,7 +30,9 @@ def _past_seen(request: Request, link: Link | None, loss: Loss) -> bool:
         return loss.repeated is not None and (call.summed == 1 or bool(call.passes))
     if call.previous_id or (call.seen and call.server_conversation):
         return False
-    if not (call.seen and request.turns):
+    if not call.seen:
+        return bool(call.origin.thread)  # a log starts where its thread does, but a span could be any turn
+    if not request.turns:
         return True
     # The model's turns in a first call are either examples or a past that went unseen. Examples fill a fixed template.
     templated = link and not link.parent.turn and len(link.parent.prompt.messages) == len(request.prompt.messages)

@@ -76,7 +76,7 @@ def next_in_line(request: Request, memory: Memory) -> Link | None:
     if not keys:
         return None
     answered = memory.find(key("reply", reply) for reply in request.replies)
-    for state in [state for state in answered if keys[-1] in state.keys] + memory.find(keys):
+    for state in [state for state in answered if keys[-1] ^ memory.isolation in state.keys] + memory.find(keys):
         if memory.is_tip(state):
             return Link(state, "continues", whole=True, direct=True)
     return None

@@ -106,6 +106,7 @@ def state(
         measured,
         prompt=request.prompt,
         head=request.head,
+        visible=call.visible,
         held=request.held,
         reply=call.reply,
         agent=call.origin.agent,
@@ -134,7 +135,7 @@ def _left_in_cache(request: Request, reusable: int | None) -> int | None:
         return usage.read
     if call.summed > 1 and not call.passes:
         return min(usage.prompt, max(usage.write or 0, reusable or 0)) if call.rules.needs_marker else reusable
-    if not request.rules.needs_marker:
+    if not request.rules.needs_marker or (usage.write is None and call.visible == "messages"):
         return usage.prompt
     if usage.write is None:  # a gateway that does not pass writes on
         markers, blocks = request.prompt.markers, request.blocks
@@ -147,7 +148,7 @@ def _lifetime(request: Request, parent: CallState | None) -> int | None:
     call, rules = request.call, request.rules
     if request.prompt.markers and rules.needs_marker:
         return request.prompt.markers[-1].lifetime or None
-    if not call.seen and call.usage:
+    if not call.shows("markers") and call.usage:
         if call.usage.write:
             return rules.longest_lifetime if call.usage.write_long else rules.lifetime
         return parent.lifetime if parent else rules.longest_lifetime
@@ -212,6 +213,6 @@ def context(
         calls_left=budget.calls_left(lines, tokens, growth),
         overdue=stuck and lines is not None and lines.source != "compactions",
         deferred_tools=sum([block.kind == "tool" for block in prompt.aside]),
-        tail_unmarked=bool(request.head and rules.needs_marker and not request.marked_to_the_end),
+        tail_unmarked=bool(request.call.shows("markers") and rules.needs_marker and not request.marked_to_the_end),
     )
     return measured, replace(branch, growth=growth, crossed=before + crossed)

@@ -56,6 +56,7 @@ class _Shelf:
 class Memory:
     def __init__(self, store: StateStore | None = None) -> None:
         self._store = store
+        self.isolation = 0  # of the call in hand. Keys are mixed with it, so it finds only calls with the same one.
         self._tips, self._past = _Shelf(TIP_BYTES, self._forget), _Shelf(PAST_BYTES, self._forget)
         self._index: dict[int, list[CallState]] = {}
         self._branches: OrderedDict[str, Branch] = OrderedDict()
@@ -86,12 +87,13 @@ class Memory:
 
     def find(self, keys: Iterable[int]) -> list[CallState]:
         """For each key in turn, newest first."""
-        return list({state.id: state for found in keys for state in reversed(self._index.get(found, ()))}.values())
+        slots = [self._index.get(found ^ self.isolation, ()) for found in keys]
+        return list({state.id: state for slot in slots for state in reversed(slot)}.values())
 
     def latest(self, *keys: int) -> CallState | None:
         """By the first key that has one."""
         for found in keys:
-            if slot := self._index.get(found):
+            if slot := self._index.get(found ^ self.isolation):
                 return slot[-1]
         return None
 
@@ -105,7 +107,7 @@ class Memory:
         """Bring in what the store has under these keys."""
         if not self._store or not (keys or branch_ids):
             return
-        states, branches = self._store.recall(keys, branch_ids, self)
+        states, branches = self._store.recall([found ^ self.isolation for found in keys], branch_ids, self)
         for state in states:
             self.add(state, recalled=True)
         for branch in branches:

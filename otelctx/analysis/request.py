@@ -219,7 +219,7 @@ class Request:
         elif not side_call:
             scopes = (("conversation", origin.conversation), ("run", origin.run))
             keys += [*self.context_keys(), *(key(name, value) for name, value in scopes if value)]
-        return tuple(dict.fromkeys(keys))
+        return tuple(dict.fromkeys([found ^ origin.isolation for found in keys]))
 
 
 def _chain(digests: list[int]) -> int:

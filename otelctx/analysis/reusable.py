@@ -42,7 +42,7 @@ def reusable(found: Evidence) -> Reusable | None:
         best = Reusable(found.tokens_before(found.common, found.common_characters + link.hidden), False)
     elif link.kind == "rewinds" and parent.cached:
         best = Reusable(min(found.tokens_before(found.shared), parent.cached), False)
-    elif rules.needs_marker:
+    elif rules.needs_marker and not found.markers_hidden:
         best = Reusable(found.entry_before(found.shared), False)
     else:
         best = Reusable(found.shared_tokens, False)

@@ -37,11 +37,16 @@ class ReorderBuffer:
     def __init__(self, *, sort: bool) -> None:
         self._sort = sort
         self._held: list[Pending] = []
+        self._by_id: dict[str, Pending] = {}
         self._last_time = 0.0
         self._log_times: dict[str | None, float] = {}
 
     def push(self, pending: Pending) -> None:
-        record = pending.record
+        record, held = pending.record, self._by_id.get(pending.id)
+        if held and pending.replaces and isinstance(record, Call) and record.visible == "messages":
+            held.record = record  # the call's second span has the content, and the first is not analysed yet
+            return
+        self._by_id[pending.id] = pending
         # A record with no time stays behind the one that came before it.
         time = (record.started if isinstance(record, Call) else record.time) or self._last_time
         if record.origin.thread:  # only an agent's own log names threads, and it is in order within a conversation
@@ -55,6 +60,7 @@ class ReorderBuffer:
         ordered = _causal(sorted(self._held, key=attrgetter("time"))) if self._sort else self._held
         end = max((count for count, pending in enumerate(ordered, 1) if pending.batch <= through), default=0)
         self._held = ordered[end:]
+        self._by_id = {pending.id: pending for pending in self._held}
         if not self._held:
             self._log_times.clear()
         return ordered[:end]
@@ -127,4 +133,4 @@ def _carried(call: Call) -> Iterator[Hashable]:
 
 def _turn_key(call: Call, length: int, reply: int) -> int:
     history = [message.digest for message in call.prompt.messages[:length]]
-    return hash((call.origin.conversation, reply, *history))
+    return hash((call.origin.conversation, call.origin.isolation, reply, *history))

@@ -33,7 +33,7 @@ from otelctx.providers.params import fingerprint_params, output_limit
 from otelctx.providers.rules import family_of, for_request, rules_of
 from otelctx.providers.servers import Servers
 from otelctx.records.call import Call, Reply, ServerEdit
-from otelctx.records.exchange import Exchange
+from otelctx.records.exchange import SHOWN, Exchange
 from otelctx.records.prompt import Block, Prompt
 from otelctx.settings import Settings
 
@@ -46,6 +46,7 @@ DIALECTS = {
     "gemini": gemini.DIALECT,
     "interactions": gemini_interactions.DIALECT,
 }
+_RETOLD = replace(anthropic.DIALECT, marker=None)  # a call to any provider, as a span or a log describes it
 # Adapters index and iterate freely, so a field of the wrong type surfaces as one of these.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.MsgspecError)
 _ADDRESS = re.compile(r"\w+://(?:[^/]*@)?(([^/]*).*)")
@@ -83,7 +84,7 @@ class Reader:
         url = exchange.url.partition("?")[0]
         split = self.fingerprinter.split(url, exchange.request)
         fields = split.fields
-        dialect = _dialect(url, fields)
+        dialect = _dialect(url, fields) if "markers" in SHOWN[exchange.visible] else _RETOLD
         if dialect is gemini.DIALECT and "system_instruction" in fields:
             fields[dialect.system] = fields.pop("system_instruction")
         prompt_fields = {dialect.system, dialect.messages, "tools"}
@@ -132,7 +133,8 @@ class Reader:
             started=exchange.started,
             duration=exchange.duration,
             first_byte=exchange.first_byte,
-            prompt=prompt,
+            prompt=replace(prompt, markers=()) if dialect is _RETOLD else prompt,
+            visible=exchange.visible,
             max_tokens=output_limit(ask.params),
             previous_id=ask.previous_id,
             server_conversation=ask.conversation,

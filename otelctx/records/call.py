@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from otelctx.records.exchange import Origin
+from otelctx.records.exchange import SHOWN, Aspect, Origin, Visibility
 from otelctx.records.outline import Field
 from otelctx.records.prompt import Block, Prompt
 
@@ -105,13 +105,6 @@ class ServerEdit(Struct, frozen=True, gc=False):
     dropped_thinking: str | None = None  # the path of the first such block
 
 
-# How much of a call its source shows.
-#   request:  the bytes that were sent
-#   messages: the content, but not its markers or key order, as in a span
-#   usage:    no request, as in an agent's log; `prompt` holds only the sizes of the messages since `previous_id`
-Visibility = Literal["request", "messages", "usage"]
-
-
 class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     origin: Origin = Origin()
     provider: str  # a `gen_ai.provider.name`
@@ -155,3 +148,6 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     def seen(self) -> bool:
         """Whether the request's content is known."""
         return self.visible != "usage"
+
+    def shows(self, aspect: Aspect) -> bool:
+        return aspect in SHOWN[self.visible]

@@ -35,6 +35,16 @@ KEPT_HEADERS = ROUTING_HEADERS | frozenset(
     }
 )
 
+# How much of a call its source shows. A cause is named only if the source shows the aspect that it rests on.
+Visibility = Literal["request", "parsed", "messages", "usage"]
+Aspect = Literal["content", "markers", "bytes"]
+SHOWN: dict[Visibility, tuple[Aspect, ...]] = {
+    "request": ("content", "markers", "bytes"),  # as it was sent
+    "parsed": ("content", "markers"),  # the whole request, but not the order of its keys, as in some cassettes
+    "messages": ("content",),  # as in a span, which may also leave out the tools and most parameters
+    "usage": (),  # as in an agent's log; `Call.prompt` holds only the sizes of the messages since `previous_id`
+}
+
 Headers = Iterable[tuple[str | bytes, str | bytes]]
 
 _KEPT: dict[str | bytes, str] = {spelling: name for name in KEPT_HEADERS for spelling in (name, name.encode())}
@@ -69,6 +79,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     service: str | None = None  # OpenTelemetry's `service.name`
     host: str | None = None  # the machine that made the call
     release: str | None = None
+    isolation: int = 0  # a call is compared only with calls that have the same value, such as those of one cassette
 
 
 class Exchange(Struct, frozen=True):
@@ -84,6 +95,7 @@ class Exchange(Struct, frozen=True):
     duration: float | None = None
     first_byte: float | None = None  # seconds until a streamed response's first chunk
     origin: Origin = Origin()
+    visible: Visibility = "request"  # for "messages" and "usage", the bodies are retold in Anthropic's Messages format
 
 
 class CompactionNote(Struct, frozen=True):

@@ -6,7 +6,8 @@ from typing import Literal
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from otelctx.records.call import Call, Visibility
+from otelctx.records.call import Call
+from otelctx.records.exchange import Visibility
 
 # Who saw a call: otelctx inside the application, otelctx's proxy, or another program that logged it.
 Witness = Literal["hook", "proxy", "log"]
@@ -25,7 +26,7 @@ class Sighting(Struct, frozen=True, array_like=True, gc=False):
     def of(cls, call: Call) -> "Sighting":
         origin, usage, request = call.origin, call.usage, None
         witness: Witness = "log"
-        if call.visible == "request":
+        if call.shows("markers"):
             blocks = array("Q", [block.loose or block.digest for block in call.prompt.blocks()])
             request = xxh3_64_intdigest(blocks.tobytes() + repr((call.model, call.previous_id)).encode()) >> 1
             witness = "log" if origin.line else "hook" if origin.run or origin.call_site else "proxy"

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from otelctx.records.call import Reply
 from otelctx.records.events import Alert, Compaction
+from otelctx.records.exchange import Visibility
 from otelctx.records.prompt import Prompt
 
 
@@ -35,6 +36,7 @@ class CallState(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     keys: tuple[int, ...] = ()  # a look-up by any of these finds it; each fits in 63 bits
     prompt: Prompt = Prompt()  # with the history that the server holds filled in
     head: int = 0  # a digest of the tools and system prompt; 0 if the request was not seen
+    visible: Visibility = "request"  # where `head` is not 0
     held: bool = False  # some of `prompt` was filled in
     reply: Reply = Reply()
 

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from otelctx.records.call import Rates, Usage, Visibility
+from otelctx.records.call import Rates, Usage
+from otelctx.records.exchange import SHOWN, Aspect, Visibility
 from otelctx.records.findings import Break, Context, Ledger
 from otelctx.records.prompt import Marker, Prompt
 from otelctx.records.sighting import Sighting, Witness
@@ -70,6 +71,9 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
     ledger: Ledger | None = None
     sighting: Sighting | None = None  # where the request was seen, and never in format 1
     layout: Layout | None = None  # likewise
+
+    def shows(self, aspect: Aspect) -> bool:
+        return aspect in SHOWN[self.sighted().visible]
 
     def sighted(self) -> Sighting:
         witness: Witness = "log" if self.line else "hook" if self.call_site else "proxy"

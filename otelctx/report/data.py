@@ -76,7 +76,7 @@ def _call(call: StoredCall) -> dict[str, Any]:
         "idle": call.idle,
         "lifetime": call.lifetime,
         "reusable_tokens": call.reusable_tokens,
-        "markers": [asdict(marker) for marker in call.markers] if call.seen else None,
+        "markers": [asdict(marker) for marker in call.markers] if call.shows("markers") else None,
         "context": context and asdict(context) | {"lines": context.lines and asdict(context.lines)},
     }
 

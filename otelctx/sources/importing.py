@@ -27,6 +27,7 @@ from otelctx.storage import Store
 from otelctx.text import counted
 
 CALLS_PER_COMMIT = 2_000  # this many are held in memory and put in order together
+_COMMON = (".json", ".yaml", ".yml", ".pb", ".binpb")
 
 _cursor = msgpack.Decoder(Cursor)
 
@@ -111,8 +112,8 @@ class FileImport:
         elif file.named:
             self._commit()
             raise BadInput(refusal) from None
-        # Folders are full of JSON files that were never meant to be logs.
-        elif file.size and not (isinstance(error, Unrecognised | Unfinished) and file.path.endswith(".json")):
+        # Folders are full of JSON and YAML files that were never meant to be logs.
+        elif file.size and not (isinstance(error, Unrecognised | Unfinished) and file.path.endswith(_COMMON)):
             self._tally.refused.append(refusal)
 
     def _add(self, batch: Batch, found: FileTally) -> None:

@@ -128,15 +128,20 @@ def decode(decoder: Decoder[T], line: bytes | Raw) -> T:
         raise Damaged("nested too deeply") from None
 
 
-def moment(text: str | None) -> float | None:
+def moment(stated: str | float | None) -> float | None:
     """Seconds since the epoch. A time without a zone is taken as UTC."""
-    if not text:
+    if not stated:
         return None
+    if not isinstance(stated, str):
+        return _in_range(stated)
     try:
-        time = datetime.fromisoformat(text)
+        time = datetime.fromisoformat(stated)
     except ValueError:
         raise Damaged("its time is not ISO 8601, such as 2026-01-31T09:30:00Z") from None
-    seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    return _in_range((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp())
+
+
+def _in_range(seconds: float) -> float:
     if not _EARLIEST <= seconds < _LATEST:
         raise Damaged("its time is out of range")
     return seconds

@@ -36,10 +36,7 @@ def _recognises(sample: Sample) -> bool:
 
 def _read(file: OpenFile) -> Iterator[Batch]:
     def read_line(line: bytes, number: int, batch: Batch) -> None:
-        if found := exchange(line, number):
-            batch.items.append(found)
-        else:
-            batch.passed_over += 1
+        batch.add(exchange(line, number))
 
     return Records(file).batches(read_line)
 

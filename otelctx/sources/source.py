@@ -1,6 +1,7 @@
 """What a format provides in order to be imported, and what it is given."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -47,6 +48,21 @@ class Batch(Struct):
     passed_over: int = 0  # records that are sound, but no model call
     started: bool = False  # the file holds a conversation, though perhaps no call yet
     waiting: bool = False  # the last line is still being written
+
+    def add(self, exchange: Exchange | None) -> None:
+        """None stands for a record that is no model call."""
+        if exchange:
+            self.items.append(exchange)
+        else:
+            self.passed_over += 1
+
+    @contextmanager
+    def record(self, number: int) -> Iterator[None]:
+        """`Damaged` within it skips only that record."""
+        try:
+            yield
+        except Damaged as error:
+            self.damaged.append((number, str(error)))
 
 
 class Source(Struct, frozen=True, kw_only=True):

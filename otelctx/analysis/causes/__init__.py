@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from otelctx.analysis.causes import changes, conditions, history, server
 from otelctx.analysis.causes.evidence import Evidence, Suspect
+from otelctx.records.exchange import Aspect
 
 
 class Cause(Struct, frozen=True):
@@ -18,6 +19,7 @@ class Cause(Struct, frozen=True):
     # Each variant is a problem of its own, except those listed here, which are one fault with the variant they name.
     same_fault: dict[str, str] = {}
     hinted: tuple[str, ...] = ("",)  # the variants to which the provider's own hint applies
+    needs: Aspect | None = None  # of both requests. Without it the cause is never named, and the miss may be `unknown`.
 
 
 _STATIC_FIRST = "Swap them: put the static text first, and what changes after it."
@@ -100,12 +102,14 @@ CAUSES = {
             "flattened": _SUMMARISER,
         },
         same_fault={"live": "edited"},
+        needs="content",
     ),
     "markers_changed": Cause(
         changes.markers,
         "Markers changed",
         "A rewrite of an unchanged prefix when a marker's lifetime or scope changes.",
         "Choose one lifetime and scope for a conversation and keep them.",
+        needs="markers",
     ),
     "no_marker": Cause(
         conditions.no_marker,
@@ -118,6 +122,7 @@ CAUSES = {
         },
         same_fault={"slow": ""},
         hinted=("", "slow"),
+        needs="markers",
     ),
     "marker_misplaced": Cause(
         conditions.marker_misplaced,
@@ -130,6 +135,7 @@ CAUSES = {
             "growing": "Append new content as a new block, rather than growing the marked one.",
         },
         hinted=("", "shared"),
+        needs="markers",
     ),
     "below_minimum": Cause(
         conditions.below_minimum,
@@ -142,6 +148,7 @@ CAUSES = {
         "Look-back exceeded",
         "A drop, with nothing changed, after a turn that added many blocks.",
         "Keep a second marker where the previous request's last marker stood.",
+        needs="markers",
     ),
     "ttl_expired": Cause(
         conditions.ttl_expired,
@@ -169,12 +176,17 @@ CAUSES = {
             "or send the side call to another server.",
         },
         same_fault={"never": "", "frozen": ""},
+        needs="bytes",
     ),
     "unknown": Cause(
         server.unknown,
         "Unexplained miss",
-        "A drop in a transcript, which holds no system prompt or tools.",
+        "A drop in a transcript or a span, which does not show the whole request.",
         "Start the agent with `otelctx run -- COMMAND` to see its requests, and with them the cause.",
+        {
+            "partial": "Let otelctx see the requests as they are sent: call `otelctx.instrument()`, start the program "
+            "with `otelctx run -- COMMAND`, or record each body as text."
+        },
     ),
     "deploy": Cause(
         lambda found: (),  # attribution gives this name to a change that comes with a new release

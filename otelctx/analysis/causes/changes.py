@@ -36,6 +36,8 @@ def tools(found: Evidence) -> Iterator[Suspect]:
     if not found.seen:
         return
     old, new = found.old.tools, found.new.tools
+    if not (found.shows("markers") or (old and new)):
+        return  # a span with no tools may only have left them out
     if (at := _first_difference(old, new)) is not None:
         where = (new[at] if at < len(new) else old[at]).where
         variant, detail = _tool_changes(old, new)

@@ -46,6 +46,8 @@ def stops_short(found: Evidence) -> bool:
     """The history grows, but the last marker stays where it was."""
     old, new = found.old.markers, found.new.markers
     grew = found.link.kind == "continues" and len(found.request.blocks) > len(found.old_blocks)
+    if found.markers_hidden:
+        return grew and not found.usage.write and found.read == found.parent.cached
     return bool(grew and old and new) and new[-1].position <= old[-1].position < found.unchanged - 1
 
 
@@ -104,6 +106,12 @@ def ttl_expired(found: Evidence) -> Iterator[Suspect]:
         shared = [marker.lifetime for marker in found.old.markers if marker.position < found.shared]
         lifetime = shared[-1] if shared else lifetime
     if idle is None or not lifetime or idle <= lifetime:
+        return
+    if found.markers_hidden and idle <= (rules.longest_lifetime or 0):
+        detail = (
+            f"Probably expired: idle for {duration(idle)}. Entries last {duration(lifetime)} unless asked otherwise."
+        )
+        yield Suspect(Rank.DOUBTFUL, None, detail, -3)
         return
     if not rules.best_effort:
         yield Suspect(Rank.DECISIVE, None, f"Idle for {duration(idle)}; the entry's lifetime was {duration(lifetime)}.")

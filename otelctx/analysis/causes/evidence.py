@@ -10,6 +10,7 @@ from otelctx.analysis.differences import edit_between
 from otelctx.analysis.lineage import Link
 from otelctx.analysis.request import Request, history_of, shared_prefix
 from otelctx.records.call import TextEdit, Usage
+from otelctx.records.exchange import SHOWN, Aspect
 from otelctx.records.prompt import Block, Prompt
 from otelctx.records.state import Branch, CallState
 
@@ -47,9 +48,20 @@ class Evidence:
         self.request, self.link, self.branch, self.last_on_route = request, link, branch, last_on_route
         self.usage, self.read = usage, usage.read or 0
         self.call, self.rules, self.parent = request.call, request.rules, link.parent
-        self.seen = request.head != 0 and link.parent.head != 0  # both requests
+        # A span's content and a request's are fingerprinted differently, so the two cannot be compared.
+        alike = (self.call.visible == "messages") == (link.parent.visible == "messages")
+        self.seen = request.head != 0 and link.parent.head != 0 and alike  # both requests
         now, then = self.call.started, branch.updated if link.kind == "rewinds" else link.parent.started
         self.idle = None if now is None or then is None else now - then  # from start to start, as providers count it
+
+    def shows(self, aspect: Aspect) -> bool:
+        """Whether it is known of both requests."""
+        return self.seen and self.call.shows(aspect) and aspect in SHOWN[self.parent.visible]
+
+    @property
+    def markers_hidden(self) -> bool:
+        """The cache depends on markers, and the requests were seen without theirs."""
+        return self.rules.needs_marker and self.seen and not self.shows("markers")
 
     @property
     def new(self) -> Prompt:
@@ -123,6 +135,9 @@ class Evidence:
         """The tokens in the longest entry that the parent left within its first `position` blocks."""
         if not self.rules.needs_marker:
             return self.tokens_before(position)
+        if self.markers_hidden:  # the only entry that is known is the one that the parent read
+            read = self.parent.read or 0
+            return read if read <= self.tokens_before(position) else 0
         marker = next((marker for marker in reversed(self.old.markers) if marker.position < position), None)
         if not marker or not self.parent.cached:
             return 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from otelctx.analysis.causes.conditions import uncached
+from otelctx.analysis.causes.conditions import stops_short, uncached
 from otelctx.analysis.causes.evidence import Evidence, Rank, Suspect
 from otelctx.analysis.wording import duration
 
@@ -11,8 +11,6 @@ _NEXT_TO_NOTHING = 0.1  # of the prompt: a chat template's opening, which any tw
 
 
 def server_side(found: Evidence) -> Iterator[Suspect]:
-    if not found.seen:
-        return
     variant, detail = _pattern(found)
     if found.idle is None:
         detail += " The calls carry no times, so expiry cannot be ruled out."
@@ -42,3 +40,14 @@ def _pattern(found: Evidence) -> tuple[str, str]:
 def unknown(found: Evidence) -> Iterator[Suspect]:
     if not found.seen:
         yield Suspect(Rank.UNEXPLAINED, None, "The request was not seen, and neither time nor model explains the miss.")
+    elif not found.shows("bytes"):
+        detail = f"{_symptom(found)} The record does not show the request as it was sent, so it cannot say why."
+        yield Suspect(Rank.UNEXPLAINED, None, detail, variant="partial")
+
+
+def _symptom(found: Evidence) -> str:
+    if found.markers_hidden and uncached(found):
+        return "Nothing was read or written, and this model caches only what a request asks it to."
+    if found.markers_hidden and stops_short(found):
+        return f"The read stays at {found.read:,} tokens and nothing is written, while the prompt grows."
+    return "The content that was recorded did not change."
