@@ -49,6 +49,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     ineffective_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2
     failing_compactions: Count = 3
     waste_usd_per_hour: Annotated[float, Meta(gt=0)] = 5.0
+    notify_usd_per_month: Price = 10.0
     webhook: str | None = None
     on_alert: Callable[[Alert], object] | None = None
     max_body_bytes: Count = 64 * 2**20

@@ -83,6 +83,16 @@ def _layout(prompt: Prompt) -> Layout:
     )
 
 
+def excess_usd(call: StoredCall) -> float:
+    """What the prompt cost beyond a cache that lost nothing, and wrote the rest for its default lifetime."""
+    ledger, rates = call.ledger, call.rates
+    if not ledger or not rates or not ledger.judged:
+        return 0.0
+    reachable = ledger.read + ledger.lost
+    ideal = reachable * rates.read + (ledger.prompt - reachable) * rates.write
+    return ledger.prompt * rates.input - saved_usd(call) - ideal
+
+
 def _largest_new_result(call: Call) -> tuple[int, str]:
     """The size and tool of the largest tool result since the model last spoke."""
     size, name, ref = 0, "", 0

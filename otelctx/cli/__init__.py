@@ -5,7 +5,7 @@ import gc
 
 import click
 
-from otelctx.cli import dashboard, demo, import_, prune, report, run, serve
+from otelctx.cli import compare, dashboard, demo, ignore, import_, prune, report, run, serve
 
 
 class _Commands(click.Group):
@@ -20,7 +20,7 @@ class _Commands(click.Group):
 
 
 app = _Commands(
-    commands=[module.command for module in (demo, report, dashboard, import_, run, serve, prune)],
+    commands=[module.command for module in (demo, report, dashboard, compare, ignore, import_, run, serve, prune)],
     help="Why your agent's prompt cache missed, where, what it cost and how to fix it.",
 )
 

@@ -1,4 +1,4 @@
-"""Unusable input or output: one line, and exit status 2."""
+"""Exit statuses: 2 with one line for unusable input or output, and 1 for a gate that matched."""
 
 import os
 import sys
@@ -30,3 +30,12 @@ def printing() -> Iterator[None]:
         if not isinstance(error, BrokenPipeError):
             click.echo(f"otelctx: cannot write the output: {error.strerror}", err=True)
             raise SystemExit(2) from None
+
+
+def verdict_of_gate(reasons: list[str], warnings: list[str]) -> None:
+    """Exit with status 1 if `--fail-on` found a reason to."""
+    for warning in warnings:
+        click.echo(f"otelctx: {warning}.", err=True)
+    if reasons:
+        click.echo(f"otelctx: --fail-on matched: {'; '.join(reasons)}.", err=True)
+        raise SystemExit(1)

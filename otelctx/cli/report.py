@@ -44,17 +44,18 @@ def command(
     They come from the store. Given recordings, transcripts or folders, it analyses those instead and stores nothing.
     """
     from otelctx import sources as files
-    from otelctx.cli.refusal import printing, refusing
+    from otelctx.cli.refusal import printing, refusing, verdict_of_gate
     from otelctx.report import Gate, json_pieces, show
     from otelctx.report.times import moment
     from otelctx.settings import SettingsError, load
     from otelctx.storage import Store, StoreError, open_store
+    from otelctx.storage.ignore_file import load_ignores
     from otelctx.storage.queries import Filter
     from otelctx.text import counted
 
     with refusing(ValueError):
         settings = load(excerpts=True) if excerpts else load()
-        gate = Gate(fail_on)
+        gate, ignores = Gate(fail_on), load_ignores()
         start = None if since is None else moment("--since", since)
         end = None if until is None else moment("--until", until)
         if start is not None and end is not None and start >= end:
@@ -72,13 +73,9 @@ def command(
         notes = [f"{counted(n, noun)} {fate}." for n, noun, fate in left_out if n]
         with printing():
             if as_json:
-                sys.stdout.buffer.writelines(json_pieces(store, scope, {"damaged_lines": tally.damaged}))
+                sys.stdout.buffer.writelines(json_pieces(store, scope, {"damaged_lines": tally.damaged}, ignores))
             else:
-                show(store, scope, limit=None if everything else 10, notes=notes, rest="add --all")
-        reasons, warnings = gate.judge(store, scope) if fail_on else ([], [])
+                show(store, scope, limit=None if everything else 10, notes=notes, rest="add --all", ignores=ignores)
+        reasons, warnings = gate.judge(store, scope, ignores) if fail_on else ([], [])
 
-    for warning in warnings:
-        click.echo(f"otelctx: {warning}", err=True)
-    if reasons:
-        click.echo(f"otelctx: --fail-on matched: {'; '.join(reasons)}.", err=True)
-        raise SystemExit(1)
+    verdict_of_gate(reasons, warnings)

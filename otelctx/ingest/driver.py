@@ -12,6 +12,7 @@ from otelctx.export.forwarding import Forwarder
 from otelctx.export.outputs import Output
 from otelctx.faults import Faults, Guard
 from otelctx.ingest.deployment import Deployment
+from otelctx.ingest.notices import Notices
 from otelctx.ingest.order import MissingCalls, Pending, ReorderBuffer
 from otelctx.ingest.repeats import RepeatFilter
 from otelctx.providers import Unreadable
@@ -54,6 +55,7 @@ class Ingest:
         self._store = next((output for output in outputs if isinstance(output, Store)), None)
         self._sink = self._store.sink if self._store else None
         self._analyser = Analyser(settings, self._store.state if self._store else None)
+        self._notices = Notices(settings, self._store, faults)
         self._repeats = RepeatFilter(self._store, live=self._live)
         self._buffer = ReorderBuffer(sort=not live)
         self._missing = MissingCalls()
@@ -117,6 +119,7 @@ class Ingest:
 
         self._count()  # first, so that the store saves the counts in the same transaction
         self._each(write, calls=sum(result.analysed is not None for result in results))
+        self._announce(results)
         self._count()
 
     def commit(self, cursors: Mapping[str, bytes], through: float = math.inf) -> int:
@@ -135,6 +138,7 @@ class Ingest:
                 output.write(results)
                 for what, n in (count for it in results if it.report for count in it.report.skipped.items()):
                     output.count(what, n)
+        self._announce(results)
         return new
 
     def flush(self, deadline: float) -> bool:
@@ -203,6 +207,20 @@ class Ingest:
         taken = self._results, self._corrections, self._repeats.take_marks()
         self._results, self._corrections = [], []
         return taken
+
+    def _announce(self, results: Sequence[Result]) -> None:
+        """This comes last, since it may wait for the store."""
+        if self._forwarder:
+            return  # the server announces, since only it sees every host
+        try:
+            notices = self._notices.raised_by(results)
+        except StoreError:
+            return  # the write before has reported it, and the problem's next break tries again
+        except Exception as error:
+            self._faults.add(error)
+            return
+        if notices:
+            self._each(lambda output: output.write(notices))
 
     def _failed(self, error: BaseException) -> None:
         self._faults.add(error)

@@ -32,11 +32,11 @@ class Compaction(Struct, frozen=True, kw_only=True):
 
 
 class Alert(Struct, frozen=True, kw_only=True):
-    """Reported once when it fires and once, under the same id, when it resolves."""
+    """Reported once when it fires and once, under the same id, when it resolves. A notice only fires."""
 
     id: str
-    kind: Literal["compaction_thrash", "waste_rate"]
-    reason: str  # "refill", "ineffective", "failing" or "clearing"; for waste, the cause
+    kind: Literal["compaction_thrash", "waste_rate", "new_problem", "regression"]
+    reason: str  # "refill", "ineffective", "failing" or "clearing"; for the other kinds, the cause
     state: Literal["firing", "resolved"] = "firing"
     agent: str
     conversation: str | None = None
@@ -50,3 +50,12 @@ class Alert(Struct, frozen=True, kw_only=True):
     usd: float | None
     message: str  # whole sentences that say all of the above
     fix: str
+    # Of a notice:
+    release: str | None = None
+    call_site: str | None = None
+    monthly_usd: float | None = None  # projected
+
+    @property
+    def is_notice(self) -> bool:
+        """It is news of a problem. The problem's status says what became of it."""
+        return self.kind in ("new_problem", "regression")

@@ -1,6 +1,6 @@
 """The report as one JSON object."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,29 +9,33 @@ from msgspec.structs import asdict
 
 from otelctx.analysis.advice import Appraisal, appraise
 from otelctx.records.findings import Ledger
+from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import Filter, Problem
+from otelctx.storage.queries import Filter, Problem, Totals
 
-_TIMES = ("time", "started", "ended", "expires", "first_seen", "last_seen")
+_TIMES = ("time", "started", "ended", "expires", "first_seen", "last_seen", "regressed_at", "until")
 
 
-def json_pieces(store: Store, scope: Filter, extra: Mapping[str, object]) -> Iterator[bytes]:
+def json_pieces(
+    store: Store, scope: Filter, extra: Mapping[str, object], ignores: Sequence[Ignore] = ()
+) -> Iterator[bytes]:
     """Calls go out one at a time, since there may be millions."""
     with store.reading() as db:
         overview = queries.overview(db, scope)
         composition = queries.composition(db, scope)
         appraisal = appraise(queries.traffic(db, scope))
         rest = {
-            "verdict": queries.verdict(db, scope, appraisal.advice),
-            "problems": [_problem(problem, appraisal) for problem in queries.problems(db, scope)],
+            "verdict": queries.verdict(db, scope, appraisal.advice, ignores),
+            "problems": [_problem(problem, appraisal) for problem in queries.problems(db, scope, None, ignores)],
+            "releases": [_dated(it) | {"totals": totals_data(it.totals)} for it in queries.releases(db, scope)],
             "compactions": [_dated(compaction) for compaction in reversed(queries.compactions(db, scope, None))],
             "alerts": [_dated(alert) for alert in queries.alerts(db, scope, None)],
             "overdue": [_overdue(call) for call in queries.overdue(db, scope)],
             "advice": appraisal.advice,
             "composition": {name: value for name, value in asdict(composition).items() if name != "fullest"},
             **asdict(overview),
-            "totals": asdict(overview.totals) | _ledger(overview.totals.ledger),
+            "totals": totals_data(overview.totals),
             **extra,
         }
         yield b'{"calls": ['
@@ -41,6 +45,16 @@ def json_pieces(store: Store, scope: Filter, extra: Mapping[str, object]) -> Ite
     for name, value in rest.items():
         yield b",\n%s: %s" % (json.encode(name), json.format(json.encode(value), indent=1))
     yield b"}\n"
+
+
+def problem_data(problem: Problem) -> dict[str, Any]:
+    ignore, fields = problem.standing.ignore, _dated(problem)
+    del fields["standing"]
+    return fields | _dated(problem.standing) | {"ignore": ignore and _dated(ignore)}
+
+
+def totals_data(totals: Totals) -> dict[str, Any]:
+    return asdict(totals) | _ledger(totals.ledger)
 
 
 def _call(call: StoredCall) -> dict[str, Any]:
@@ -88,7 +102,7 @@ def _ledger(ledger: Ledger | None) -> dict[str, Any]:
 
 def _problem(problem: Problem, appraisal: Appraisal) -> dict[str, Any]:
     saving = asdict(appraisal.saving(problem.id, problem.lost_tokens))
-    return _dated(problem) | {"saving_usd": saving.pop("usd"), "saving": saving}
+    return problem_data(problem) | {"saving_usd": saving.pop("usd"), "saving": saving}
 
 
 def _overdue(call: StoredCall) -> dict[str, Any]:

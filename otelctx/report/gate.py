@@ -1,56 +1,103 @@
-"""`--fail-on`: what should fail a build."""
+"""`--fail-on`: what should fail a build, or stop a canary."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from otelctx.analysis.causes import CAUSES
+from otelctx.records.events import Alert
+from otelctx.records.problems import Ignore
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import Filter
+from otelctx.storage.queries import Comparison, Filter, Problem, Snapshot
 from otelctx.text import counted, dollars, printable
 
-ALERTS = ("compaction_thrash", "waste_rate")
+ALERTS = ("compaction_thrash", "waste_rate", "new_problem", "regression")
 
-_AMOUNT = re.compile(r"\$?((?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:usd)?")
+_NUMBER = r"((?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)"
+_AMOUNT, _RISE = re.compile(rf"\$?{_NUMBER}(?:usd)?"), re.compile(rf"\+?{_NUMBER}%")
+
+Outcome = tuple[list[str], list[str]]  # the reasons to fail, and warnings of what the gate could not see
 
 
 class Gate:
-    def __init__(self, terms: Iterable[str]) -> None:
-        """Each term is `any`, a cause, a kind of alert or an amount, or several with commas between."""
+    def __init__(self, terms: Iterable[str], *, comparing: bool = False) -> None:
+        """Each term is `any`, a cause, a kind of alert or an amount, or several with commas between.
+
+        When `comparing`, it may also be a percentage or `inconclusive`.
+        """
+        known = [*CAUSES, *ALERTS, *(["inconclusive"] if comparing else [])]
         self.names: set[str] = set()
-        amounts = []
+        amounts, rises = [], []
         for given in terms:
             term = given.strip().lower()
             words = [term] if _AMOUNT.fullmatch(term) else [word.strip() for word in term.split(",")]
-            found = [float(match[1].replace(",", "")) for word in words if (match := _AMOUNT.fullmatch(word))]
-            names = {word.replace("-", "_") for word in words if not _AMOUNT.fullmatch(word)}
-            if len(found) > 1 or names - {"any", *CAUSES, *ALERTS}:
+            usd, percent = _numbers(_AMOUNT, words), _numbers(_RISE, words if comparing else [])
+            names = {word.replace("-", "_") for word in words if word not in usd | percent}
+            # Two numbers in a row are more likely one with a decimal comma.
+            if (len(words) > 1 and re.search(r"\d,\d", term)) or names - {"any", *known}:
                 raise ValueError(
                     f"--fail-on cannot use '{printable(given)}'. Give any, an amount such as 0.50, "
-                    f"or some of: {', '.join([*CAUSES, *ALERTS])}."
+                    f"{'a rise such as 10%, ' if comparing else ''}or some of: {', '.join(known)}."
                 )
-            amounts += found
+            amounts += usd.values()
+            rises += percent.values()
             self.names |= names
-        self.usd = min(amounts, default=None)
+        self.usd, self.percent = min(amounts, default=None), min(rises, default=None)
 
-    def judge(self, store: Store, scope: Filter) -> tuple[list[str], list[str]]:
-        """The reasons to fail, and warnings of what the gate could not see."""
+    def judge(self, store: Store, scope: Filter, ignores: Sequence[Ignore] = ()) -> Outcome:
         with store.reading() as db:
-            totals = queries.overview(db, scope).totals
-            causes = queries.causes(db, scope)
-            # An alert from before the period may only be waiting to expire. It counts if its agent made calls.
-            active = queries.call_counts(db, "agent", scope)
-            found = queries.alerts(db, scope, None)
-            alerts = {alert.kind for alert in found if alert.agent in active or (alert.started or 0) >= scope.start}
-        waste, anything = totals.waste, "any" in self.names
-        reasons = [f"{counted(n, 'call')} with {cause}" for cause, n in causes.items() if cause in self.names]
-        reasons += [f"a {kind} alert" for kind in sorted(alerts) if anything or kind in self.names]
-        if anything and waste.breaks:
-            reasons.append(counted(waste.breaks, "unexpected break"))
-        if self.usd is not None and (waste.usd or 0) > self.usd:
-            reasons.append(f"waste of {dollars(waste.usd)} is over {dollars(self.usd)}")
-        warnings = []
-        if self.usd is not None and waste.unpriced:
-            warnings.append(f"--fail-on leaves out {counted(waste.unpriced, 'break')} with no price.")
-        if not totals.measured:
-            warnings.append("--fail-on had no measured call to judge.")
+            return self._judge(db, scope, queries.problems(db, scope, None, ignores), set())
+
+    def judge_change(self, db: Snapshot, before: Filter, after: Filter, found: Comparison) -> Outcome:
+        """Only what is new in `after` counts."""
+        usual = {(alert.kind, alert.agent) for alert in _alerts(db, before) if not alert.problem}
+        reasons, warnings = self._judge(db, after, found.problems["introduced"], usual)
+        old, saving = found.before.cost_per_call_usd, found.saving_per_call_usd
+        if found.doubt:
+            (reasons if "inconclusive" in self.names else warnings).append(found.doubt.removesuffix("."))
+        elif self.percent is not None and (saving is None or not old):
+            warnings.append("--fail-on cannot judge a rise in cost without prices")
+        elif self.percent is not None and old and saving and -100 * saving / old > self.percent:
+            reasons.append(f"a call costs {-saving / old:.0%} more, which is over {self.percent:g}%")
         return reasons, warnings
+
+    def _judge(self, db: Snapshot, scope: Filter, problems: list[Problem], usual: set[tuple[str, str]]) -> Outcome:
+        problems = [problem for problem in problems if not problem.standing.ignore]
+        anything, ids = "any" in self.names, {None, *(problem.id for problem in problems)}
+        # Deliberate breaks are in no problem, and count only when they are named.
+        causes = Counter({cause: n for cause, n in queries.causes(db, scope).items() if _deliberate(cause)})
+        for problem in problems:
+            causes[problem.cause] += 0 if _deliberate(problem.cause) else problem.calls
+        alerts = {
+            alert.kind
+            for alert in _alerts(db, scope)
+            if alert.problem in ids and (alert.kind, alert.agent) not in usual
+            if alert.kind in self.names or (anything and not alert.is_notice)
+        }
+        reasons = [f"{counted(n, 'call')} with {cause}" for cause, n in causes.most_common() if cause in self.names]
+        reasons += [f"a {kind} alert" for kind in sorted(alerts)]
+        if anything and problems:
+            reasons.append(counted(sum(problem.calls for problem in problems), "unexpected break"))
+        waste, unpriced = sum(it.lost_usd or 0 for it in problems), sum(it.unpriced for it in problems)
+        if self.usd is not None and round(waste, 9) > self.usd:
+            reasons.append(f"waste of {dollars(waste)} is over {dollars(self.usd)}")
+        warnings = []
+        if self.usd is not None and unpriced:
+            warnings.append(f"--fail-on leaves out {counted(unpriced, 'break')} with no price")
+        if not queries.overview(db, scope).totals.measured:
+            warnings.append("--fail-on had no measured call to judge")
+        return reasons, warnings
+
+
+def _numbers(pattern: re.Pattern[str], words: list[str]) -> dict[str, float]:
+    return {word: float(match[1].replace(",", "")) for word in words if (match := pattern.fullmatch(word))}
+
+
+def _deliberate(cause: str) -> bool:
+    return cause in CAUSES and CAUSES[cause].expected
+
+
+def _alerts(db: Snapshot, scope: Filter) -> list[Alert]:
+    """An alert from before the period may only be waiting to expire. It counts if its agent made calls."""
+    active = queries.call_counts(db, "agent", scope)
+    return [it for it in queries.alerts(db, scope, None) if it.agent in active or (it.started or 0) >= scope.start]

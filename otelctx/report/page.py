@@ -1,6 +1,7 @@
 """Wrapped, indented lines for a terminal. Whatever is printed is text: no markup and no escapes."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import TextIO
 
 from rich.console import Console
@@ -37,8 +38,7 @@ class Page:
 
     def say(self, text: str, lead: str = "", style: str = "") -> None:
         """A paragraph that hangs from `lead`."""
-        text = printable(text if len(text) <= LONGEST else f"{text[:LONGEST]}...")
-        text = text.encode(self._console.encoding, "backslashreplace").decode(self._console.encoding)
+        text = self._safe(text)
         # Paths stay whole, so that they can be clicked and copied.
         for line in textwrap.wrap(text, self._width - len(lead), break_long_words=False, break_on_hyphens=False):
             self._lines.append(Text.assemble((lead, "dim"), (line, style)))
@@ -47,6 +47,18 @@ class Page:
     def fact(self, label: str, text: str | None, style: str = "") -> None:
         if text:
             self.say(text, f"    {label:<{LABEL}}", style)
+
+    def table(self, rows: Sequence[Sequence[str]]) -> None:
+        """The first row is the heading, and the first column names the rest."""
+        cells = [list(map(self._safe, row)) for row in rows]
+        first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+        for number, (name, *row) in enumerate(cells):
+            line = "   ".join([name.ljust(first), *map(str.rjust, row, widths)])
+            self._lines.append(Text(f"  {line}", "" if number else "bold"))
+
+    def _safe(self, text: str) -> str:
+        text = printable(text if len(text) <= LONGEST else f"{text[:LONGEST]}...")
+        return text.encode(self._console.encoding, "backslashreplace").decode(self._console.encoding)
 
     def more(self, n: int) -> None:
         if n > 0:

@@ -5,14 +5,14 @@ from typing import TextIO
 
 from otelctx.analysis.advice import Advice, Appraisal, Saving, appraise, highlights
 from otelctx.analysis.budget import SOURCES
-from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.composition import PARTS
 from otelctx.records.events import Alert, Compaction
+from otelctx.records.problems import SHORT_ID, Ignore
 from otelctx.report import wording
 from otelctx.report.page import Page
 from otelctx.report.wording import loss
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import Filter, Overview, Problem, Snapshot, Totals
+from otelctx.storage.queries import BreakTotals, Filter, Overview, Problem, Snapshot, Totals
 from otelctx.storage.queries.scope import EVERYTHING
 from otelctx.storage.rows import LABELS
 from otelctx.text import counted, dollars, excerpt_facts, period, share, when
@@ -41,12 +41,13 @@ def show(
     brief: bool = False,
     notes: Sequence[str] = (),
     rest: str = "",
+    ignores: Sequence[Ignore] = (),
     file: TextIO | None = None,
 ) -> None:
     """Print the top `limit` problems, or with None everything.
 
-    `brief` leaves out compactions, context and most advice. `notes` are sentences on what the input lacked. `rest` says
-    how to see what a list leaves out.
+    `brief` leaves out releases, compactions, context and most advice. `notes` are sentences on what the input lacked.
+    `rest` says how to see what a list leaves out.
     """
     page = Page(file, rest)
     few = None if limit is None else FEW
@@ -54,19 +55,20 @@ def show(
         overview = queries.overview(db, scope)
         appraisal = appraise(queries.traffic(db, scope))
         if overview.totals.calls:
-            _summary(page, overview.totals)
+            _summary(page, overview.totals, queries.deploy_cost(db, scope))
         else:
             _empty(page, db, store, scope)
-        alerts = queries.alerts(db, scope, None)
+        alerts = [alert for alert in queries.alerts(db, scope, None) if not alert.is_notice]
         _alerts(page, [alert for alert in alerts if alert.state == "firing"], few)
         if overview.totals.calls:
-            verdict = queries.verdict(db, scope, appraisal.advice)
+            verdict = queries.verdict(db, scope, appraisal.advice, ignores)
             page.heading(verdict.message, "bold green" if verdict.clear else "bold")
-        _problems(page, db, scope, limit, appraisal)
+        _problems(page, db, scope, limit, ignores, appraisal)
         # Once it is over, an alert about waste says nothing that its problem does not.
         _alerts(page, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
         _overdue(page, db, scope, few)
         if not brief:
+            _releases(page, db, scope, few)
             _compactions(page, db, scope, few)
             _context(page, db, scope)
         _advice(page, appraisal.unread_writes if brief else appraisal.advice, few)
@@ -90,7 +92,7 @@ def _empty(page: Page, db: Snapshot, store: Store, scope: Filter) -> None:
         page.say(effect, f"  {step:<24}")
 
 
-def _summary(page: Page, totals: Totals) -> None:
+def _summary(page: Page, totals: Totals, deploys: BreakTotals) -> None:
     page.say(wording.headline(totals), style="bold")
     spent = "cost unknown" if totals.cost_usd is None else f"{dollars(totals.cost_usd)} spent"
     floor = "at least " if totals.cost_usd is not None and totals.unpriced + totals.unmeasured else ""
@@ -102,6 +104,9 @@ def _summary(page: Page, totals: Totals) -> None:
     if totals.expected.breaks:
         rebuilds = counted(totals.expected.breaks, "deliberate rebuild")
         page.say(f"{loss(totals.expected)} in {rebuilds}", "Expected ")
+    if deploys.breaks:
+        misses = f"{counted(deploys.breaks, 'call')} missed once on a new release's prompt"
+        page.say(f"{loss(deploys)} of that: {misses}", "Deploys  ")
     if saved := totals.saved_usd:
         outcome = f"saved {dollars(saved)} against" if saved > 0 else f"cost {dollars(-saved)} more than"
         page.say(f"{outcome} no cache", "Caching  ")
@@ -122,22 +127,33 @@ def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
     page.more(len(alerts) - len(alerts[:few]))
 
 
-def _problems(page: Page, db: Snapshot, scope: Filter, limit: int | None, appraisal: Appraisal) -> None:
-    problems = queries.problems(db, scope, limit)
-    if not problems:
-        return
+def _problems(
+    page: Page, db: Snapshot, scope: Filter, limit: int | None, ignores: Sequence[Ignore], appraisal: Appraisal
+) -> None:
+    problems = queries.problems(db, scope, limit, ignores)
     count = queries.problem_count(db, scope) if len(problems) == limit else len(problems)
+    first_closed = next((problem for problem in problems if not problem.standing.open), None)
     for rank, problem in enumerate(problems, 1):
+        if problem is first_closed:
+            page.heading("Resolved or ignored")
         page.gap()
-        _problem(page, db, rank, problem, appraisal.saving(problem.id, problem.lost_tokens))
+        page.say(f"{wording.title(problem)} ({problem.cause}), id {problem.id[:SHORT_ID]}", f"{rank:>2}. ", "bold")
+        lost = f"{loss(problem.loss)} on {counted(problem.calls, 'call')}"
+        page.fact("Lost", lost, "red" if problem.standing.open else "")
+        page.fact("Status", wording.status(problem))
+        if saving := problem.standing.fix_saves:
+            page.fact("Saved", wording.fix_saves(saving), "green")
+        if problem.standing.open or limit is None:
+            _details(page, db, problem)
+        else:
+            page.fact("Agent", problem.agent)
+            page.fact("When", period(problem.first_seen, problem.last_seen))
+        if problem.standing.open:
+            _saving(page, appraisal.saving(problem.id, problem.lost_tokens))
     page.more(count - len(problems))
 
 
-def _problem(page: Page, db: Snapshot, rank: int, problem: Problem, saving: Saving) -> None:
-    title = CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
-    place = f" at {problem.where}" if problem.where else ""
-    page.say(f"{title}{place} ({problem.cause})", f"{rank:>2}. ", "bold")
-    page.fact("Lost", f"{loss(problem.loss)} on {counted(problem.calls, 'call')}", "red")
+def _details(page: Page, db: Snapshot, problem: Problem) -> None:
     page.fact("What", problem.detail)
     unmask = "--excerpts" if problem.line else "For later calls, OTELCTX_EXCERPTS=1"
     for label, text in excerpt_facts(problem.excerpt, unmask).items():
@@ -154,9 +170,33 @@ def _problem(page: Page, db: Snapshot, rank: int, problem: Problem, saving: Savi
         latest = problem.calls > 1 and call.started == problem.last_seen
         page.fact("Latest" if latest else "See", f"line {problem.line}{session}")
     page.fact("Fix", problem.fix, "green")
+
+
+def _saving(page: Page, saving: Saving) -> None:
     for step in saving.steps:
         page.fact("Needs", step, "green")
     page.fact("Saves", saving.summary, "green")
+
+
+def _releases(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
+    found = queries.releases(db, scope)
+    if len(found) < 2:
+        return
+    page.heading("Releases")
+    shown = found[-few:] if few else found
+    for release in shown:
+        totals = release.totals
+        priced = totals.measured - totals.unpriced
+        facts = [
+            f"since {when(release.first_seen)}",
+            counted(totals.calls, "call"),
+            f"{dollars(totals.cost_usd / priced)} a call" if priced and totals.cost_usd is not None else None,
+            None if totals.hit_rate is None else f"hit rate {share(totals.hit_rate)}",
+            f"deployed for {dollars(release.deploy.usd)}" if release.deploy.usd else None,
+        ]
+        page.say(f"{release.name}: {', '.join(filter(None, facts))}", "  - ")
+    page.more(len(found) - len(shown))
+    page.say("To see why two differ: otelctx compare BEFORE AFTER", "    ", "dim")
 
 
 def _overdue(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:

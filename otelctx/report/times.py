@@ -16,12 +16,12 @@ _SECONDS = {
 }
 
 
-def moment(option: str, text: str) -> float:
-    """Seconds since the epoch. A date without a zone is local."""
+def moment(option: str, text: str, *, ahead: bool = False) -> float:
+    """Seconds since the epoch. A date without a zone is local. With `ahead`, 7d means a week from now."""
     # "1ms" and "1M" may well not mean a minute.
     ago = None if re.search(r"\d *(ms|M)$", text) else _AGO.fullmatch(text.strip().lower())
     if ago and ago[2] in _SECONDS:
-        return time.time() - float(ago[1]) * _SECONDS[ago[2]]
+        return time.time() + (1 if ahead else -1) * float(ago[1]) * _SECONDS[ago[2]]
     try:
         return datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError, OSError):

@@ -1,24 +1,33 @@
 """Sentences that the terminal and the dashboard share."""
 
-from otelctx.storage.queries import BreakTotals, Totals
-from otelctx.text import counted, dollars, share
+from otelctx.analysis.causes import CAUSES
+from otelctx.analysis.verdict import MOST_UNJUDGED
+from otelctx.storage.queries import BreakTotals, FixSaving, Problem, Totals
+from otelctx.text import counted, dollars, share, when
 
 NOTICEABLE = 0.005  # of the tokens; less would not move a whole percentage
 
 
 def headline(totals: Totals) -> str:
     """The hit rate, the hit rate that was possible, and the dollars between them."""
-    ledger, actual, possible = totals.ledger, totals.hit_rate, totals.possible_hit_rate
-    if actual is None or possible is None:
+    ledger, actual = totals.ledger, totals.hit_rate
+    if actual is None:
         return "Hit rate unknown: cache reads are not reported."
     partly = totals.unmeasured or totals.unreported_tokens
     rate = f"Hit rate {share(actual)}{' on the calls that report their reads' if partly else ''}"
-    floor = "at least " if totals.untraced_tokens > NOTICEABLE * totals.prompt_tokens else ""
     if not ledger.lost:
-        return f"{rate}. What was possible is unknown." if floor else f"{rate}, which is all that was possible."
+        if totals.untraced_tokens > MOST_UNJUDGED * totals.prompt_tokens:
+            return f"{rate}. What was possible is unknown."
+        return f"{rate}, which is all that was possible{', as far as could be judged' if _untraced(totals) else ''}."
     gap = f"{ledger.lost:,} tokens (price unknown)" if ledger.lost_usd is None else dollars(ledger.lost_usd)
     unpriced = "at least " if totals.unpriced and ledger.lost_usd is not None else ""
-    return f"{rate}, where {floor}{share(possible)} was possible. The gap cost {unpriced}{gap}."
+    return f"{rate}, where {possible_hit_rate(totals)} was possible. The gap cost {unpriced}{gap}."
+
+
+def possible_hit_rate(totals: Totals) -> str:
+    if totals.possible_hit_rate is None:
+        return "unknown"
+    return f"{'at least ' if _untraced(totals) else ''}{share(totals.possible_hit_rate)}"
 
 
 def unjudged(totals: Totals) -> list[str]:
@@ -32,9 +41,9 @@ def unjudged(totals: Totals) -> list[str]:
     if totals.unreported_tokens:
         found.append(
             f"Cache reads are not reported for {share(totals.unreported_tokens / totals.prompt_tokens)} of prompt "
-            "tokens. Have the server or gateway report them, as `--enable-prompt-tokens-details` does in vLLM."
+            "tokens. Have the server or gateway report them, as --enable-prompt-tokens-details does in vLLM."
         )
-    if totals.untraced_tokens > NOTICEABLE * totals.prompt_tokens:
+    if _untraced(totals):
         found.append(
             f"{share(totals.untraced_tokens / totals.prompt_tokens)} of prompt tokens follow calls that were not seen. "
             "Record each conversation from its start, with times, and send every host's calls to one place."
@@ -46,3 +55,44 @@ def loss(totals: BreakTotals) -> str:
     if totals.usd is None:
         return f"{totals.tokens:,} tokens (price unknown)"
     return f"{'at least ' if totals.unpriced else ''}{dollars(totals.usd)} ({totals.tokens:,} tokens)"
+
+
+def cause_title(problem: Problem) -> str:
+    return CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
+
+
+def title(problem: Problem) -> str:
+    return cause_title(problem) + (f" at {problem.where}" if problem.where else "")
+
+
+def status(problem: Problem) -> str:
+    """The status, with the releases and the evidence behind it."""
+    standing, first, last = problem.standing, problem.first_release, problem.last_release
+    if ignore := standing.ignore:
+        until = f" until {when(ignore.until)}" if ignore.until else ""
+        return f"Ignored{'' if ignore.id else ' in otelctx.toml'}{until}{ignore.reason and ': '}{ignore.reason or '.'}"
+    words = standing.status.capitalize()
+    if standing.status == "regressed":
+        words += f" in {standing.regressed_in}" if standing.regressed_in else f" at {when(standing.regressed_at)}"
+    sentences = [words]
+    if standing.status == "resolved":
+        sentences = [f"{words}: {counted(standing.clean_calls, 'later call')} would have shown it, and did not"]
+    elif standing.clean_calls:
+        sentences.append(f"{standing.clean_calls:,} clean since, of {standing.calls_to_resolve:,} calls to resolve it")
+    if first != last:
+        sentences.append(f"Seen from release {first or 'unknown'} to {last or 'unknown'}")
+    elif first and first != standing.regressed_in:
+        sentences.append(f"Seen in release {first}")
+    return ". ".join(sentences) + "."
+
+
+def fix_saves(saving: FixSaving) -> str:
+    if saving.usd_per_call is None:
+        return f"about {saving.tokens_per_call:,} tokens a call"
+    return (
+        f"about {dollars(saving.usd_per_call)} a call, or {dollars(saving.usd_per_month)} a month at the current rate"
+    )
+
+
+def _untraced(totals: Totals) -> bool:
+    return totals.untraced_tokens > NOTICEABLE * totals.prompt_tokens

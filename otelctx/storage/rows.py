@@ -11,9 +11,11 @@ from msgspec import Struct, msgpack
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
-from otelctx.analysis.flatten import saved_usd
+from otelctx.analysis.flatten import excess_usd, saved_usd
+from otelctx.analysis.status import counts_of
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.findings import Break
+from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 
 NANODOLLARS = 10**9  # in a dollar; whole numbers add up alike on every engine, and subtract without a remainder
@@ -27,6 +29,7 @@ SCATTER, SLOTS, INDEXED_SLOTS = 40503, 65536, 1024
 encode = msgpack.Encoder().encode
 decode_call = msgpack.Decoder(StoredCall).decode
 decode_compaction = msgpack.Decoder(Compaction).decode
+decode_ignore = msgpack.Decoder(Ignore).decode
 decode_alert = msgpack.Decoder(Alert).decode
 
 
@@ -52,6 +55,9 @@ class Measures(Struct, gc=False):
     unmeasured: int = 0
     unpriced: int = 0
     unseen: int = 0
+    compared: int = 0  # these three as in `CallCounts`
+    continued: int = 0
+    paused: int = 0
 
     prompt: int = 0
     reported: int = 0  # prompt tokens of the calls that say how many were read
@@ -60,6 +66,8 @@ class Measures(Struct, gc=False):
     output: int = 0
     cost: int = 0
     saved: int = 0
+    output_cost: int = 0
+    excess_cost: int = 0
 
     breaks: int = 0  # unexpected ones
     unpriced_breaks: int = 0
@@ -118,10 +126,13 @@ def _variant(call: StoredCall, broke: Break) -> int:
 
 def _measures(call: StoredCall) -> Measures:
     row = Measures(calls=1, unseen=int(not call.seen), cost=_nanodollars(call.cost_usd))
+    _, row.compared, row.continued, row.paused = counts_of(call)
     if usage := call.usage:
         row.unpriced, row.saved = int(call.cost_usd is None), _nanodollars(saved_usd(call))
         row.prompt, row.reported = usage.prompt, 0 if usage.read is None else usage.prompt
         row.read, row.write, row.output = usage.read or 0, usage.write or 0, usage.output or 0
+        row.output_cost = _nanodollars(row.output * call.rates.output if call.rates and call.cost_usd else 0)
+        row.excess_cost = _nanodollars(excess_usd(call))
     elif (call.status or 0) >= 400:
         row.refused = 1
     else:

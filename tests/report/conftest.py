@@ -1,3 +1,4 @@
+import json
 import os
 from contextlib import closing
 from pathlib import Path
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 from otelctx.cli import app
 from otelctx.storage import Store
 from tests.sources.recorded import Recorded
+from tests.support.service import Service
 from tests.support.traffic import Agent
 from tests.support.wires import WIRES
 
@@ -41,3 +43,14 @@ def store(db):
 @pytest.fixture
 def agent():
     return Agent(Recorded(), WIRES["messages"])
+
+
+@pytest.fixture
+def service(db):
+    with closing(Store(db)) as store:
+        yield Service(store)
+
+
+@pytest.fixture
+def problems(cli):
+    return lambda *options: json.loads(cli("report", "--json", *options).stdout)["problems"]

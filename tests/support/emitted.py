@@ -86,7 +86,7 @@ def everything():
             server_reason="system_changed",
             server_missed_tokens=4900,
             compactions=[compaction],
-            alerts=[alerted(problem="p1")],
+            alerts=[alerted(problem="p1", release="v1", call_site="agent.py:12", monthly_usd=90.0)],
         ),
         called(status=529, usage=None, cost_usd=None),
         called(model="our-own", cost_usd=None),

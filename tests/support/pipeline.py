@@ -21,6 +21,7 @@ class Pipeline:
     """With a `store`, analysis recalls from it and every result is written to it."""
 
     def __init__(self, settings, store: Store | None = None):
+        self.notices = []
         self._kept, self._faults = _Kept(), Faults(strict=True)
         self._ingest = Ingest(settings, [self._kept, *([store] if store else [])], self._faults)
 
@@ -45,6 +46,7 @@ class Pipeline:
     def _results(self):
         self._ingest.write()
         self._faults.raise_if_strict()
-        results = list(self._kept)
+        self.notices += [alert for result in self._kept for alert in result.alerts if alert.is_notice]
+        results = [result for result in self._kept if not any(alert.is_notice for alert in result.alerts)]
         self._kept.clear()
         return results

@@ -58,7 +58,7 @@ class World:
         self.now = 1_798_000_000.0
         self.memory, self.settings = memory, Settings(**settings)
         self.provider = self.new_provider()
-        self.sent, self.results = [], []
+        self.sent, self.results, self.notices = [], [], []
         self.restart()
 
     def new_provider(self, **options):
@@ -66,6 +66,7 @@ class World:
 
     def restart(self):
         self.pipeline = Pipeline(self.settings, self.memory)
+        self.pipeline.notices = self.notices
 
     def process(self, item):
         self.results.append(self.pipeline.process(item))

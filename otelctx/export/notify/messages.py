@@ -9,7 +9,12 @@ from otelctx.records.events import Alert
 from otelctx.records.findings import Break
 from otelctx.text import dollars, excerpt_facts, printable
 
-TITLES = {"compaction_thrash": "compaction thrash", "waste_rate": "cache waste"}
+TITLES = {
+    "compaction_thrash": "compaction thrash",
+    "waste_rate": "cache waste",
+    "new_problem": "new cache problem",
+    "regression": "cache regression",
+}
 MAX_LINE_LENGTH = 1000
 
 # Slack needs angle brackets to ping, but chat servers that accept its webhooks do not.
@@ -36,7 +41,12 @@ def alert_text(alert: Alert) -> str:
     firing = alert.state == "firing"
     return _paragraph(
         f"otelctx alert {alert.state}: {TITLES[alert.kind]} ({alert.reason}) in agent {alert.agent}",
-        {"Conversation": alert.conversation, "What": alert.message, "Fix": alert.fix if firing else None},
+        {
+            "Conversation": None if alert.is_notice else alert.conversation,
+            "What": alert.message,
+            "From": alert.call_site,
+            "Fix": alert.fix if firing else None,
+        },
     )
 
 

@@ -119,6 +119,9 @@ ALERT = Table(
         "otelctx.alert.culprit": "culprit",
         "otelctx.alert.calls": "calls",
         "otelctx.alert.usd": "usd",
+        "otelctx.alert.monthly_usd": "monthly_usd",
+        "otelctx.release": "release",
+        "otelctx.call_site": "call_site",
     }
 )
 

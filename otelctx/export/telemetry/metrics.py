@@ -150,9 +150,11 @@ class Metrics:
 
     def alert(self, alert: Alert) -> None:
         if alert.state == "firing":
-            self._open[alert.id] = what = (self._name(AGENT, alert.agent), alert.kind, alert.reason)
+            what = (self._name(AGENT, alert.agent), alert.kind, alert.reason)
             self._add("otelctx.alerts", 1, what)
-            self._add("otelctx.alerts.open", 1, what)
+            if not alert.is_notice:
+                self._open[alert.id] = what
+                self._add("otelctx.alerts.open", 1, what)
         elif alert.id in self._open:  # else another process raised it
             self._resolve(alert.id)
 

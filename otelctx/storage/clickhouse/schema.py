@@ -31,6 +31,7 @@ REPLACING = {
     "compactions": Table("id"),
     "alerts": Table("id"),
     "health": Table("at, what, writer"),
+    "ignores": Table("problem"),
     "states": Table("seq", final=False),
     "chunks": Table("id", final=False),
 }

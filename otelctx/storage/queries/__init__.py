@@ -8,6 +8,7 @@ is None if nothing in it has one. No query slows down as the store grows, except
 """
 
 from otelctx.storage.queries.calls import call, calls, overdue, traffic
+from otelctx.storage.queries.comparison import Comparison, Side, compare
 from otelctx.storage.queries.context import (
     Composition,
     ContextPart,
@@ -28,9 +29,12 @@ from otelctx.storage.queries.problems import (
     causes,
     problem,
     problem_count,
+    problem_ids,
     problems,
 )
+from otelctx.storage.queries.releases import Release, deploy_cost, releases
 from otelctx.storage.queries.scope import Filter
+from otelctx.storage.queries.status import FixSaving, Standing, standings, stored_ignores
 from otelctx.storage.queries.tables import Snapshot
 from otelctx.storage.queries.totals import (
     BreakTotals,
@@ -48,10 +52,11 @@ from otelctx.storage.queries.totals import (
 from otelctx.storage.queries.verdict import verdict
 
 __all__ = [
-    "Affected", "BreakTotals", "CompactionTotals", "Composition", "ContextPart", "ConversationSummary", "Filter",
-    "HostStatus", "MapBlock", "MapColumn", "ModelTotals", "Overview", "Point", "PrefixMap", "Problem", "Snapshot",
-    "Timeline", "ToolResult", "Totals", "Trend", "affected", "alerts", "breaks", "by_model", "by_part", "call",
-    "call_count", "call_counts", "calls", "causes", "compaction_totals", "compactions", "composition", "conversations",
-    "hosts", "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count", "problems",
-    "timeline", "traffic", "verdict", "waste_over_time",
+    "Affected", "BreakTotals", "CompactionTotals", "Comparison", "Composition", "ContextPart", "ConversationSummary",
+    "Filter", "FixSaving", "HostStatus", "MapBlock", "MapColumn", "ModelTotals", "Overview", "Point", "PrefixMap",
+    "Problem", "Release", "Side", "Snapshot", "Standing", "Timeline", "ToolResult", "Totals", "Trend", "affected",
+    "alerts", "breaks", "by_model", "by_part", "call", "call_count", "call_counts", "calls", "causes",
+    "compaction_totals", "compactions", "compare", "composition", "conversations", "deploy_cost", "hosts",
+    "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count", "problem_ids", "problems",
+    "releases", "standings", "stored_ignores", "timeline", "traffic", "verdict", "waste_over_time",
 ]  # fmt: skip

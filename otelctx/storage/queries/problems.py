@@ -8,9 +8,11 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, Select, func, select
 
 from otelctx.records.findings import Candidate
+from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.calls import LATEST_FIRST
 from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, sums, timed
+from otelctx.storage.queries.status import Standing, standings
 from otelctx.storage.queries.tables import CALLS, Snapshot, constant
 from otelctx.storage.queries.totals import LOSS, BreakTotals
 from otelctx.storage.rows import decode_call
@@ -30,6 +32,9 @@ class Problem(Struct, frozen=True):
     unpriced: int  # calls that `lost_usd` leaves out
     first_seen: float | None
     last_seen: float | None
+    first_release: str | None
+    last_release: str | None
+    standing: Standing
     server_reasons: list[str]  # the provider's verdicts on its latest `VERDICTS` breaks, commonest first
     # The rest is from the latest break of its costliest variant: the breaks that share a detail, fix and line.
     call: str
@@ -63,15 +68,23 @@ class _Share(Struct, frozen=True):
     loss: Sequence[int]  # the measures in `LOSS`
 
 
-def problems(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = None) -> list[Problem]:
-    """Costliest first; then those without a price, by tokens."""
-    ranked = sorted(_shares(db, scope).items(), key=lambda item: _size(item[1]), reverse=True)
-    return [_described(db, scope, id, shares) for id, shares in ranked[:limit]]
+def problems(
+    db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = None, ignores: Sequence[Ignore] = ()
+) -> list[Problem]:
+    """Open ones first. Among those, the costliest; then those without a price, by tokens."""
+    shares, standing = _shares(db, scope), standings(db, scope, ignores)
+    ranked = sorted(filter(standing.get, shares), key=lambda id: (standing[id].open, _size(shares[id])), reverse=True)
+    return [_described(db, scope, id, shares[id], standing[id]) for id in ranked[:limit]]
 
 
-def problem(db: Snapshot, id: str, scope: Filter = EVERYTHING) -> Problem | None:
-    shares = _shares(db, scope, id).get(id)
-    return _described(db, scope, id, shares) if shares else None
+def problem(db: Snapshot, id: str, scope: Filter = EVERYTHING, ignores: Sequence[Ignore] = ()) -> Problem | None:
+    if not (shares := _shares(db, scope, id).get(id)):
+        return None
+    return _described(db, scope, id, shares, standings(db, scope, ignores, id)[id])
+
+
+def problem_ids(db: Snapshot) -> list[str]:
+    return list(_shares(db, EVERYTHING))
 
 
 def problem_count(db: Snapshot, scope: Filter = EVERYTHING) -> int:
@@ -136,7 +149,7 @@ def _costliest_variant(shares: Iterable[_Share]) -> list[_Share]:
     return max(variants.values(), key=lambda variant: (_size(variant), max(share.at for share in variant)))
 
 
-def _described(db: Snapshot, scope: Filter, id: str, shares: list[_Share]) -> Problem:
+def _described(db: Snapshot, scope: Filter, id: str, shares: list[_Share], standing: Standing) -> Problem:
     def one(query: Select[Any]) -> StoredCall:
         return decode_call(db.scalars(query.limit(1)).one())
 
@@ -158,6 +171,9 @@ def _described(db: Snapshot, scope: Filter, id: str, shares: list[_Share]) -> Pr
         unpriced=loss.unpriced,
         first_seen=first.started,
         last_seen=recent[0].started,
+        first_release=first.release,
+        last_release=recent[0].release,
+        standing=standing,
         server_reasons=[it for it, _ in Counter(call.server_reason for call in recent).most_common() if it],
         call=example.id,
         conversation=example.conversation,

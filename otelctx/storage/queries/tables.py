@@ -21,6 +21,7 @@ def _relation(name: str, *columns: str) -> TableClause:
 CALLS = _relation("calls", "seq", *CALL_COLUMNS)
 COMPACTIONS = _relation("compactions", "seq", "at", *LABELS, "conversation", "failed", "unpriced", "cost", "record")
 ALERTS = _relation("alerts", "seq", "at", *LABELS, "conversation", "ends", "record")  # `ends` may be an expiry
+IGNORES = _relation("ignores", "problem", "record")
 STATES = _relation("states", "seq", "state")
 CHUNKS = _relation("chunks", "id", "data")
 

@@ -37,8 +37,8 @@ def add_compaction(db: Connection, compaction: Compaction, labels: Labels | None
 def add_alert(db: Connection, alert: Alert, labels: Labels | None, now: float) -> None:
     if old := db.execute("SELECT record FROM alerts WHERE id = ?", (alert.id,)).fetchone():
         alert = revised_alert(rows.decode_alert(old[0]), alert)
-    resolved = alert.state == "resolved"
-    ends = (alert.ended or now) if resolved else (alert.expires or _NEVER)
+    ends = (alert.ended or now) if alert.state == "resolved" else (alert.expires or _NEVER)
+    resolved = alert.state == "resolved" or alert.is_notice
     _put(db, "alerts", alert, alert.started, labels, now, {"resolved": resolved, "ends": ends})
 
 

@@ -20,7 +20,8 @@ from otelctx.storage.sqlite.database import Database
 T = TypeVar("T")
 Row = dict[str, Any]
 
-TABLES = ("calls", "states", "compactions", "alerts", "health")  # what reports read, apart from roll-ups and chunks
+# What reports read, apart from roll-ups and chunks.
+TABLES = ("calls", "states", "compactions", "alerts", "health", "ignores")
 LIMIT = 2**30  # bytes that may wait, which is about half a million calls
 BATCH = 8 * 2**20  # bytes, about
 

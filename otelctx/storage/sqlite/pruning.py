@@ -41,6 +41,7 @@ def _delete_rest(db: Connection, before: float) -> None:
     # An alert on calls that have no time of their own never expires. It goes with the last of its conversation.
     gone = "resolved = 0 AND at < :before AND conversation NOT IN (SELECT conversation FROM conversations)"
     db.execute(f"DELETE FROM alerts WHERE ends < :before OR (conversation != '' AND {gone})", {"before": before})
+    db.execute("DELETE FROM watched WHERE agent NOT IN (SELECT CAST(agent AS BLOB) FROM conversations)")
     db.execute("DELETE FROM state_keys WHERE seq NOT IN (SELECT seq FROM states)")
 
 

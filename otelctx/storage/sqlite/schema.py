@@ -52,6 +52,7 @@ _TABLES = f"""
     CREATE INDEX alerts_open ON alerts (seq) WHERE resolved = 0;
     CREATE INDEX alerts_by_end ON alerts (ends);
     CREATE INDEX alerts_by_conversation ON alerts (conversation);
+    CREATE TABLE ignores (problem TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE health (at INTEGER, what TEXT, n INTEGER NOT NULL, PRIMARY KEY (at, what)) WITHOUT ROWID;
     CREATE TABLE hosts (
         service TEXT, host TEXT, at REAL NOT NULL, skipped INTEGER NOT NULL, PRIMARY KEY (service, host)
@@ -62,6 +63,7 @@ _TABLES = f"""
     CREATE TABLE state_keys (key INTEGER PRIMARY KEY, seq INTEGER NOT NULL);
     CREATE TABLE chunks (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
     CREATE TABLE branches (id TEXT NOT NULL UNIQUE, at REAL NOT NULL, state BLOB NOT NULL);
+    CREATE TABLE watched (service BLOB, agent BLOB, state BLOB NOT NULL, PRIMARY KEY (service, agent));
     CREATE TABLE cursors (key BLOB PRIMARY KEY, state BLOB NOT NULL) WITHOUT ROWID;
 
     PRAGMA application_id = {APPLICATION_ID};

@@ -12,6 +12,7 @@ from otelctx.analysis.flatten import flatten
 from otelctx.analysis.revisions import revised_call
 from otelctx.records.exchange import HostReport
 from otelctx.records.findings import Result
+from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.storage import rows
 from otelctx.storage.errors import StoreError
@@ -51,6 +52,12 @@ class SqliteSink:
                 except _UNFIT:
                     self.count("unstored")
             return new + self._commit([], cursors or {})
+
+    def ignore(self, ignore: Ignore) -> None:
+        """Replace the one with the same `id`. To undo it, give one that has ended. Raises `StoreError`."""
+        self._database.write(
+            lambda db: db.execute("REPLACE INTO ignores VALUES (?, ?)", (ignore.id, rows.encode(ignore)))
+        )
 
     def count(self, what: str, n: int = 1) -> None:
         """Add to a health count. It is saved with the next write that succeeds."""

@@ -1,12 +1,13 @@
 """What analysis and imports need in order to go on from where this or another process stopped."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from sqlite3 import Connection
 
 from msgspec import Struct, json, msgpack
 
 from otelctx.records.events import Alert
 from otelctx.records.findings import Result
+from otelctx.records.problems import Ignore, Watched
 from otelctx.records.sighting import Sighting
 from otelctx.records.state import Branch, CallState
 from otelctx.storage import prompts, rows
@@ -15,6 +16,9 @@ from otelctx.storage.sqlite.database import Database
 from otelctx.storage.sqlite.lists import AMONG, listed
 
 _decode_branch = msgpack.Decoder(Branch).decode
+_decode_watched = msgpack.Decoder(dict[str, Watched]).decode
+
+WatchLists = dict[tuple[str, str], dict[str, Watched]]  # by service and agent, then by problem
 
 
 class SqliteState:
@@ -67,6 +71,31 @@ class SqliteState:
             return {id: rows.decode_call(record).sighted() for id, record in found}
 
         return self._database.read(find) or {}
+
+    def watched(self, agents: Collection[tuple[str, str]]) -> WatchLists:
+        """Raises `StoreError`."""
+        return self._database.read(lambda db: _watched(db, agents)) or {}
+
+    def update_watched(
+        self, agents: Collection[tuple[str, str]], change: Callable[[WatchLists, list[Ignore]], list[Result]]
+    ) -> list[Result]:
+        """`change` edits the lists while no other process can, and gives the notices. Raises `StoreError`."""
+
+        def update(db: Connection) -> list[Result]:
+            lists = _watched(db, agents)
+            notices = change(lists, [rows.decode_ignore(row[0]) for row in db.execute("SELECT record FROM ignores")])
+            db.executemany(
+                "REPLACE INTO watched VALUES (?, ?, ?)",
+                [(*map(_bytes, agent), rows.encode(each)) for agent, each in lists.items()],
+            )
+            return notices
+
+        return self._database.write(update)
+
+
+def _watched(db: Connection, agents: Iterable[tuple[str, str]]) -> WatchLists:
+    sql = "SELECT state FROM watched WHERE service = ? AND agent = ?"
+    return {agent: _decode_watched(row[0]) for agent in agents for row in db.execute(sql, [*map(_bytes, agent)])}
 
 
 class SqliteCursors:

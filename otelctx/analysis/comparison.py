@@ -1,0 +1,68 @@
+"""Why the cost of a call differs between two sets of calls. The parts add up to the difference exactly.
+
+Each agent is compared with itself, so that a shift of traffic from one agent to another is not taken for anything else.
+"""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+PARTS = {
+    "caching": "how much of what repeats is read",
+    "deploy": "live conversations missing once on a changed prompt",
+    "model": "list prices",
+    "prompts": "their size, and how much of each is new",
+    "output": "the length of replies",
+    "traffic": "the mix of agents",
+}
+
+
+class Bill(Struct, frozen=True):
+    """One agent's priced calls, in tokens and dollars."""
+
+    calls: int
+    prompt_tokens: float
+    output_tokens: float
+    prompt: float
+    output: float
+    uncached: float  # what the prompts would cost with no cache
+    excess: float  # what they cost beyond a cache that lost nothing
+    deploy: float
+
+    @property
+    def mean(self) -> "Bill":
+        return Bill(1, **{name: value / self.calls for name, value in asdict(self).items() if name != "calls"})
+
+
+def explain(before: Mapping[str, Bill], after: Mapping[str, Bill]) -> dict[str, float]:
+    """The change in dollars a call, by the keys of `PARTS`. The bills are by agent, and neither side is empty."""
+    parts, calls = dict.fromkeys(PARTS, 0.0), sum(bill.calls for bill in after.values())
+    for agent in before.keys() & after.keys():
+        for name, usd in _within(before[agent].mean, after[agent].mean).items():
+            parts[name] += usd * after[agent].calls / calls
+    parts["traffic"] = cost_per_call(after) - cost_per_call(before) - sum(parts.values())
+    return parts
+
+
+def cost_per_call(bills: Mapping[str, Bill]) -> float:
+    return sum(bill.prompt + bill.output for bill in bills.values()) / sum(bill.calls for bill in bills.values())
+
+
+def _within(old: Bill, new: Bill) -> dict[str, float]:
+    """Undo one change at a time, from the new call back to the old."""
+    caching = new.excess - old.excess * _ratio(new.uncached, old.uncached)
+    prompt = new.prompt - new.deploy - caching
+    prompt_at_old_price = prompt * _ratio(old.uncached * new.prompt_tokens, new.uncached * old.prompt_tokens)
+    output_at_old_price = new.output * _ratio(old.output * new.output_tokens, new.output * old.output_tokens)
+    return {
+        "caching": caching,
+        "deploy": new.deploy - old.deploy,
+        "model": prompt + new.output - prompt_at_old_price - output_at_old_price,
+        "prompts": prompt_at_old_price - (old.prompt - old.deploy),
+        "output": output_at_old_price - old.output,
+    }
+
+
+def _ratio(a: float, b: float) -> float:
+    return a / b if b else 1.0

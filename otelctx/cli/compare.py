@@ -1,0 +1,47 @@
+"""`otelctx compare`."""
+
+import click
+
+
+@click.command("compare")
+@click.argument("before")
+@click.argument("after")
+@click.option("--json", "form", flag_value="json", help="Print one JSON object.")
+@click.option("--markdown", "form", flag_value="markdown", help="Print Markdown, for a pull request.")
+@click.option("--agent", metavar="NAME", help="Only this agent.")
+@click.option("--model", metavar="NAME", help="Only this model.")
+@click.option("--service", metavar="NAME", help="Only this service.")
+@click.option("--host", metavar="NAME", help="Only calls made on this machine.")
+@click.option(
+    "--fail-on",
+    metavar="WHAT",
+    multiple=True,
+    help="Exit 1 on: any (a problem or alert that is new), causes of new problems, their waste over an amount "
+    "(0.50), a rise in the cost of a call (10%), or inconclusive (too few calls to tell).",
+)
+def command(before: str, after: str, form: str | None, fail_on: tuple[str, ...], **labels: str | None) -> None:
+    """Compare two releases or periods.
+
+    Each is a release's name, a day (2026-12-01), or a period (14d..7d, 7d.., 2026-12-01..2026-12-08).
+    """
+    from otelctx.cli.refusal import printing, refusing, verdict_of_gate
+    from otelctx.report import Gate, comparison
+    from otelctx.settings import load
+    from otelctx.storage import StoreError, open_store, queries
+    from otelctx.storage.ignore_file import load_ignores
+
+    scope = queries.Filter(None, None, **labels)
+    with refusing(ValueError, StoreError):
+        gate, ignores = Gate(fail_on, comparing=True), load_ignores()
+        with open_store(load()).reading() as db:
+            old, new = comparison.chosen(db, before, scope), comparison.chosen(db, after, scope)
+            found = queries.compare(db, old, new, ignores)
+            reasons, warnings = gate.judge_change(db, old, new, found) if fail_on else ([], [])
+    with printing():
+        if form == "json":
+            click.echo(comparison.as_json(found, (before, after)))
+        elif form == "markdown":
+            click.echo(comparison.markdown(found, (before, after)).encode())
+        else:
+            comparison.show_comparison(found, (before, after))
+    verdict_of_gate(reasons, warnings)

@@ -1,0 +1,71 @@
+"""What is remembered about a problem, beyond its breaks. These outlive releases, so a new field needs a default."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+Status = Literal["new", "ongoing", "resolved", "regressed", "ignored"]
+
+SHORT_ID = 8  # characters of a problem's id that people see; commands accept any unique start of one
+
+
+class CallCounts(NamedTuple):
+    """Calls, by how much they could show. Each count is a part of the one before."""
+
+    calls: int = 0
+    compared: int = 0  # had something to read from the cache
+    continued: int = 0  # went on with a conversation
+    paused: int = 0  # did so after more than the cache's default lifetime
+
+    def plus(self, other: "CallCounts") -> "CallCounts":
+        return CallCounts(*map(int.__add__, self, other))
+
+    def minus(self, other: "CallCounts") -> "CallCounts":
+        return CallCounts(*map(int.__sub__, self, other))
+
+
+class Spell(Struct, frozen=True, kw_only=True):
+    """A problem in one service, since it appeared or last regressed."""
+
+    first: float
+    last: float
+    first_release: str | None = None
+    last_release: str | None = None
+    regressed: bool = False
+    tokens: int = 0
+    usd: float | None = None
+    broken: CallCounts = CallCounts()
+    # The same agent's calls that did not show it:
+    between: CallCounts = CallCounts()  # from the first break to the last
+    longest: CallCounts = CallCounts()  # the most in a row after which it came back
+    since: CallCounts = CallCounts()  # after the last break
+
+
+class Watched(Struct, frozen=True):
+    """A spell, and how near it is to being announced."""
+
+    cause: str
+    spell: Spell
+    repeats: int = 0  # breaks that began after the one before had ended
+    busy_until: float = 0.0  # when the last of those ended
+    announced: bool = False
+
+
+class Ignore(Struct, frozen=True, kw_only=True):
+    """Accepts the problems that match every field given."""
+
+    id: str | None = None  # or the start of one
+    agent: str | None = None
+    cause: str | None = None
+    where: str | None = None  # or the start of it, so that "tools" covers "tools[3]"
+    reason: str = ""
+    until: float | None = None
+
+    def covers(self, id: str, agent: str, cause: str, where: str | None, now: float) -> bool:
+        return (
+            id.startswith(self.id or "")
+            and self.agent in (None, agent)
+            and self.cause in (None, cause)
+            and (where or "").startswith(self.where or "")
+            and (self.until is None or now < self.until)
+        )

@@ -1,0 +1,39 @@
+"""Releases, and what deploying them cost."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlalchemy import func, select
+
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, in_scope, sums
+from otelctx.storage.queries.tables import CALLS, Snapshot
+from otelctx.storage.queries.totals import BreakTotals, Totals
+from otelctx.storage.rows import MEASURES, SPANS
+
+_REBUILDS = ("rebuilds", "unpriced_rebuilds", "rebuilt", "rebuild_cost")
+
+
+class Release(Struct, frozen=True):
+    name: str
+    first_seen: float  # in scope; a trend chart marks the release here
+    last_seen: float
+    totals: Totals
+    deploy: BreakTotals
+
+
+def releases(db: Snapshot, scope: Filter = EVERYTHING, limit: int = 20) -> list[Release]:
+    """The latest to appear, oldest first."""
+    rows = facts(scope, "release", "at", *MEASURES, step=SPANS[1])
+    query = select(rows.c.release, *sums(rows, MEASURES)).where(rows.c.release != "").group_by(rows.c.release)
+    found = []
+    for name, *values in db.execute(query.order_by(func.min(rows.c.at).desc(), rows.c.release.desc()).limit(limit)):
+        one = replace(scope, release=name)
+        times = select(CALLS.c.at).where(in_scope(one)).limit(1)
+        first, last = (db.scalars(times.order_by(order)).one() for order in (CALLS.c.at, CALLS.c.at.desc()))
+        found.append(Release(name, first, last, Totals.of(values), deploy_cost(db, one)))
+    return sorted(found, key=lambda release: release.first_seen)
+
+
+def deploy_cost(db: Snapshot, scope: Filter = EVERYTHING) -> BreakTotals:
+    """The misses that came of a new release's changed prompt. They are a part of `Totals.expected`."""
+    rows = facts(scope, "cause", *_REBUILDS)
+    return BreakTotals.of(*db.execute(select(*sums(rows, _REBUILDS)).where(rows.c.cause == "deploy")).one())
