@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from otelctx.analysis.causes import CAUSES
 from otelctx.records.events import Alert
@@ -27,7 +27,8 @@ class Gate:
         """
         known = [*CAUSES, *ALERTS, *(["inconclusive"] if comparing else [])]
         self.names: set[str] = set()
-        amounts, rises = [], []
+        amounts: list[float] = []
+        rises: list[float] = []
         for given in terms:
             term = given.strip().lower()
             words = [term] if _AMOUNT.fullmatch(term) else [word.strip() for word in term.split(",")]
@@ -61,7 +62,9 @@ class Gate:
             reasons.append(f"a call costs {-saving / old:.0%} more, which is over {self.percent:g}%")
         return reasons, warnings
 
-    def _judge(self, db: Snapshot, scope: Filter, problems: list[Problem], usual: set[tuple[str, str]]) -> Outcome:
+    def _judge(
+        self, db: Snapshot, scope: Filter, problems: list[Problem], usual: Container[tuple[str, str]]
+    ) -> Outcome:
         problems = [problem for problem in problems if not problem.standing.ignore]
         anything, ids = "any" in self.names, {None, *(problem.id for problem in problems)}
         # Deliberate breaks are in no problem, and count only when they are named.

@@ -51,7 +51,7 @@ def test_the_overview_leads_to_the_top_problem_and_on_to_a_call(tab, demo):
 
 
 def test_an_alert_leads_to_its_timeline_where_a_click_chooses_a_call(tab, demo):
-    (alert,) = demo.alerts
+    (alert,) = (alert for alert in demo.alerts if alert["kind"] == "compaction_thrash")
     calls = [call for call in demo.calls if call["conversation"] == alert["conversation"]]
     tab.open(demo.url)
     tab.follow(tab.find(".alert.firing h3 a"), "h1", alert["conversation"])

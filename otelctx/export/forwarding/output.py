@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from otelctx.export.telemetry.signals import application_provider
 from otelctx.faults import Faults
-from otelctx.providers.edits import shape
 from otelctx.records import wire
 from otelctx.records.call import Call
 from otelctx.records.exchange import CompactionNote, Fault, HostReport, Origin
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
 from otelctx.storage import StoreError
+from otelctx.text import shape
 
 BATCH_SECONDS = 1.0  # a record waits this long for others, and a batch this long to be tried again
 BATCH_BYTES = wire.MAX_RECORD_BYTES

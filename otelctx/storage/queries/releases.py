@@ -36,4 +36,5 @@ def releases(db: Snapshot, scope: Filter = EVERYTHING, limit: int = 20) -> list[
 def deploy_cost(db: Snapshot, scope: Filter = EVERYTHING) -> BreakTotals:
     """The misses that came of a new release's changed prompt. They are a part of `Totals.expected`."""
     rows = facts(scope, "cause", *_REBUILDS)
-    return BreakTotals.of(*db.execute(select(*sums(rows, _REBUILDS)).where(rows.c.cause == "deploy")).one())
+    query = select(*sums(rows, _REBUILDS)).where(rows.c.cause == "deploy")
+    return BreakTotals.of(*list(db.execute(query).one()))

@@ -145,7 +145,7 @@ def _periods(db: Snapshot, scope: Filter) -> list[_Step]:
             loss, counts = BreakTotals.of(*values[: len(LOSS)]), CallCounts(*values[len(LOSS) :])
             total = total.plus(counts)
             if loss.breaks:
-                releases = {"first_release": oldest or None, "last_release": newest or None}
-                breaks[id] = Spell(first=at, last=at, tokens=loss.tokens, usd=loss.usd, broken=counts, **releases)
+                spell = Spell(first=at, last=at, tokens=loss.tokens, usd=loss.usd, broken=counts)
+                breaks[id] = replace(spell, first_release=oldest or None, last_release=newest or None)
         steps.append(_Step(at, total, breaks))
     return steps
