@@ -70,6 +70,8 @@ class Analyser:
         summariser = memory.latest(key("compactor", origin.run))
         if summariser and (summariser.started or 0) < (note.time or 0) - (note.duration or 0) - 1:
             summariser = None
+        if note.summariser_id:
+            summariser = memory.recall(key("id", note.summariser_id))
         found = reporting.from_note(note, branch, before, summariser)
         if found.kind == "summary":
             branch = thrash.record(tracking.charged(branch, summariser), found, None, self._settings)
@@ -112,6 +114,8 @@ class Analyser:
         branch = self._branch_for(request, link, call_id)
         if source:
             branch = replace(branch, conversation=source.conversation)
+        elif origin.compacting and origin.thread:  # a log names its summariser's thread, of which it is no turn
+            source = branch
         return _Placed(call_id, request, self._reconsider(request, link, branch), summary, branch, source)
 
     def _parent(self, request: Request) -> tuple[Link | None, Summary | None]:
@@ -214,6 +218,7 @@ class Analyser:
             reusable_tokens=loss.reusable,
             context=context,
             cache_break=loss.cache_break,
+            trigger=loss.trigger,
             ledger=ledger.account(request, link, loss, missed),
         )
         broken = loss.cache_break

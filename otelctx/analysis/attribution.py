@@ -19,8 +19,9 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otelctx.analysis.causes import CAUSES
+from otelctx.analysis.causes import CAUSES, server
 from otelctx.analysis.causes.evidence import BREAK_TOKENS, Evidence, Rank, Suspect
+from otelctx.analysis.causes.triggers import TRIGGERS, trigger
 from otelctx.analysis.memory import key
 from otelctx.analysis.reusable import FRAMING, Reusable, rebuild_usd, repeated, reusable
 from otelctx.records.findings import Break, Candidate
@@ -51,6 +52,7 @@ class Loss(Struct, frozen=True, gc=False):
     usd: float | None = 0.0  # what `missed` cost beyond reading it
     cache_break: Break | None = None
     small_losses: SmallLosses | None = None
+    trigger: str | None = None
 
 
 class Attributor:
@@ -58,7 +60,9 @@ class Attributor:
         self._small: OrderedDict[str, SmallLosses] = OrderedDict()
 
     def attribute(self, found: Evidence) -> Loss:
-        loss = Loss(found.idle, repeated=repeated(found), small_losses=found.parent.small_losses)
+        loss = Loss(
+            found.idle, repeated=repeated(found), small_losses=found.parent.small_losses, trigger=trigger(found)
+        )
         if not (could := reusable(found)):
             return loss
         missed = could.lost(found.read)
@@ -114,6 +118,8 @@ def _ranked(found: Evidence, could: Reusable) -> list[Blame]:
     tests = {"history_changed": CAUSES["history_changed"]} if found.link.kind == "side_call" and found.seen else CAUSES
     shown = [(name, cause) for name, cause in tests.items() if not cause.needs or found.shows(cause.needs)]
     pairs = [(name, _weighed(name, each, found, could)) for name, cause in shown for each in cause.test(found)]
+    if verdict := server.verdict(found):
+        pairs.append(verdict)
     return sorted(pairs, key=lambda pair: (pair[1].rank, pair[1].position))
 
 
@@ -193,7 +199,7 @@ def _deliberate(name: str, blamed: Suspect, found: Evidence) -> Blame:
     if name == "marker_misplaced" and found.request.summarises:
         return "compaction", Suspect(Rank.DECISIVE, blamed.where, "The summariser stepped its marker back.")
     before, now = found.parent.release, found.call.origin.release
-    if name in _SHIPPED and before and now and before != now:
+    if name in _SHIPPED and found.seen and before and now and before != now:
         detail = f"{CAUSES[name].title} between releases {before} and {now}. {blamed.detail}"
         return "deploy", replace(blamed, detail=detail, variant="")
     return name, blamed
@@ -218,6 +224,10 @@ def _break(name: str, blamed: Suspect, found: Evidence, could: Reusable, others:
         fix = f"{fix} {found.rules.hints['routing']}"
     # A fault in the tools or the history moves along with them, and is still one problem.
     place = blamed.where if name in ("system_changed", "params_changed") else re.sub(r"\[.*", "", blamed.where or "")
+    by_server, lead = variant == "verdict", None
+    if by_server or name == "unknown":  # the user can act only on what came before it, so that is the problem
+        lead = trigger(found)
+        place, fix = lead or "", TRIGGERS[lead].fix if lead else CAUSES["unknown"].fix
     return Break(
         problem=f"{key(found.call.origin.agent, name, place, cause.same_fault.get(variant, variant)):016x}",
         cause=name,
@@ -232,4 +242,6 @@ def _break(name: str, blamed: Suspect, found: Evidence, could: Reusable, others:
         also=tuple(Candidate(other, it.where, it.detail) for other, it in others if it.rank != Rank.UNEXPLAINED),
         position=max(0, blamed.position) if blamed.where and found.seen else None,
         excerpt=blamed.edit.excerpt if blamed.edit else None,
+        trigger=lead,
+        by_server=by_server,
     )

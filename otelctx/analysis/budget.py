@@ -36,7 +36,9 @@ class Triggers:
         agent = call.origin.agent, call.family
         size = branch.compacts_at if branch.calls else self._latest.get(agent)
         for each in found:
-            if each.kind == "summary" and not each.failed and each.trigger != "manual":
+            # In a log that does not say, it is as likely to have been the user's wish.
+            by_itself = each.trigger == "auto" if each.evidence == "transcript" else each.trigger != "manual"
+            if each.kind == "summary" and not each.failed and by_itself:
                 size = each.pre_tokens or size
         if size and call.usage and call.usage.prompt > _OUTGROWN * size:
             size = None
@@ -56,7 +58,11 @@ def lines_of(call: Call, tokens: int, limit: int | None, compacts_at: int | None
     learnt = compacts_at and _window_that_compacts_at(compacts_at, rules.max_output)
     windows = {"setting": limit, "compactions": learnt, "agent": own, "model": listed}
     source = next((name for name, window in windows.items() if window), "model")
-    return lines_for(listed, rules.max_output, windows[source], source)
+    lines = lines_for(listed, rules.max_output, windows[source], source)
+    if lines and source == "agent" and (compact := call.agent_compacts_at):
+        precompute, warn = min(lines.precompute, compact * 4 // 5), compact - min(_WARN_MARGIN, compact // 10)
+        return replace(lines, precompute=precompute, warn=warn, compact=compact, blocked=max(lines.blocked, compact))
+    return lines
 
 
 @lru_cache(maxsize=256)

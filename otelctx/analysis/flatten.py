@@ -53,6 +53,8 @@ def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
         host=origin.host,
         release=origin.release,
         ledger=analysed.ledger,
+        trigger=analysed.trigger,
+        session=origin.session,
         sighting=Sighting.of(call) if call.seen else None,
         layout=_layout(state.prompt) if state and call.seen else None,
     )

@@ -13,6 +13,7 @@ from otelctx.analysis.lineage import Link
 from otelctx.analysis.request import Request, size_of
 from otelctx.records.events import Compaction
 from otelctx.records.findings import Context
+from otelctx.records.prompt import Prompt
 from otelctx.records.state import Branch, CallState
 
 _RECENT = 0.3  # the weight of the latest call in the rate of growth
@@ -63,6 +64,7 @@ def counted(branch: Branch, request: Request, state: CallState, parts: dict[str,
         cut_off=cut_off,
         refusals=0,
         tokens=request.tokens or branch.tokens,
+        shortest=min(filter(None, (branch.shortest, request.tokens)), default=None),
         window=call.rules.window,
         parts=parts or branch.parts,
     )
@@ -88,7 +90,9 @@ def state(
         model=call.model,
         family=call.family,
         started=call.started,
+        cost_usd=call.cost_usd,
         sent=usage.prompt if usage else None,
+        read=usage.read if usage else None,
         tokens=request.tokens,
         cached=_left_in_cache(request, loss.reusable),
         lifetime=_lifetime(request, parent),
@@ -100,7 +104,8 @@ def state(
         summary=filled.summary,
     )
     if not call.seen:
-        return measured  # the rest serves only to compare requests
+        # The rest serves only to compare requests.
+        return replace(measured, prompt=Prompt(params=call.prompt.params)) if call.prompt.params else measured
     goes_on = parent and link and link.kind in ("continues", "rewinds")
     return replace(
         measured,
@@ -118,8 +123,6 @@ def state(
         line=call.origin.line,
         duration=call.duration,
         first_byte=call.first_byte,
-        cost_usd=call.cost_usd,
-        read=usage.read if usage else None,
         earlier=(parent.cached or 0, *parent.earlier[: _REPLICAS - 2]) if parent and goes_on else (),
         cleared_tokens=call.edit.cleared_tokens,
         compacted=call.edit.compaction == "done",
@@ -135,7 +138,11 @@ def _left_in_cache(request: Request, reusable: int | None) -> int | None:
         return usage.read
     if call.summed > 1 and not call.passes:
         return min(usage.prompt, max(usage.write or 0, reusable or 0)) if call.rules.needs_marker else reusable
-    if not request.rules.needs_marker or (usage.write is None and call.visible == "messages"):
+    # A span may leave out the writes. So does Codex's log, for a provider that places its own markers.
+    writes_hidden = (usage.write is None and call.visible == "messages") or (
+        request.rules.implicit_marker and not (call.seen or usage.write)
+    )
+    if not request.rules.needs_marker or writes_hidden:
         return usage.prompt
     if usage.write is None:  # a gateway that does not pass writes on
         markers, blocks = request.prompt.markers, request.blocks
@@ -148,7 +155,7 @@ def _lifetime(request: Request, parent: CallState | None) -> int | None:
     call, rules = request.call, request.rules
     if request.prompt.markers and rules.needs_marker:
         return request.prompt.markers[-1].lifetime or None
-    if not call.shows("markers") and call.usage:
+    if not call.shows("markers") and call.usage and not rules.best_effort:
         if call.usage.write:
             return rules.longest_lifetime if call.usage.write_long else rules.lifetime
         return parent.lifetime if parent else rules.longest_lifetime

@@ -8,6 +8,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from otelctx.analysis.memory import key
+from otelctx.analysis.twins import twin_keys
 from otelctx.providers.hashing import digest
 from otelctx.records.call import Call
 from otelctx.records.prompt import Block, Message, Prompt
@@ -197,6 +198,7 @@ class Request:
     def own_keys(self, branch: str, side_call: bool) -> tuple[int, ...]:
         call = self.call
         keys = [id_key(call.response_id)] if call.response_id else []
+        keys += twin_keys(call)
         if not call.seen:
             return tuple(keys)
         origin, messages = call.origin, self.prompt.messages

@@ -14,9 +14,9 @@ Event = TypeVar("Event", Compaction, Alert)
 
 
 def revised_call(old: StoredCall, new: StoredCall) -> StoredCall:
-    """A request says more than an agent's log of it. A log that has grown may count more output tokens."""
+    """A request says more than an agent's log of it, but for the session's label. A log may grow in output tokens."""
     if old.seen:
-        return old
+        return replace(old, session=new.session) if new.session and not old.session else old
     if new.seen:
         return new
     if old.usage and new.usage and (new.usage.output or 0) > (old.usage.output or 0):

@@ -7,7 +7,8 @@ none. So a call has up to three candidate ids, and takes the first that no other
 2. a hash of that and its request;
 3. a hash of everything that tells two sends of one request apart.
 
-A later record of the same call tries the same candidates, and so finds it.
+A later record of the same call tries the same candidates, and so finds it. The exception is an agent's log that has
+no response ids. Its record and the proxy's are twins (see `analysis.twins`), and the second takes the first's id.
 """
 
 from collections import OrderedDict
@@ -15,6 +16,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from xxhash import xxh3_64_intdigest
 
+from otelctx.analysis.twins import twin_keys
 from otelctx.records.call import Call
 from otelctx.records.sighting import Sighting
 
@@ -22,10 +24,12 @@ REMEMBERED = 20_000  # calls; an older one is looked up in the store
 
 
 class CallIndex:
-    """`stored` returns the sightings that the store has for some ids."""
+    """`stored` returns the sightings that the store has for some ids, and `filed` the ids that it has under keys."""
 
-    def __init__(self, stored: Callable[[list[str]], Mapping[str, Sighting]]) -> None:
-        self._stored = stored
+    def __init__(
+        self, stored: Callable[[list[str]], Mapping[str, Sighting]], filed: Callable[[list[int]], list[str]]
+    ) -> None:
+        self._stored, self._filed = stored, filed
         self._recent: OrderedDict[str, Sighting] = OrderedDict()
         self._fetched: dict[str, Sighting | None] = {}
 
@@ -39,6 +43,8 @@ class CallIndex:
         """The call's id, and the earlier record of it if there is one."""
         sighting = Sighting.of(call)
         call_id, earlier = self._search(call, sighting)
+        if not earlier and (twin := self._twin(call)):
+            call_id, earlier = twin
         if not earlier or (call.seen and earlier.visible == "usage"):
             self._recent[call_id] = sighting
             if len(self._recent) > REMEMBERED:
@@ -61,6 +67,13 @@ class CallIndex:
             return by_request, holder
         by_send = _hash(by_request, call.started, call.duration, sighting.reply, call.origin.run)
         return by_send, self._holder(by_send)
+
+    def _twin(self, call: Call) -> tuple[str, Sighting] | None:
+        keys = twin_keys(call, of_twin=True)
+        for call_id in self._filed(keys) if keys else ():
+            if (holder := self._holder(call_id)) and call.seen == (holder.visible == "usage"):
+                return call_id, holder
+        return None
 
     def _holder(self, call_id: str) -> Sighting | None:
         if found := self._recent.get(call_id):

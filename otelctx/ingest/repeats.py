@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import cast
 
+from msgspec.structs import replace
+
 from otelctx.ingest.identity import CallIndex
 from otelctx.ingest.order import Pending
 from otelctx.records.call import Call
@@ -18,8 +20,9 @@ class RepeatFilter:
 
     def __init__(self, store: Store | None, *, live: bool) -> None:
         self._store, self._live = store, live
-        self._index = CallIndex(self._stored)
+        self._index = CallIndex(self._stored, self._filed)
         self._repeating: set[ThreadKey] = set()  # the threads whose latest call was a repeat
+        self._twins: dict[str, str] = {}  # by a log's own id for a call, the id under which the proxy stored it
         self._held: set[str] = set()  # ids of the notes that await analysis
         self._marks: dict[str, bytes] = {}
 
@@ -31,6 +34,8 @@ class RepeatFilter:
         notes: dict[ThreadKey, int] = {}  # where in `fresh` a thread has a note that no call has followed yet
         for number, pending in enumerate(arrived):
             record = pending.record
+            if twin := self._twins.pop(record.previous_id or "", None):
+                record = pending.record = replace(record, previous_id=twin)
             thread = record.origin.conversation, record.origin.thread
             if isinstance(record, CompactionNote):
                 if self.is_new(record):
@@ -46,6 +51,8 @@ class RepeatFilter:
             elif not record.seen:
                 recounted.append(pending)
                 self._repeating.add(thread)
+                if record.response_id and record.response_id != pending.id:
+                    self._twins[record.response_id] = pending.id
                 if note is not None:
                     # Whoever saw the first call after a compaction has counted the compaction.
                     self.mark(cast(CompactionNote, fresh.pop(note).record))
@@ -72,6 +79,9 @@ class RepeatFilter:
         if note.id:
             self._held.discard(note.id)
             self._marks[_mark(note.id)] = b"read"
+
+    def _filed(self, keys: list[int]) -> list[str]:
+        return [state.id for state in self._store.state.recall(keys)[0]] if self._store else []
 
     def _stored(self, ids: list[str]) -> Mapping[str, Sighting]:
         try:

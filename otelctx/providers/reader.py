@@ -30,7 +30,7 @@ from otelctx.providers.fingerprint import Fingerprinter, lifetime_of, marker_at
 from otelctx.providers.hashing import digest, reply_digest, reply_marks
 from otelctx.providers.novelty import Novelty
 from otelctx.providers.params import fingerprint_params, output_limit
-from otelctx.providers.rules import family_of, for_request, rules_of
+from otelctx.providers.rules import claude_code_window, family_of, for_request, rules_of
 from otelctx.providers.servers import Servers
 from otelctx.records.call import Call, Reply, ServerEdit
 from otelctx.records.exchange import SHOWN, Exchange
@@ -120,6 +120,8 @@ class Reader:
         origin = exchange.origin
         if not origin.conversation and (real := headers.get("x-claude-code-session-id") or ask.conversation):
             origin = replace(origin, conversation=real[:_LONGEST_NAME])
+        by_claude_code = any(beta.startswith("claude-code-") for beta in betas)
+        asks_for_1m = any(beta.startswith("context-1m") for beta in betas)
         return Call(
             origin=origin,
             provider=profile.provider,
@@ -136,6 +138,7 @@ class Reader:
             prompt=replace(prompt, markers=()) if dialect is _RETOLD else prompt,
             visible=exchange.visible,
             max_tokens=output_limit(ask.params),
+            agent_window=claude_code_window(profile.family, asks_for_1m) if by_claude_code else None,
             previous_id=ask.previous_id,
             server_conversation=ask.conversation,
             inherits_head=ask.inherits_head,

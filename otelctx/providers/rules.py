@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from otelctx.records.call import Rules, Tier
 
 MINUTE, HOUR = 60, 3_600
+CLAUDE_CODE_WINDOW = 200_000
 
 # A host's pattern, its `gen_ai.provider.name`, and its id in genai-prices. That library knows many more hosts: these
 # are the ones that it lacks, or names otherwise than OpenTelemetry does.
@@ -196,6 +197,13 @@ def default_params(family: str) -> dict[str, Any]:
 
 def input_limit(family: str, listed_window: int) -> int:
     return _GPT_INPUT_LIMITS.get(listed_window, listed_window) if family.startswith("gpt-") else listed_window
+
+
+def claude_code_window(family: str, asks_for_1m: bool) -> int | None:
+    """Up to Claude 4.6, Claude Code uses more than its standard window only on request. None is the model's own."""
+    if asks_for_1m:
+        return 1_000_000
+    return CLAUDE_CODE_WINDOW if re.match(r"claude-(3|4|\w+-4(-[156])?$)", family) else None
 
 
 def on_provider(model_rules: Rules | None, provider: str | None, host: str) -> Rules:

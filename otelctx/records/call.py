@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from otelctx.records.exchange import SHOWN, Aspect, Origin, Visibility
+from otelctx.records.logs import Event
 from otelctx.records.outline import Field
 from otelctx.records.prompt import Block, Prompt
 
@@ -112,6 +113,7 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     family: str = ""  # the same for every spelling of one model
     route: str = ""  # host, and workspace or upstream where known
     response_id: str | None = None
+    local_id: bool = False  # `response_id` is not the provider's, which the agent's log leaves out
     status: int | None = 200
     overflow: bool = False  # refused as too long for the window
     overflow_size: OverflowSize | None = None
@@ -122,6 +124,8 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     prompt: Prompt = Prompt()
     max_tokens: int | None = None  # the request's limit on output
     agent_window: int | None = None  # the window that the agent works to, where its request or log says
+    agent_compacts_at: int | None = None  # in tokens, where that follows from its window by a rule of its own
+    events: tuple[Event, ...] = ()  # what the agent's log shows since the previous call
     edits: tuple[TextEdit, ...] = ()  # from earlier versions of its blocks, where this process has seen them
     quotes: dict[int, tuple[int, ...]] = {}  # by the digest of each block that is new here, the marks of its clauses
     visible: Visibility = "request"

@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
+from otelctx.records.logs import SessionLabel
+
 # Providers and gateways send calls with the same value to the same machine, and so to the same cache.
 ROUTING_HEADERS = frozenset(
     {
@@ -78,8 +80,9 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     span: tuple[int, int, int] | None = None  # the caller's trace id, span id and trace flags
     service: str | None = None  # OpenTelemetry's `service.name`
     host: str | None = None  # the machine that made the call
-    release: str | None = None
+    release: str | None = None  # in an agent's log, the agent's version
     isolation: int = 0  # a call is compared only with calls that have the same value, such as those of one cassette
+    session: SessionLabel | None = None
 
 
 class Exchange(Struct, frozen=True):
@@ -112,6 +115,7 @@ class CompactionNote(Struct, frozen=True):
     post_tokens: int | None = None
     messages_summarised: int | None = None
     id: str | None = None  # the same in every copy of a log
+    summariser_id: str | None = None  # the response id of the call that wrote the summary, where a log shows it
 
 
 Fault = Literal["dropped", "oversized", "unreadable", "failed", "unstored"]

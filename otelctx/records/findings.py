@@ -36,6 +36,7 @@ class Break(Struct, frozen=True, kw_only=True):
     position: int | None = None  # of the first changed block, in `CallState.prompt.blocks()`
     excerpt: tuple[str, str] | None = None  # before and after; masked, unless the `excerpts` setting is on
     trigger: str | None = None  # where the request was not seen: an event just before it that is known to bring misses
+    by_server: bool = False  # the cause is the provider's verdict, since the request was not seen
 
 
 class Ledger(Struct, frozen=True, array_like=True, gc=False):
@@ -101,6 +102,7 @@ class Analysed(Struct, frozen=True, kw_only=True, gc=False):
     context: Context | None = None
     cache_break: Break | None = None
     ledger: Ledger | None = None  # None where the call reported no usage
+    trigger: str | None = None  # as in `Break`, but also where no miss followed it
 
 
 class Result(Struct, frozen=True, gc=False):

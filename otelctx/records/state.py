@@ -118,6 +118,7 @@ class Branch(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     usd: float | None = None
 
     tokens: int | None = None
+    shortest: int | None = None  # the tokens in its shortest prompt, which is little more than its head
     window: int | None = None  # the model's
     compacts_at: int | None = None  # the size at which it, or its agent, last compacted by itself
     growth: float = 0.0  # tokens a call, lately

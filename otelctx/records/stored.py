@@ -5,6 +5,7 @@ from msgspec import Struct
 from otelctx.records.call import Rates, Usage
 from otelctx.records.exchange import SHOWN, Aspect, Visibility
 from otelctx.records.findings import Break, Context, Ledger
+from otelctx.records.logs import SessionLabel
 from otelctx.records.prompt import Marker, Prompt
 from otelctx.records.sighting import Sighting, Witness
 
@@ -71,6 +72,8 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
     ledger: Ledger | None = None
     sighting: Sighting | None = None  # where the request was seen, and never in format 1
     layout: Layout | None = None  # likewise
+    trigger: str | None = None
+    session: SessionLabel | None = None
 
     def shows(self, aspect: Aspect) -> bool:
         return aspect in SHOWN[self.sighted().visible]

@@ -68,6 +68,7 @@ def _call(call: StoredCall) -> dict[str, Any]:
         "host": call.host,
         "release": call.release,
         "conversation": call.conversation,
+        "session": call.session and asdict(call.session),
         "thread": call.thread,
         "provider": call.provider,
         "model": call.model,

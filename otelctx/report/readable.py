@@ -10,7 +10,7 @@ from otelctx.records.events import Alert, Compaction
 from otelctx.records.problems import SHORT_ID, Ignore
 from otelctx.report import wording
 from otelctx.report.page import Page
-from otelctx.report.wording import loss
+from otelctx.report.wording import loss, session
 from otelctx.storage import Store, queries
 from otelctx.storage.queries import BreakTotals, Filter, Overview, Problem, Snapshot, Totals
 from otelctx.storage.queries.scope import EVERYTHING
@@ -27,7 +27,7 @@ HEALTH = {
 }
 NEXT_STEPS = {
     "@otelctx.observe": "on your agent's function, then run it",
-    "otelctx import": "reads Claude Code's transcripts",
+    "otelctx import": "reads your coding agents' logs",
     "otelctx run -- COMMAND": "watches any other agent",
     "otelctx demo": "shows a report on a simulated provider",
 }
@@ -59,13 +59,13 @@ def show(
         else:
             _empty(page, db, store, scope)
         alerts = [alert for alert in queries.alerts(db, scope, None) if not alert.is_notice]
-        _alerts(page, [alert for alert in alerts if alert.state == "firing"], few)
+        _alerts(page, db, [alert for alert in alerts if alert.state == "firing"], few)
         if overview.totals.calls:
             verdict = queries.verdict(db, scope, appraisal.advice, ignores)
             page.heading(verdict.message, "bold green" if verdict.clear else "bold")
         _problems(page, db, scope, limit, ignores, appraisal)
         # Once it is over, an alert about waste says nothing that its problem does not.
-        _alerts(page, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
+        _alerts(page, db, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
         _overdue(page, db, scope, few)
         if not brief:
             _releases(page, db, scope, few)
@@ -114,7 +114,7 @@ def _summary(page: Page, totals: Totals, deploys: BreakTotals) -> None:
         page.say(sentence, "Unjudged ", "yellow")
 
 
-def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
+def _alerts(page: Page, db: Snapshot, alerts: list[Alert], few: int | None) -> None:
     if alerts:
         page.heading(f"{counted(len(alerts), 'alert')} {alerts[0].state}")
     for alert in alerts[:few]:
@@ -122,6 +122,7 @@ def _alerts(page: Page, alerts: list[Alert], few: int | None) -> None:
         headline = f"{alert.state.capitalize()}: {alert.kind} ({alert.reason}) in {alert.agent}"
         page.say(headline, " !  ", "bold red" if alert.state == "firing" else "bold")
         page.fact("What", alert.message)
+        page.fact("Session", _session(db, alert.conversation))
         page.fact("When", period(alert.started, alert.ended))
         page.fact("Fix", alert.fix, "green")
     page.more(len(alerts) - len(alerts[:few]))
@@ -165,10 +166,11 @@ def _details(page: Page, db: Snapshot, problem: Problem) -> None:
     page.fact("Code", problem.call_site)
     page.fact("When", period(problem.first_seen, problem.last_seen))
     if problem.line and (call := queries.call(db, problem.call)):
-        # A transcript's file is named after its conversation.
-        session = "" if call.seen else f" of session {problem.conversation}"
+        # An agent's log is named after its conversation.
+        within = "" if call.seen else f" of session {problem.conversation}"
         latest = problem.calls > 1 and call.started == problem.last_seen
-        page.fact("Latest" if latest else "See", f"line {problem.line}{session}")
+        page.fact("Latest" if latest else "See", f"line {problem.line}{within}")
+    page.fact("Session", _session(db, problem.conversation))
     page.fact("Fix", problem.fix, "green")
 
 
@@ -176,6 +178,11 @@ def _saving(page: Page, saving: Saving) -> None:
     for step in saving.steps:
         page.fact("Needs", step, "green")
     page.fact("Saves", saving.summary, "green")
+
+
+def _session(db: Snapshot, conversation: str | None) -> str:
+    found = queries.conversation(db, conversation) if conversation else None
+    return session(found) if found else ""
 
 
 def _releases(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
@@ -207,7 +214,7 @@ def _overdue(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
         if (context := call.context) and context.lines:
             size = f"{context.tokens:,} tokens, where the line is {context.lines.compact:,}"
             window = f"The window of {context.lines.window:,} comes from {SOURCES[context.lines.source]}."
-            page.say(f"{call.conversation} ({call.agent}): {size}. {window}", "  - ")
+            page.say(f"{call.conversation} ({_session(db, call.conversation) or call.agent}): {size}. {window}", "  - ")
     page.more(len(late) - len(late[:few]))
 
 
@@ -281,7 +288,9 @@ def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:
     if unreadable := overview.health.get("unreadable"):
         lines.append(f"Skipped as damaged lines or unreadable requests: {unreadable:,}.")
     if totals.from_transcripts and totals.waste.breaks:
-        lines.append("Transcripts lack the system prompt and tools. Try: otelctx run -- claude")
+        lines.append(
+            "Agents' logs lack the system prompt and tools. Try: otelctx run -- claude (or codex, gemini, opencode)"
+        )
     if lines or notes:
         page.heading("Not measured")
     for line in (*lines, *notes):

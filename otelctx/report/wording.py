@@ -2,7 +2,7 @@
 
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.verdict import MOST_UNJUDGED
-from otelctx.storage.queries import BreakTotals, FixSaving, Problem, Totals
+from otelctx.storage.queries import BreakTotals, ConversationSummary, FixSaving, Problem, Totals
 from otelctx.text import counted, dollars, share, when
 
 NOTICEABLE = 0.005  # of the tokens; less would not move a whole percentage
@@ -49,6 +49,14 @@ def unjudged(totals: Totals) -> list[str]:
             "Record each conversation from its start, with times, and send every host's calls to one place."
         )
     return found
+
+
+def session(found: ConversationSummary) -> str:
+    """What a person knows a coding agent's session by. It is empty for any other conversation."""
+    if not (label := found.session):
+        return ""
+    place = f"{label.project} on {label.branch}" if label.branch else label.project
+    return f"{place}, started {when(found.first)} in {label.program} {', '.join(found.releases)}".rstrip()
 
 
 def loss(totals: BreakTotals) -> str:

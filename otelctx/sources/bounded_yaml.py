@@ -22,7 +22,7 @@ def _untagged(loader: _Loader, tag: str, node: Any) -> Any:
 
 
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/", _untagged)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)  # JSON has no dates
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)  # JSON has no dates
 
 
 class _Size(NamedTuple):

@@ -49,7 +49,9 @@ def find(paths: Sequence[Path], *, must_exist: bool = True) -> list[InputFile]:
     found: dict[str, InputFile] = {}
     for path, sources in places:
         try:
-            files = _within(path, sources) if path.is_dir() else [_file(str(path), str(path.resolve()), named=True)]
+            files = (
+                _within(path, sources) if path.is_dir() else [_file(str(path), str(path.resolve()), named=bool(paths))]
+            )
         except OSError as error:
             if must_exist and paths:
                 raise BadInput(f"{printable(str(path))}: {error.strerror}") from None

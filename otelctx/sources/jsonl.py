@@ -20,6 +20,7 @@ _SEALED_BYTES = 4096
 _EARLIEST, _LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1971, 3000))
 
 _ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
+INDENTED = re.compile(rb"(\xef\xbb\xbf)?\s*\{\s*\n")  # opens a file that is one object, over many lines
 # Matches from the left, so that an escaped backslash and a whole pair are each passed over as one.
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
@@ -79,9 +80,17 @@ class Records:
 
 
 def is_array(stream: BinaryIO) -> bool:
+    return _opens_with(stream, _ARRAY)
+
+
+def is_indented(stream: BinaryIO) -> bool:
+    return _opens_with(stream, INDENTED)
+
+
+def _opens_with(stream: BinaryIO, pattern: re.Pattern[bytes]) -> bool:
     start = stream.read(_SEALED_BYTES)
     stream.seek(0)
-    return bool(_ARRAY.match(start))
+    return bool(pattern.match(start))
 
 
 def elements(stream: BinaryIO, limit: int) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from otelctx.providers.catalog import Catalog
 from otelctx.sources import jsonl
 from otelctx.sources.files import InputFile
-from otelctx.sources.registry import SOURCES
+from otelctx.sources.registry import READS, SOURCES
 from otelctx.sources.source import Batch, Cursor, Damaged, OpenFile, Sample, Source
 
 SAMPLE_BYTES = 64 * 2**10
@@ -91,8 +91,7 @@ def _recognise(stream: BinaryIO, limit: int) -> Source:
                 if cut and not faults and record.removeprefix(BOM_UTF8).startswith(b"{"):
                     raise Unfinished(f"line {number}: {error}") from None
                 faults.append(f"line {number}: not a JSON object in UTF-8")
-    formats = " or ".join(f"a {source.name}" for source in SOURCES)
-    raise Unrecognised(f"not {formats} ({faults[0] if faults else 'it opens with blank lines'})")
+    raise Unrecognised(f"not in a known format ({faults[0] if faults else 'it opens with blank lines'}). {READS}")
 
 
 def _source_of(sample: Sample) -> Source | None:

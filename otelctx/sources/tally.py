@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from otelctx.sources.files import BadInput
-from otelctx.sources.registry import SOURCES
+from otelctx.sources.registry import READS
 from otelctx.sources.source import Batch
 from otelctx.text import counted, printable
 
@@ -59,8 +59,7 @@ class Tally(Struct):
 
     def nothing_in(self, paths: Sequence[Path]) -> BadInput:
         places = " or ".join(printable(str(path)) for path in paths)
-        formats = " or ".join(f"{source.name}s" for source in SOURCES)
-        return BadInput(f"Found no model calls in {places}. otelctx reads {formats}.")
+        return BadInput(f"Found no model calls in {places}. {READS}")
 
     def __str__(self) -> str:
         notes = (

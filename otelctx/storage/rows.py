@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, json, msgpack
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
@@ -93,7 +93,7 @@ MEASURES = Measures.__struct_fields__
 CALL_COLUMNS = (
     *("id", "at", "series", *LABELS, "conversation", "thread"),
     *("parent", "link", "idle", "lifetime", "reusable_tokens", "overdue", "tool_result"),
-    *("problem", "variant", "cause", "break_trigger", *MEASURES, "record"),
+    *("problem", "variant", "cause", "preceded_by", "session", *MEASURES, "record"),
 )
 
 
@@ -106,7 +106,8 @@ def call_row(call: StoredCall, now: float) -> tuple[object, ...]:
         *(call.id, max(call.started or now, 0.0), _series(labels), *labels, call.conversation, call.thread),
         *(call.parent, call.link, call.idle, call.lifetime, call.reusable_tokens),
         *(int(bool(call.context and call.context.overdue)), call.tool_result_size),
-        *((broke.problem, _variant(call, broke), broke.cause, broke.trigger or "") if broke else ("", 0, "", "")),
+        *((broke.problem, _variant(call, broke), broke.cause) if broke else ("", 0, "")),
+        *(call.trigger or "", json.encode(call.session).decode() if call.session else ""),
         *measures,
         encode(call),
     )

@@ -1,19 +1,13 @@
-"""Containers that every JSON format may come in, and what the registry offers a format of another kind."""
+"""Containers that every JSON format may come in."""
 
 import gzip
 import json
-import sqlite3
 import subprocess
-from contextlib import closing
 
 import pytest
 
-from otelctx.records.call import Call
-from otelctx.records.exchange import Origin
 from otelctx.settings import Settings
-from otelctx.sources import BadInput, FileImport, analyse, registry
-from otelctx.sources.files import find
-from otelctx.sources.source import Batch, Source
+from otelctx.sources import BadInput, analyse
 from otelctx.storage import Store
 from tests.sources.test_import import CANARY, SAMPLES, contents, imported, recording, whole
 from tests.support.commands import OTELCTX, otelctx
@@ -80,38 +74,3 @@ def test_changed_text_is_shown_only_on_request(tmp_path, command):
         store = {"OTELCTX_DB": str(tmp_path / f"{len(options)}.db")}
         said = otelctx(command, path, *options, **store).stdout + otelctx("report", "--json", **store).stdout
         assert ("system_changed" in said, CANARY in said) == (True, bool(options))
-
-
-def test_a_database_can_be_a_source(tmp_path):
-    def read(file):
-        with closing(sqlite3.connect(f"{file.path.as_uri()}?mode=ro", uri=True)) as db:
-            rows = db.execute("SELECT rowid, id FROM replies WHERE rowid > ?", [int(file.cursor.state or 0)]).fetchall()
-        file.cursor.state = str(rows[-1][0]).encode()
-        common = {"provider": "unknown", "model": "m", "visible": "usage"}
-        yield Batch([Call(origin=Origin(line=row), response_id=id, **common) for row, id in rows])
-
-    def new_calls():
-        tally = FileImport(Settings(), store, resume=True).read(find([]))
-        return tally.calls, tally.repeats, dict(tally.formats)
-
-    source = Source(
-        id="toy",
-        name="toy database",
-        recognises=lambda sample: sample.start.startswith(b"SQLite format 3"),
-        read=read,
-        patterns=("toy.db",),
-        folders=lambda: [tmp_path],
-    )
-    (tmp_path / "other.jsonl").write_bytes(SAMPLES["recording"])  # not this source's, so not opened in its folder
-    registry.SOURCES.append(source)
-    try:
-        with closing(sqlite3.connect(tmp_path / "toy.db", isolation_level=None)) as agent:
-            agent.executescript(
-                "PRAGMA journal_mode = WAL; CREATE TABLE replies (id); INSERT INTO replies VALUES ('a')"
-            )
-            store = Store(None)
-            assert new_calls() == (1, 0, {"toy database": 1})
-            agent.execute("INSERT INTO replies VALUES ('b'), ('c')")
-            assert new_calls() == (2, 0, {"toy database": 1})
-    finally:
-        registry.SOURCES.remove(source)

@@ -31,7 +31,7 @@ def project(scratch_home):
 
 
 def eventful(id="session-1", **options):
-    """Ten calls and one compaction. The cache expires once, and once misses for no reason that a transcript shows."""
+    """Ten calls and one compaction. The cache expires once, and once misses for a reason that only the server gives."""
     session = Session(id, **options)
     session.user()
     session.tool(outputs=[1, 200])
@@ -98,7 +98,7 @@ def test_import_finds_claude_codes_folder_and_ends_with_the_top_problems(project
 
     shown = otelctx("import").stdout
     assert "Imported 10 new calls from 1 file" in shown
-    assert all(word in shown for word in ("ttl_expired", "unknown", "tools_changed", "otelctx run"))
+    assert all(word in shown for word in ("ttl_expired", "server's verdict", "tools_changed", "otelctx run"))
     first = report()
     assert {call["agent"] for call in first["calls"]} == {"shop"}
     wasted = [
@@ -106,7 +106,7 @@ def test_import_finds_claude_codes_folder_and_ends_with_the_top_problems(project
         for it in first["calls"]
         if it["break"] and not it["break"]["expected"]
     ]
-    assert wasted == [("ttl_expired", None), ("unknown", "tools_changed")]
+    assert wasted == [("ttl_expired", None), ("tools_changed", "tools_changed")]
     assert len(first["compactions"]) == 1
 
     assert "Imported 0 new calls from 0 files (1 file unchanged)" in otelctx("import", CLAUDE_CONFIG_DIR="").stdout
@@ -138,7 +138,7 @@ def test_with_nothing_to_import_it_says_where_it_looked(project):
     [
         (None, "No such file"),
         (b"\n", "empty"),
-        (b"name,tokens\na,1\n", "not a recording or a Claude Code transcript"),
+        (b"name,tokens\na,1\n", "not in a known format .* reads recordings, .*HAR files"),
         (b'{"type": "span"}\n', "without the fields"),
         ('{"url": "u", "request": {}}\n'.encode("utf-16"), "UTF-8"),
         (b'{"url": "https://h/v1/messages", "request": {}, "time": "1/2/26"}\n', r"line 1 \(its time is not ISO 8601"),

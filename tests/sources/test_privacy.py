@@ -61,7 +61,7 @@ def recording():
 
 
 def transcript():
-    session = Session(start=time.time(), gitBranch=CANARY, slug=CANARY)
+    session = Session(start=time.time(), slug=CANARY)
     session.add("summary", summary=CANARY)
     session.user(f"{CANARY} <system-reminder>{CANARY}</system-reminder>", toolUseResult={"stdout": CANARY})
     session.reply({"type": "thinking", "thinking": CANARY, "signature": CANARY}, {"type": "text", "text": CANARY})

@@ -181,7 +181,7 @@ CAUSES = {
     "unknown": Cause(
         server.unknown,
         "Unexplained miss",
-        "A drop in a transcript or a span, which does not show the whole request.",
+        "A drop in an agent's log or a span, which does not show the whole request.",
         "Start the agent with `otelctx run -- COMMAND` to see its requests, and with them the cause.",
         {
             "partial": "Let otelctx see the requests as they are sent: call `otelctx.instrument()`, start the program "

@@ -116,7 +116,7 @@ def static_behind(found: Evidence) -> str:
 def params(found: Evidence) -> Iterator[Suspect]:
     old, new = found.old.params, found.new.params
     starts = {"tools": 0, "system": len(found.new.tools), "messages": found.request.head_length}
-    for name in {**old, **new} if found.seen == bool(found.request.head) else ():
+    for name in {**old, **new} if bool(found.parent.head) == bool(found.request.head) else ():
         if old.get(name) != new.get(name) and not name.startswith(ROUTING):
             tier = found.rules.voids.get(name)
             rank = Rank.CHANGE if tier else Rank.DOUBTFUL

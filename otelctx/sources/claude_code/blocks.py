@@ -1,11 +1,10 @@
 """What a transcript's records add to the context, as kinds and sizes."""
 
-from msgspec import Raw
-
+from otelctx.providers.dialect import IMAGE_SIZE
 from otelctx.records.prompt import Block, Kind
-from otelctx.sources.claude_code.format import Part, Record, attachment_type, opens_with, parts
+from otelctx.sources.claude_code.format import Part, Record, attachment_of, parts
+from otelctx.sources.logged import opens_with, text_size
 
-_IMAGE_SIZE = 6_000  # about 1,500 tokens, however many bytes it takes
 _MEDIA = ("image", "document")
 _REMINDER = "<system-reminder>"
 _QUOTED_REMINDER = f'"{_REMINDER}'.encode()
@@ -26,9 +25,9 @@ def reply(content: list[Part] | str | None, tools: dict[str, str]) -> list[Block
             blocks.append(Block("tool_call", len(part.input), name=name))
         elif part.type == "thinking":
             # Where the text is withheld, the signature is an encrypted copy and the only hint of its size.
-            blocks.append(Block("thinking", _size(part.thinking) or _size(part.signature) * 3 // 4))
+            blocks.append(Block("thinking", text_size(part.thinking) or text_size(part.signature) * 3 // 4))
         else:
-            blocks.append(Block("assistant", _size(part.text) + len(part.input) + len(part.content)))
+            blocks.append(Block("assistant", text_size(part.text) + len(part.input) + len(part.content)))
     return blocks
 
 
@@ -40,19 +39,19 @@ def user(record: Record, tools: dict[str, str]) -> list[Block]:
     for part in content or ():
         if part.type == "tool_result":
             result = part.content
-            size = sum(map(_part_size, parts(result))) if opens_with(result, b"[") else _size(result)
+            size = sum(map(_part_size, parts(result))) if opens_with(result, b"[") else text_size(result)
             blocks.append(Block("tool_result", size, name=tools.pop(part.tool_use_id or "", "")))
         elif part.type in _MEDIA:
-            blocks.append(Block("image", _IMAGE_SIZE))
+            blocks.append(Block("image", IMAGE_SIZE))
         else:
-            blocks.append(Block(_text_kind(record, opens_with(part.text, _QUOTED_REMINDER)), _size(part.text)))
+            blocks.append(Block(_text_kind(record, opens_with(part.text, _QUOTED_REMINDER)), text_size(part.text)))
     return blocks
 
 
 def attachment(record: Record) -> list[Block]:
     if record.rendered:
         return [Block("reminder", len(record.rendered))]
-    return [] if attachment_type(record.attachment) in _UNSENT else [Block("reminder", len(record.attachment))]
+    return [] if attachment_of(record.attachment).type in _UNSENT else [Block("reminder", len(record.attachment))]
 
 
 def _text_kind(record: Record, tagged: bool) -> Kind:
@@ -60,9 +59,4 @@ def _text_kind(record: Record, tagged: bool) -> Kind:
 
 
 def _part_size(part: Part) -> int:
-    return _IMAGE_SIZE if part.type in _MEDIA else _size(part.text)
-
-
-def _size(string: Raw) -> int:
-    """Bytes of JSON between the quotes: near enough to characters for an estimate, and known without decoding."""
-    return len(string) - 2 if string else 0
+    return IMAGE_SIZE if part.type in _MEDIA else text_size(part.text)

@@ -10,10 +10,9 @@ from msgspec import Meta, Raw, Struct
 from msgspec.json import Decoder
 
 from otelctx.sources.jsonl import decode
+from otelctx.sources.logged import ABSENT, Count, opens_with
 from otelctx.sources.source import Damaged
 
-Count = Annotated[int, Meta(ge=0, lt=2**40)]
-ABSENT = Raw()
 UNSTATED = "?"  # a parent that the record does not name; null names the lack of one
 
 
@@ -46,12 +45,14 @@ class Boundary(Struct, rename="camel", gc=False):
     messages_summarized: Count | None = None
 
 
-class Attachment(Struct, gc=False):
+class Attachment(Struct, rename="camel", gc=False):
     type: str = ""
+    hook_event: Any = None
 
 
 class Progress(Struct, rename="camel", gc=False):
     agent_id: str | None = None
+    hook_event: Any = None
     message: "Record | str | None" = None  # a subagent's own record
 
 
@@ -70,7 +71,12 @@ class Record(Envelope, rename="camel", gc=False):
     agent_id: str | None = None
     is_sidechain: bool | None = None
     cwd: str | None = None
+    git_branch: Any = None
     version: Any = None
+    permission_mode: Any = None  # on each prompt that the user typed
+    plan_content: Raw = ABSENT
+    effort: Any = None
+    requested_model: Any = None
     timestamp: str | None = None
     message: LoggedMessage | None = None
     is_meta: bool | None = None
@@ -101,10 +107,6 @@ def record(line: bytes) -> Record:
         return Record(uuid=envelope.uuid, parent_uuid=envelope.parent_uuid)
 
 
-def opens_with(raw: Raw, start: bytes) -> bool:
-    return memoryview(raw)[: len(start)] == start
-
-
 def parts(content: Raw) -> list[Part]:
     """Of a tool result that is a list."""
     return decode(_parts, content)
@@ -115,5 +117,5 @@ def parsed(field: Raw) -> dict[str, Any]:
     return (decode(_object, field) if field else None) or {}
 
 
-def attachment_type(attachment: Raw) -> str:
-    return decode(_attachment, attachment).type if opens_with(attachment, b"{") else ""
+def attachment_of(attachment: Raw) -> Attachment:
+    return decode(_attachment, attachment) if opens_with(attachment, b"{") else Attachment()

@@ -10,36 +10,31 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from otelctx.providers.dialect import count
+from otelctx.providers.dialect import count, word
 from otelctx.records.exchange import CompactionNote, Origin
+from otelctx.records.logs import MAIN, Event, SessionLabel
 from otelctx.records.prompt import Block
 from otelctx.sources.claude_code import blocks
+from otelctx.sources.claude_code.events import event_of, event_of_tool
 from otelctx.sources.claude_code.format import UNSTATED, Boundary, LoggedMessage, Record, parsed, record
+from otelctx.sources.claude_code.window import WindowClues
 from otelctx.sources.jsonl import moment
+from otelctx.sources.logged import LoggedCall
 from otelctx.sources.source import Damaged
 
-MAIN = "main"
 _NOTES = {"compact_boundary": "summary", "microcompact_boundary": "context_edit"}
-_COUNTS = ("output_tokens", "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_COUNTS = ("output_tokens", *_PROMPT)
+_NO_BRANCH = "HEAD"  # as logged outside a repository, and where the head is detached
 _OVERFLOW = re.compile(rb"(prompt|input) is too long", re.IGNORECASE)
 
 
-class Turn(Struct, gc=False):
-    """One model call, as far as a transcript shows it."""
-
-    origin: Origin
-    response_id: str
-    previous_id: str | None
-    model: str
-    started: float | None
-    blocks: list[Block]  # what joined the context since `previous_id`, starting with that call's reply
-    ended: float | None = None
-    usage: dict[str, Any] = {}  # as the API reported it
-    diagnostics: dict[str, Any] = {}  # likewise
-    tool_calls: tuple[Block, ...] = ()
-    overflow: bool = False
+class Turn(LoggedCall, kw_only=True, gc=False):
+    usage: dict[str, Any] = field(default_factory=dict)  # as the API reported it
+    diagnostics: dict[str, Any] = field(default_factory=dict)  # likewise
 
 
 Found = dict[str | int, Turn | CompactionNote]  # by response id, or line
@@ -53,6 +48,7 @@ class Segment(Struct, array_like=True, gc=False):
     model: str = ""
     blocks: list[Block] = []  # not yet handed over in a `Turn`
     time: float | None = None  # of the latest input, which is when the next request went out
+    events: list[Event] = []
 
 
 class Transcript(Struct):
@@ -66,6 +62,9 @@ class Transcript(Struct):
     calls: dict[str, int] = {}
     latest: dict[str, int] = {}  # by thread
     tools: dict[str, str] = {}  # names of the tool calls that await a result
+    mode: str | None = None  # the permission mode of the latest prompt
+    began_untyped: bool = False  # with an accepted plan or a command, rather than a typed prompt
+    clues: WindowClues = field(default_factory=WindowClues)
 
     def read(self, line: bytes, number: int, found: Found) -> None:
         """Add what the line shows to `found`, or to a call that is there already."""
@@ -76,15 +75,20 @@ class Transcript(Struct):
         if (progress := outer.data) and progress.agent_id and isinstance(inner := progress.message, Record):
             inner.session_id, inner.agent_id, inner.parent_uuid = outer.session_id, progress.agent_id, UNSTATED
             inner.timestamp, inner.version = inner.timestamp or outer.timestamp, outer.version
+            inner.git_branch = outer.git_branch
             self._take(inner, number, found)
 
     def _take(self, record: Record, number: int, found: Found) -> None:
         kind = record.type
+        if kind == "cost-state" and MAIN in self.latest:  # written as Claude Code exits
+            self.segments[self.latest[MAIN]].events.append("resume")
         if not record.uuid and kind not in ("assistant", "user", "system"):
             return
         key = xxh3_64_intdigest(record.uuid.encode()) if record.uuid else 0
         again = key in self.records
         index = self.records[key] if again else self._place(record)
+        if kind != "assistant" and not again:
+            self._note_events(record, self.segments[index])
         if kind == "assistant" and record.message:
             index = self._reply(record, record.message, index, again, number, found)
         elif again:
@@ -99,8 +103,19 @@ class Transcript(Struct):
             found[number] = self._note(record, segment, number)
             if record.subtype == "compact_boundary":
                 segment.blocks, segment.time = [], moment(record.timestamp)
+                self.clues.due.discard(segment.thread)
         if key:
             self.records[key] = index
+
+    def _note_events(self, record: Record, segment: Segment) -> None:
+        if event := event_of(record):
+            segment.events.append(event)
+        if not (mode := word(record.permission_mode)):
+            self.began_untyped |= not self.calls and (event == "command" or bool(record.plan_content))
+        elif mode != self.mode:
+            if self.mode or self.began_untyped:
+                segment.events.append("mode" if self.mode else "first_prompt")
+            self.mode = mode
 
     def _place(self, record: Record) -> int:
         """The index of the segment that a record belongs to."""
@@ -125,8 +140,9 @@ class Transcript(Struct):
         id, model, before = message.id, message.model, self.segments[index]
         if model == "<synthetic>":  # written by Claude Code itself
             if id and record.is_api_error_message and _says_too_long(message):
-                origin, time = self._origin(record, before, number), moment(record.timestamp)
-                found[id] = Turn(origin, id, before.call, before.model, time, [], overflow=True)
+                found[id] = replace(self._turn(record, before, id, before.model, number), overflow=True)
+            elif record.is_api_error_message:
+                before.events.append("api_error")
             return index
         if not id or not model:
             raise Damaged("a reply with no id or no model")
@@ -140,14 +156,18 @@ class Transcript(Struct):
             own = self.calls[id] = self.latest[before.thread] = len(self.segments)
             self.segments.append(Segment(before.thread, id, model, before.blocks if kept else []))
             if not kept:
-                origin = self._origin(record, before, number)
-                turn = found[id] = Turn(origin, id, before.call, model, before.time or time, before.blocks)
-            before.blocks, before.time = [], None
+                turn = found[id] = self._turn(record, before, id, model, number)
+                turn.started, turn.blocks = before.time or time, before.blocks
+                turn.events = tuple(dict.fromkeys(before.events))
+                tokens, requested = sum(count(usage.get(name)) or 0 for name in _PROMPT), word(record.requested_model)
+                turn.agent_window = self.clues.window(before.thread, tokens, turn.origin.release, requested)
+            before.blocks, before.time, before.events = [], None, []
         elif not (turn or kept):  # it began in an earlier batch, and may now count more output
-            turn = found[id] = Turn(self._origin(record, before, number), id, None, model, time, [])
+            turn = found[id] = self._turn(record, Segment(before.thread), id, model, number)
 
         said = [] if again else blocks.reply(message.content, self.tools)
         self.segments[own].blocks.extend(said)
+        self.segments[own].events.extend(filter(None, [event_of_tool(block.name) for block in said]))
         if turn and not kept:
             if usage and _output(usage) >= _output(turn.usage):
                 turn.usage = usage
@@ -157,6 +177,11 @@ class Transcript(Struct):
                 if block.kind == "tool_call":
                     turn.tool_calls += (block,)
         return own
+
+    def _turn(self, record: Record, before: Segment, id: str, model: str, number: int) -> Turn:
+        origin, time, effort = self._origin(record, before, number), moment(record.timestamp), word(record.effort)
+        params = {"output_config.effort": effort} if effort else {}
+        return Turn(origin=origin, id=id, previous_id=before.call, model=model, started=time, params=params)
 
     def _note(self, record: Record, segment: Segment, number: int) -> CompactionNote:
         facts = record.compact_metadata or record.microcompact_metadata or Boundary()
@@ -178,7 +203,10 @@ class Transcript(Struct):
 
     def _origin(self, record: Record, segment: Segment, number: int) -> Origin:
         release = record.version if isinstance(record.version, str) else None
-        return Origin(self.agent or self.project, record.session_id, segment.thread, line=number, release=release)
+        project = self.agent or self.project
+        branch = word(record.git_branch)
+        label = SessionLabel("Claude Code", project, None if branch in ("", _NO_BRANCH) else branch)
+        return Origin(project, record.session_id, segment.thread, line=number, release=release, session=label)
 
 
 def _output(usage: dict[str, Any]) -> int:

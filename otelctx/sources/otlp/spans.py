@@ -119,7 +119,9 @@ def _id(value: bytes | str | None) -> str:
 
 
 def _json_value(value: Json | None) -> Any:
-    kind, held = next(iter((value or {}).items()), (None, None))
+    if not value:
+        return None
+    kind, held = next(iter(value.items()))
     if kind == "arrayValue":
         return [_json_value(item) for item in held.get("values", ())]
     if kind == "kvlistValue":

@@ -17,7 +17,7 @@ from otelctx.storage.queries.context import (
     composition,
     largest_tool_results,
 )
-from otelctx.storage.queries.conversations import ConversationSummary, Timeline, conversations, timeline
+from otelctx.storage.queries.conversations import ConversationSummary, Timeline, conversation, conversations, timeline
 from otelctx.storage.queries.events import CompactionTotals, alerts, compaction_totals, compactions
 from otelctx.storage.queries.hosts import HostStatus, hosts
 from otelctx.storage.queries.prefix import MapBlock, MapColumn, PrefixMap, prefix_map
@@ -56,7 +56,8 @@ __all__ = [
     "Filter", "FixSaving", "HostStatus", "MapBlock", "MapColumn", "ModelTotals", "Overview", "Point", "PrefixMap",
     "Problem", "Release", "Side", "Snapshot", "Standing", "Timeline", "ToolResult", "Totals", "Trend", "affected",
     "alerts", "breaks", "by_model", "by_part", "call", "call_count", "call_counts", "calls", "causes",
-    "compaction_totals", "compactions", "compare", "composition", "conversations", "deploy_cost", "hosts",
+    "compaction_totals", "compactions", "compare", "composition", "conversation", "conversations",
+    "deploy_cost", "hosts",
     "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count", "problem_ids", "problems",
     "releases", "standings", "stored_ignores", "timeline", "traffic", "verdict", "waste_over_time",
 ]  # fmt: skip

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Select, func, select
 
 from otelctx.records.findings import Candidate
@@ -15,6 +16,7 @@ from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, sums, timed
 from otelctx.storage.queries.status import Standing, standings
 from otelctx.storage.queries.tables import CALLS, Snapshot, constant
 from otelctx.storage.queries.totals import LOSS, BreakTotals
+from otelctx.storage.queries.triggers import TriggerRate, trigger_rate
 from otelctx.storage.rows import decode_call
 
 RECENT_BREAKS = 500
@@ -47,6 +49,8 @@ class Problem(Struct, frozen=True):
     also: tuple[Candidate, ...]
     server_reason: str | None
     excerpt: tuple[str, str] | None
+    trigger: str | None
+    trigger_rate: TriggerRate | None  # `detail` says it too
 
     @property
     def loss(self) -> BreakTotals:
@@ -160,6 +164,7 @@ def _described(db: Snapshot, scope: Filter, id: str, shares: list[_Share], stand
     example = one(_latest(CALLS.c.variant == costliest[0].variant, costliest, scope))
     broke = example.cache_break
     assert broke
+    rate = trigger_rate(db, broke.trigger, replace(scope, agent=example.agent)) if broke.trigger else None
     return Problem(
         id=id,
         agent=example.agent,
@@ -180,9 +185,11 @@ def _described(db: Snapshot, scope: Filter, id: str, shares: list[_Share], stand
         line=example.line,
         call_site=example.call_site,
         where=broke.where,
-        detail=broke.detail,
+        detail=f"{broke.detail} {rate}" if rate else broke.detail,
         fix=broke.fix,
         also=broke.also,
         server_reason=example.server_reason,
         excerpt=broke.excerpt,
+        trigger=broke.trigger,
+        trigger_rate=rate,
     )

@@ -40,6 +40,11 @@ def constant(number: int) -> ColumnElement[int]:
     return literal_column(str(number))
 
 
+def filled(text: ColumnElement[str]) -> ColumnElement[bool]:
+    """Not empty, in the words of the partial indexes."""
+    return text > literal_column("''")
+
+
 def unindexed(value: ColumnElement[Any]) -> ColumnElement[Any]:
     """The same number in a form that no index matches, so that the planner takes another."""
     return value + constant(0)

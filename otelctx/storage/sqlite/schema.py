@@ -16,13 +16,15 @@ _TABLES = f"""
         series INTEGER NOT NULL, {_LABELS}, conversation TEXT NOT NULL, thread TEXT NOT NULL,
         parent TEXT, link TEXT, idle REAL, lifetime INTEGER, reusable_tokens INTEGER,
         overdue INTEGER NOT NULL, tool_result INTEGER NOT NULL,
-        problem TEXT NOT NULL, variant INTEGER NOT NULL, cause TEXT NOT NULL, break_trigger TEXT NOT NULL,
-        {_MEASURES}, record BLOB NOT NULL
+        problem TEXT NOT NULL, variant INTEGER NOT NULL, cause TEXT NOT NULL, preceded_by TEXT NOT NULL,
+        session TEXT NOT NULL, {_MEASURES}, record BLOB NOT NULL
     );
     CREATE INDEX calls_by_time ON calls (series, at);
     CREATE INDEX calls_by_conversation ON calls (conversation);
     CREATE INDEX calls_by_problem ON calls (problem, series, at) WHERE breaks = 1;
     CREATE INDEX calls_by_variant ON calls (variant, series, at) WHERE breaks = 1;
+    CREATE INDEX calls_by_trigger ON calls (preceded_by, series, at, cause) WHERE preceded_by > '';
+    CREATE INDEX calls_by_session ON calls (conversation, session, at) WHERE session > '';
     CREATE INDEX calls_overdue ON calls (at) WHERE overdue = 1;
     CREATE INDEX calls_by_tool_result ON calls (tool_result, at, series) WHERE tool_result >= {LARGE_RESULT};
     CREATE INDEX calls_sampled ON calls (series, at) WHERE seq * {SCATTER} % {SLOTS} < {INDEXED_SLOTS};

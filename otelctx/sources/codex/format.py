@@ -1,0 +1,156 @@
+"""The parts of a rollout's line that otelctx reads. Anything not named here is ignored, and text is only measured."""
+
+import re
+from typing import Any
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+
+from otelctx.providers.dialect import IMAGE_SIZE
+from otelctx.records.prompt import Block, Kind
+from otelctx.sources.jsonl import decode
+from otelctx.sources.logged import ABSENT, Count, opens_with, text_size
+from otelctx.sources.source import Damaged
+
+# A write that is cut off just before its newline leaves two records on one line.
+_GLUED = re.compile(rb'(?<=\})(?=\{"timestamp":)')
+_INJECTED = (b'"<', b'"# AGENTS.md')  # how the text opens that Codex sends in the user's name
+
+
+class RolloutLine(Struct, gc=False):
+    type: str = ""
+    timestamp: str | None = None
+    payload: Raw = ABSENT
+
+
+class Git(Struct, gc=False):
+    branch: str | None = None
+
+
+class SessionMeta(Struct, gc=False):
+    id: str
+    session_id: str | None = None
+    cwd: str | None = None
+    cli_version: str | None = None
+    git: Git | None = None
+    source: Any = None
+    forked_from_id: str | None = None
+    history_base: Any = None  # of a fork that points at its parent's history, and copies none
+
+
+class TurnContext(Struct, gc=False):
+    turn_id: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    approval_policy: Any = None
+    sandbox_policy: Any = None
+    collaboration_mode: Any = None
+
+
+class TokenUsage(Struct, frozen=True, gc=False):
+    input_tokens: Count = 0  # includes reads and writes
+    cached_input_tokens: Count | None = None
+    cache_write_input_tokens: Count | None = None
+    output_tokens: Count = 0  # includes reasoning
+
+
+class TokenInfo(Struct, gc=False):
+    total_token_usage: TokenUsage
+    last_token_usage: TokenUsage
+    model_context_window: Count | None = None
+
+
+class ThreadSettings(Struct, gc=False):
+    service_tier: str | None = None
+
+
+class EventMessage(Struct, gc=False):
+    type: str = ""
+    turn_id: str | None = None
+    model_context_window: Count | None = None
+    info: TokenInfo | None = None
+    thread_settings: ThreadSettings | None = None
+
+
+class UsageRecord(Struct, gc=False):
+    response_id: str
+    usage: TokenUsage
+    model: str | None = None
+
+
+class ContentPart(Struct, gc=False):
+    type: str = ""
+    text: Raw = ABSENT
+
+
+class ResponseItem(Struct, gc=False):
+    type: str = ""
+    role: str | None = None
+    content: list[ContentPart] | str | None = None
+    encrypted_content: Raw = ABSENT
+    name: str | None = None
+    call_id: str | None = None
+    arguments: Raw = ABSENT
+    input: Raw = ABSENT
+    output: Raw = ABSENT
+
+    @property
+    def from_model(self) -> bool:
+        return self.role == "assistant" or self.type == "reasoning" or self.type.endswith("_call")
+
+    def blocks(self, tools: dict[str, str]) -> list[Block]:
+        """Also keeps each call's tool in `tools`, by its id, for the result that follows."""
+        sealed = len(self.encrypted_content) // 2  # roughly its text, as `providers.openai_responses` counts it
+        if self.type.endswith("_call"):
+            tools[self.call_id or ""] = name = self.name or self.type
+            return [Block("tool_call", len(self.arguments) + len(self.input), name=name)]
+        if self.type.endswith("_output"):
+            listed = opens_with(self.output, b"[")
+            size = sum(map(_size, decode(_parts, self.output))) if listed else text_size(self.output)
+            return [Block("tool_result", size, name=tools.pop(self.call_id or "", ""))]
+        if self.type in ("reasoning", "compaction"):
+            return [Block("thinking" if self.from_model else "summary", sealed)]
+        if isinstance(self.content, str):
+            return [Block("assistant" if self.from_model else "user", len(self.content))]
+        return [Block(self._kind(part), _size(part)) for part in self.content or ()]
+
+    def _kind(self, part: ContentPart) -> Kind:
+        if self.from_model:
+            return "assistant"
+        if part.type == "input_image":
+            return "image"
+        typed = self.role == "user" and not any(opens_with(part.text, start) for start in _INJECTED)
+        return "user" if typed else "reminder"
+
+
+class Compacted(Struct, gc=False):
+    message: Raw = ABSENT  # the summary; empty if the server wrote it
+    replacement_history: list[ResponseItem] | None = None
+    compaction_response_id: str | None = None
+
+
+Payload = SessionMeta | TurnContext | EventMessage | UsageRecord | ResponseItem | Compacted
+
+_line = Decoder(RolloutLine)
+_parts = Decoder(list[ContentPart])
+_PAYLOADS: dict[str, Decoder[Any]] = {  # not strict, since log pipelines write 5 as 5.0 or "5"
+    "session_meta": Decoder(SessionMeta, strict=False),
+    "turn_context": Decoder(TurnContext, strict=False),
+    "event_msg": Decoder(EventMessage, strict=False),
+    "token_usage_record": Decoder(UsageRecord, strict=False),
+    "response_item": Decoder(ResponseItem, strict=False),
+    "compacted": Decoder(Compacted, strict=False),
+}
+
+
+def payloads(line: bytes) -> list[tuple[Payload, str | None]]:
+    """Those of the known types, each with its time."""
+    try:
+        records = [decode(_line, line)]
+    except Damaged:
+        records = [decode(_line, piece) for piece in _GLUED.split(line)]
+    return [(decode(_PAYLOADS[it.type], bytes(it.payload)), it.timestamp) for it in records if it.type in _PAYLOADS]
+
+
+def _size(part: ContentPart) -> int:
+    return IMAGE_SIZE if part.type == "input_image" else text_size(part.text)
