@@ -4,13 +4,14 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from otelctx.records.call import Usage
 from otelctx.records.findings import Context, Ledger
 from otelctx.records.prompt import Marker
 from otelctx.storage import queries
 from otelctx.storage.queries import Filter, context
-from tests.support.results import LINES, START, alert, broke, compaction, message, mixed, prompt, result
+from tests.support.results import LINES, START, alert, block, broke, compaction, message, mixed, prompt, result
 
 RESULTS = [*mixed(2000)]
 CALLS = [one.analysed for one in RESULTS]
@@ -254,6 +255,14 @@ def test_the_prefix_map_lines_up_a_window_that_slid(reading):
         "messages[0].content[0]",
     )
     assert found.first_changed == 4
+
+
+def test_the_prefix_map_points_at_the_place_named_though_the_read_went_past_it(reading):
+    history = [message(0)]
+    before, blamed = prompt(history), broke("tools_changed", where="tools[0]", position=2)
+    after = replace(before, tools=(block("new", "tool", where="tools[0]"),))
+    found = mapped(reading, before, after, cache_break=blamed)
+    assert found.first_changed == 0
 
 
 def test_a_transcript_has_no_blocks_to_map_but_still_its_bill(reading):

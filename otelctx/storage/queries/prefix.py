@@ -61,23 +61,31 @@ def prefix_map(db: Snapshot, call_id: str) -> PrefixMap | None:
     before, after = _blocks(then, parent) if parent else [], _blocks(now, call)
 
     columns: list[MapColumn] = []
-    start, blamed = 0, None
+    start, at_position, broke = 0, None, call.cache_break
     for status, old, new in _aligned(then.blocks(), now.blocks()):
         above, below = None if old is None else before[old], None if new is None else after[new]
-        if call.cache_break and new is not None and new == call.cache_break.position:
-            blamed = len(columns)
-            # Where blocks were dropped, the blame falls on the one that moved up into their place.
-            while blamed and columns[blamed - 1].status == "removed":
-                blamed -= 1
+        if broke and new is not None and new == broke.position:
+            at_position = len(columns)
         width = max(block.tokens for block in (above, below) if block)
         columns.append(MapColumn(start, width, status, above, below))
         start += width
-    if blamed is None:
-        blamed = next((at for at, column in enumerate(columns) if column.status not in ("same", "appended")), None)
+    blamed = _blamed(columns, broke.where if broke else None, at_position)
     if not call.usage:
         return PrefixMap(call, parent, columns, blamed, None, None, None)
     size, read, again = _billing(call)
     return PrefixMap(call, parent, columns, blamed, read, again, size - read - again)
+
+
+def _blamed(columns: list[MapColumn], where: str | None, at_position: int | None) -> int | None:
+    """The place that the break names comes first. Its position is later if another call had cached the new head."""
+    different = [at for at, column in enumerate(columns) if column.status not in ("same", "appended")]
+    for at in different:
+        if any(block and block.where == where for block in (columns[at].before, columns[at].after)):
+            return at
+    # Where blocks were dropped, the position is that of the one that moved up into their place.
+    while at_position and columns[at_position - 1].status == "removed":
+        at_position -= 1
+    return next(iter(different), None) if at_position is None else at_position
 
 
 def _billing(call: StoredCall) -> tuple[int, int, int]:
