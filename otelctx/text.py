@@ -32,7 +32,8 @@ def excerpt_facts(excerpt: tuple[str, str] | None, unmask: str = "OTELCTX_EXCERP
 def dollars(usd: float | None) -> str:
     if usd is None:
         return "price unknown"
-    size = abs(usd)
+    if 0 < (size := abs(usd)) < 0.00005:
+        return f"{'>-' if usd < 0 else '<'}$0.0001"  # never rounded to nothing
     figure = f"{size:,.2f}" if size >= 1 or not size else f"{size:.3f}" if size >= 0.1 else f"{size:.4f}"
     return f"{'-' if usd < 0 else ''}${figure}"
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from otelctx.analysis.causes import CAUSES
 from otelctx.records.events import Alert
 from otelctx.records.findings import Break
+from otelctx.text import dollars
 
 HOUR = 3_600
 _RESOLVES_AT = 0.5  # of the limit, so that a problem near it does not flap
@@ -54,7 +55,7 @@ class WasteWatch:
             culprit=culprit,
             calls=calls,
             usd=usd,
-            message=f"{agent} wasted ${usd:,.2f} on {calls} calls in the last hour. "
+            message=f"{agent} wasted {dollars(usd)} on {calls} calls in the last hour. "
             f"The cause: {culprit}. {broken.detail}",
             fix=broken.fix,
         )

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from otelctx.settings import ModelSettings
 from otelctx.simulator import Failure, Reply
 from otelctx.storage import Store, queries
+from otelctx.text import dollars
 from tests.support.compactors import SUMMARISERS, compact, small_agent
 from tests.support.traffic import World, assert_no_waste, on
 from tests.support.wires import WIRES
@@ -339,7 +340,7 @@ def test_an_episode_is_reported_whole_from_its_first_compaction(summariser):
 
     firing, resolved = world.thrash
     assert "3 times" in firing.message
-    assert f"20 times in quick succession, burning {len(episode)} calls and ${usd:.2f}" in resolved.message
+    assert f"20 times in quick succession, burning {len(episode)} calls and {dollars(usd)}" in resolved.message
     assert resolved.started == world.compactions[0].time
     with store.reading() as db:
         assert queries.alerts(db, queries.Filter()) == [resolved]

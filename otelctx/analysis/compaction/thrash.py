@@ -12,6 +12,7 @@ from otelctx.analysis.compaction import culprits
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.state import Branch, CompactionSample, Episode
 from otelctx.settings import Settings
+from otelctx.text import dollars
 
 QUIET = 1_800  # seconds after which a silent branch's episode is over
 _SAMPLES_KEPT = 20
@@ -111,7 +112,7 @@ def _alert(branch: Branch, episode: Episode, reason: str, settings: Settings) ->
     culprit = culprits.name(branch, reason, settings.refill_compactions)
     calls = branch.all_calls - episode.calls_before
     usd = branch.usd - episode.usd_before if branch.usd and branch.usd > episode.usd_before else None
-    burnt = f"{calls} calls" + ("" if usd is None else f" and ${usd:,.2f}")
+    burnt = f"{calls} calls" + ("" if usd is None else f" and {dollars(usd)}")
     happened = _HAPPENED[reason].format(count=episode.events)
     size = f", about {culprit.tokens:,} tokens" if culprit.tokens else ""
     return Alert(
