@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from otelctx.records.prompt import Message, Prompt
+from otelctx.records.prompt import Block, Message, Prompt
 
 PARTS = {
     "system_stable": "System text, stable",
@@ -23,17 +23,26 @@ CHARACTERS_PER_TOKEN = 4
 _BY_KIND = {"tool_call": "assistant", "image": "images", "reminder": "reminders", "summary_request": "user"}
 
 
+def is_result(block: Block) -> bool:
+    """An image is one too, if it answers a tool call."""
+    return block.kind in ("tool_result", "hosted_result", "cleared") or (block.kind == "image" and block.ref != 0)
+
+
+def mcp_server(tool: str) -> str | None:
+    return tool.split("__")[1] if tool.startswith("mcp__") else None
+
+
 def history_sizes(messages: Iterable[Message], summary: Collection[int], before: dict[str, int]) -> dict[str, int]:
     """`before`, plus the sizes of the blocks in `messages`."""
     sizes = before.copy()
     called: dict[int, str] = {}
     for message in messages:
         for block in message.blocks:
-            if (kind := block.kind) in ("tool_result", "cleared"):
+            if is_result(block):
                 part = f"tool_result:{block.name or called.get(block.ref) or 'unknown'}"
             else:
-                part = "summary" if block.digest in summary else _BY_KIND.get(kind, kind)
-                if kind == "tool_call":
+                part = "summary" if block.digest in summary else _BY_KIND.get(block.kind, block.kind)
+                if block.kind == "tool_call":
                     called[block.ref] = block.name
             sizes[part] = sizes.get(part, 0) + block.size
     return sizes
@@ -42,7 +51,7 @@ def history_sizes(messages: Iterable[Message], summary: Collection[int], before:
 def head_sizes(prompt: Prompt, changing: Collection[str], summary: Collection[int]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for tool in prompt.tools:
-        part = f"mcp:{tool.name.split('__')[1]}" if tool.name.startswith("mcp__") else "tools"
+        part = f"mcp:{server}" if (server := mcp_server(tool.name)) else "tools"
         sizes[part] = sizes.get(part, 0) + tool.size
     # What follows a globally scoped marker is particular to one conversation.
     shared = max((marker.position for marker in prompt.markers if marker.scope), default=None)

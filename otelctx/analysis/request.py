@@ -14,7 +14,7 @@ from otelctx.records.call import Call
 from otelctx.records.prompt import Block, Message, Prompt
 from otelctx.records.state import CallState
 
-FROM_MODEL = ("assistant", "thinking", "tool_call")
+FROM_MODEL = ("assistant", "thinking", "tool_call", "hosted_result")
 _TURNS_SEARCHED = 4
 
 

@@ -15,6 +15,7 @@ from otelctx.providers.dialect import (
     as_json,
     count,
     dig,
+    hosted_name,
     image_piece,
     listed,
     result_piece,
@@ -28,6 +29,7 @@ from otelctx.providers.dialect import (
 from otelctx.records.call import Usage
 
 TIERED_BY = ("speed", "service_tier", "inference_geo")  # the fields of usage that set the price
+_HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
 _SAMPLING = ("message", "fallback_message")
 TRUNCATED = ("max_tokens", "model_context_window_exceeded")  # stop reasons
 _DEFAULT_COMPACT_THRESHOLD = 150_000
@@ -41,11 +43,17 @@ def read_system(system: Any) -> Iterator[Piece]:
 
 
 def read_message(message: Json) -> tuple[str, Iterable[Piece]]:
-    role = message["role"]
-    return role, [_piece(role, block, where) for where, block in listed(message.get("content"), ".content")]
+    role, blocks = message["role"], list(listed(message.get("content"), ".content"))
+    hosted = {
+        str(block.get("id")): hosted_name(block.get("server_name"), block.get("name"))
+        for _, block in blocks
+        if block.get("type") in _HOSTED_CALLS
+    }
+    return role, [_piece(role, block, where, hosted) for where, block in blocks]
 
 
-def _piece(role: str, block: Json, where: str) -> Piece:
+def _piece(role: str, block: Json, where: str, hosted: dict[str, str]) -> Piece:
+    """`hosted` names the calls in this message that the provider ran, by their ids."""
     value, marker = unmarked(block)
     match value.get("type"):
         case "text":
@@ -55,6 +63,9 @@ def _piece(role: str, block: Json, where: str) -> Piece:
             return Piece("tool_call", call, where, name=str(call["name"]), ref=str(call["id"]), marker=marker)
         case "tool_result":
             return result_piece(value.get("tool_use_id"), value.get("content", ""), where, marker)
+        case str(kind) if kind.endswith("_tool_result"):
+            name = hosted.get(str(value.get("tool_use_id")), kind.removesuffix("_tool_result"))
+            return Piece("hosted_result", value, where, name=name, marker=marker)
         case "thinking" | "redacted_thinking":
             return Piece("thinking", value, where, marker=marker)
         case "image" | "document" if dig(value, "source", "type") not in ("text", "content"):
@@ -137,7 +148,7 @@ def _read_block(block: Json, answer: Answer) -> None:
         case "tool_use":
             answer.tool_calls[str(block.get("id"))] = str(block.get("name"))
             answer.arguments.append(as_json(block.get("input")))
-        case "server_tool_use" | "mcp_tool_use":
+        case kind if kind in _HOSTED_CALLS:
             answer.summed += 1
         case "fallback" if dig(block, "trigger", "category") not in _BILLED_REFUSALS:
             answer.free_refusals.append(word(dig(block, "from", "model")))

@@ -197,6 +197,11 @@ def result_piece(ref: Any, content: Any, where: str, marker: tuple[str, Json] | 
     return Piece(kind, [ref, text, media], where, text, size, ref=str(ref or ""), marker=marker)
 
 
+def hosted_name(server: Any, tool: Any) -> str:
+    """A tool that the provider runs. One on an MCP server is named as the coding agents name theirs."""
+    return f"mcp__{server}__{tool}" if server else str(tool)
+
+
 def tool_pieces(tools: Any, path: str = "tools") -> Iterator[Piece]:
     for where, tool in listed(tools, path):
         value, marker = unmarked(tool)

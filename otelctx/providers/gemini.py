@@ -60,6 +60,8 @@ def _piece(role: str, part: Json, where: str) -> Piece:
             piece = result_piece(result.get("name"), result.get("response"), where)
             piece.name = str(result.get("name"))
             return piece
+        case {"codeExecutionResult": _} | {"code_execution_result": _}:
+            return Piece("hosted_result", value, where, name="code_execution")
         case {"inlineData": _} | {"fileData": _} | {"inline_data": _} | {"file_data": _}:
             return image_piece(value, where)
     return Piece("assistant" if role == "assistant" else "user", value, where)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from otelctx.providers.dialect import (
+    IMAGE_SIZE,
     Answer,
     Ask,
     Dialect,
@@ -13,6 +14,7 @@ from otelctx.providers.dialect import (
     as_json,
     count,
     dig,
+    hosted_name,
     result_piece,
     spread,
     tool_pieces,
@@ -22,6 +24,7 @@ from otelctx.providers.dialect import (
 from otelctx.providers.openai_chat import call_piece, content_pieces, read_system, read_usage
 
 _CLIENT_CALLS = ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call")
+_HOSTED_RESULTS = ("output", "outputs", "result", "results")  # a call that the provider ran holds its own result
 
 
 def read_message(item: Json) -> tuple[str, Iterable[Piece]]:
@@ -38,6 +41,10 @@ def read_message(item: Json) -> tuple[str, Iterable[Piece]]:
     if kind == "compaction":
         sealed = value["encrypted_content"]
         return "user", [Piece("summary", sealed, text="", size=len(sealed) // 2, ref=sealed)]
+    if kind.endswith("_call") and any(value.get(key) for key in _HOSTED_RESULTS):
+        name = hosted_name(value.get("server_label"), value.get("name") or kind.removesuffix("_call"))
+        size = IMAGE_SIZE if kind == "image_generation_call" else None
+        return "assistant", [Piece("hosted_result", value, size=size, name=name)]
     if kind.endswith("_call") or kind == "item_reference":
         return "assistant", [Piece("tool_call", value, name=kind, ref=value.get("call_id", ""))]
     return "developer", [Piece("reminder", value)]

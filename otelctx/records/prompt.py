@@ -17,6 +17,7 @@ Kind = Literal[
     "thinking",
     "tool_call",
     "tool_result",
+    "hosted_result",  # of a tool that the provider ran, within the model's own turn
     "cleared",  # a tool result replaced by a placeholder
     "image",
     "reminder",

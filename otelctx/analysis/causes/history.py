@@ -16,6 +16,7 @@ _NOUNS: dict[Kind, str] = {
     "thinking": "Thinking",
     "tool_call": "A tool call",
     "tool_result": "A tool result",
+    "hosted_result": "A hosted tool's result",
     "image": "An image",
     "reminder": "An injected reminder",
     "summary": "The summary",
