@@ -10,9 +10,10 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def otelctx_simulation() -> Iterator["Simulation"]:
-    """A simulated LLM provider that new SDK clients talk to. Run your agent, then call `.assert_keeps_cache()`."""
+def otelctx_simulation(request: pytest.FixtureRequest) -> Iterator["Simulation"]:
+    """A simulated LLM provider that gets every model call. Run your agent, then call `.assert_keeps_cache()`."""
     from otelctx.testing import simulate
 
     with simulate() as simulation:
+        simulation.folder = request.path.parent
         yield simulation

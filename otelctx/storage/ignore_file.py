@@ -31,9 +31,9 @@ class _File(Struct, forbid_unknown_fields=True):
     ignore: list[_Entry] = []
 
 
-def load_ignores() -> list[Ignore]:
-    """From the nearest such file in the current folder or above it. Raises `ValueError`, which names the fault."""
-    if not (path := _nearest()):
+def load_ignores(folder: Path = Path()) -> list[Ignore]:
+    """From the nearest such file in the folder or above it. Raises `ValueError`, which names the fault."""
+    if not (path := _nearest(folder)):
         return []
     try:
         text = path.read_bytes().decode().removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
@@ -42,9 +42,10 @@ def load_ignores() -> list[Ignore]:
         raise ValueError(f"Cannot use {path}: {error}.") from None
 
 
-def _nearest() -> Path | None:
+def _nearest(folder: Path) -> Path | None:
     try:
-        return next(filter(Path.is_file, (folder / NAME for folder in (Path.cwd(), *Path.cwd().parents))), None)
+        folder = folder.absolute()
+        return next(filter(Path.is_file, (each / NAME for each in (folder, *folder.parents))), None)
     except OSError:  # the folder has been deleted, or may not be searched
         return None
 

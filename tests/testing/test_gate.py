@@ -46,7 +46,7 @@ def test_a_failure_gives_the_place_an_excerpt_the_line_and_the_fix():
         simulation.assert_keeps_cache()
     message = str(failure.value)
     assert message.count("system_changed at system") == 1
-    assert re.search(r"before .*Now: \d{4}.*\n +after .*Now: \d{4}", message)
+    assert re.search(r"was .*Now: \d{4}.*\n +now .*Now: \d{4}", message)
     assert re.search(r"on calls 2, 3\n +from .*test_gate.py:\d+", message)
     assert simulation.breaks[0].fix in message
     assert "\x1b" not in message
@@ -117,7 +117,7 @@ def test_a_proxy_is_not_used(monkeypatch):
     assert (len(simulation.requests), len(stand_in_proxy.requests)) == (3, 0)
 
 
-@pytest.mark.parametrize("example", EXAMPLES[1:])
+@pytest.mark.parametrize("example", EXAMPLES[2:])
 def test_the_documented_scripts(example):
     exec(example, {"__name__": "example"})
 
@@ -133,6 +133,13 @@ def test_the_documented_fixture_in_another_project(tmp_path):
     assert not (tmp_path / "otelctx.db").exists()
 
 
+def test_the_documented_check_of_workers_catches_a_set(tmp_path):
+    tools = 'TOOLS = [{**TOOLS[0], "name": name} for name in {"find_order", "refund", "track"}]'
+    (tmp_path / "test_a.py").write_text("\n".join([EXAMPLES[0], tools, EXAMPLES[1]]))
+    output = python(tmp_path, "-m", "pytest", "-q").stdout
+    assert "1 failed, 1 passed" in output and "FAILED test_a.py::test_every" in output and "Reordered" in output
+
+
 def test_the_plugin_loads_nothing_until_it_is_used(tmp_path):
     (tmp_path / "test_other.py").write_text(
         "import sys\n"
@@ -141,3 +148,12 @@ def test_the_plugin_loads_nothing_until_it_is_used(tmp_path):
     )
     done = python(tmp_path, "-m", "pytest", "-q")
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(("entry", "passes"), [('where = "system"', True), ('agent = "another"', False)])
+def test_the_fixture_honours_the_file_of_the_tests_repository(tmp_path, entry, passes):
+    (tests := tmp_path / "project" / "tests").mkdir(parents=True)
+    (tests.parent / "otelctx.toml").write_text(f'[[ignore]]\ncause = "system_changed"\n{entry}')
+    broken = EXAMPLES[0].replace("system=POLICY", 'system=f"It is {datetime.now()}. {POLICY}"')
+    (tests / "test_a.py").write_text(f"from datetime import datetime\n{broken}")
+    assert ("1 passed" if passes else "1 failed") in python(tmp_path, "-m", "pytest", "-q").stdout

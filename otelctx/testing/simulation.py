@@ -1,42 +1,32 @@
-"""Run your own agent against the simulated provider, with no key, and assert that it keeps the cache."""
+"""The simulated provider, with otelctx watching."""
 
 import os
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import otelctx
 from otelctx.analysis.causes import CAUSES
+from otelctx.faults import Faults
+from otelctx.ingest import Ingest
 from otelctx.instrumentation import diverted
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.findings import Analysed, Break, Result
-from otelctx.simulator import Answer, Failure, Reply, Request, Simulator, ToolCall
-from otelctx.text import printable
-
-__all__ = ["Failure", "Reply", "Request", "Simulation", "ToolCall", "simulate"]
+from otelctx.settings import load
+from otelctx.simulator import Answer, Response, Simulator
+from otelctx.storage.ignore_file import load_ignores
+from otelctx.testing import processes
+from otelctx.testing.capture import Capture
+from otelctx.testing.redirect import redirected
+from otelctx.text import excerpt_facts, printable
 
 THRASH = "compaction_thrash"
-
-
-class _Capture:
-    """An output that keeps everything in memory."""
-
-    def __init__(self) -> None:
-        self.results: list[Result] = []
-        self.skipped: Counter[str] = Counter()
-
-    def write(self, results: Sequence[Result]) -> None:
-        self.results.extend(results)
-
-    def count(self, what: str, n: int = 1) -> None:
-        self.skipped[what] += n
-
-    def flush(self, timeout: float) -> None:
-        pass
-
-    close = flush
+KEY = "simulated"
+CREDENTIALS = {"authorization": f"Bearer {KEY}", "x-api-key": KEY, "api-key": KEY, "x-goog-api-key": KEY}
 
 
 class Simulation(Simulator):
@@ -44,7 +34,31 @@ class Simulation(Simulator):
 
     def __init__(self, *answers: Answer, default: Answer = "ok") -> None:
         super().__init__(*answers, default=default)
-        self._capture = _Capture()
+        self.folder = Path.cwd()  # the search for otelctx.toml starts here
+        self._capture = Capture()
+        self._settings: dict[str, Any] = {}
+
+    def handle(self, path: str, body: bytes, headers: Mapping[str, str] | None = None) -> Response:
+        """A redirected client brings its real key, which a failing test must not print."""
+        return super().handle(path, body, {it: CREDENTIALS.get(it.lower(), v) for it, v in (headers or {}).items()})
+
+    def run_in_new_processes(self, agent: Callable[..., object], /, *args: object, **kwargs: object) -> None:
+        """Call `agent(*args, **kwargs)` in a few new processes, each with another hash seed and a later date.
+
+        They share the simulated cache, as a service's workers share a real one. Each gets the scripted answers.
+        """
+        job = processes.job_for(agent, (args, kwargs), self.url, self._settings)
+        faults, answers = Faults(strict=True), list(self._answers)
+        ingest = Ingest(load(**self._settings), [self._capture], faults)
+        self._results()  # so that this process's own calls are listed first
+        for number in range(processes.RUNS):
+            self._answers = deque(answers)
+            observed = processes.run(job, number)
+            self._capture.skipped += observed.skipped
+            for call in observed.calls:
+                ingest.add(call)
+        ingest.write()
+        faults.raise_if_strict()
 
     def _results(self) -> list[Result]:
         if not otelctx.flush() and not self._capture.skipped:
@@ -67,22 +81,25 @@ class Simulation(Simulator):
     @property
     def alerts(self) -> list[Alert]:
         """Those that fired, whether or not they have resolved."""
-        return [alert for result in self._results() for alert in result.alerts if alert.state == "firing"]
+        alerts = (alert for result in self._results() for alert in result.alerts)
+        return [alert for alert in alerts if alert.state == "firing" and not alert.is_notice]
 
     def assert_keeps_cache(self, *, allow: Collection[str] = ()) -> None:
         """Fail on an unexpected break, on thrash, or if the calls prove nothing.
 
-        `allow` names causes, or "compaction_thrash", to let pass.
+        `allow` names causes, or "compaction_thrash", to let pass. So does the repository's otelctx.toml.
         """
         __tracebackhide__ = True
         allowed = {allow} if isinstance(allow, str) else set(allow)
         if unknown := allowed - {*CAUSES, THRASH}:
             raise ValueError(f"{min(unknown)!r} is not one of: {', '.join([*CAUSES, THRASH])}")
-        calls = self.calls
+        calls, ignores, now = self.calls, load_ignores(self.folder), time.time()
         problems: dict[str, list[tuple[int, Analysed, Break]]] = {}
         for number, call in enumerate(calls, 1):
             if (found := call.cache_break) and not found.expected and found.cause not in allowed:
-                problems.setdefault(found.problem, []).append((number, call, found))
+                agent = call.call.origin.agent
+                if not any(it.covers(found.problem, agent, found.cause, found.where, now) for it in ignores):
+                    problems.setdefault(found.problem, []).append((number, call, found))
         faults = [_describe(breaks) for breaks in problems.values()]
         faults += [
             _paragraph(THRASH, {"what": alert.message, "fix": alert.fix})
@@ -98,8 +115,8 @@ class Simulation(Simulator):
         measured = [call.call.usage for call in calls if call.call.usage]
         if not self.requests:
             return (
-                "no call reached the simulated provider. Create the client inside the simulation, so that it reads "
-                "ANTHROPIC_BASE_URL or OPENAI_BASE_URL, or give it the simulation's `url`."
+                "no call reached the simulated provider. It speaks Anthropic's and OpenAI's APIs over HTTP: check that "
+                "the agent uses one, and that its client is not mocked."
             )
         if skipped := self._capture.skipped:
             return f"some calls were not analysed ({', '.join(f'{n} {why}' for why, n in skipped.items())})."
@@ -125,13 +142,14 @@ def _describe(breaks: list[tuple[int, Analysed, Break]]) -> str:
     _, call, first = breaks[0]
     lost = sum(found.lost_tokens + found.earlier_tokens for _, _, found in breaks)
     numbers = ", ".join(str(number) for number, _, _ in breaks)
-    before, after = first.excerpt or (None, None)
+    excerpt = excerpt_facts(first.excerpt)
+    also = (f"{it.cause}{f' at {it.where}' if it.where else ''}: {it.detail}" for it in first.also)
     return _paragraph(
         first.cause + (f" at {first.where}" if first.where else ""),
         {
             "what": first.detail,
-            "before": before,
-            "after": after,
+            **{label.lower(): text for label, text in excerpt.items()},
+            "also": " ".join(also),
             "lost": f"{lost:,} tokens, on call{'s' * (len(breaks) > 1)} {numbers}",
             "from": call.call.origin.call_site,
             "fix": first.fix,
@@ -141,7 +159,7 @@ def _describe(breaks: list[tuple[int, Analysed, Break]]) -> str:
 
 @contextmanager
 def simulate(*answers: Answer, default: Answer = "ok", **settings: Any) -> Iterator[Simulation]:
-    """Start the simulated provider, point new SDK clients at it, and observe every call, in memory only.
+    """Start the simulated provider, send every model call to it, and observe them, in memory only.
 
     It gives `answers` in order, then `default`. `settings` are those of `otelctx.instrument()`.
     """
@@ -149,11 +167,12 @@ def simulate(*answers: Answer, default: Answer = "ok", **settings: Any) -> Itera
         direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
         variables = {
             "ANTHROPIC_BASE_URL": simulation.url,
-            "ANTHROPIC_API_KEY": "simulated",
+            "ANTHROPIC_API_KEY": KEY,
             "OPENAI_BASE_URL": f"{simulation.url}/v1",
-            "OPENAI_API_KEY": "simulated",
+            "OPENAI_API_KEY": KEY,
             "NO_PROXY": direct,
             "no_proxy": direct,
         }
-        with patch.dict(os.environ, variables), diverted([simulation._capture], **settings):
+        simulation._settings = settings
+        with patch.dict(os.environ, variables), diverted([simulation._capture], **settings), redirected(simulation.url):
             yield simulation
