@@ -67,8 +67,9 @@ def test_claude_code(scratch_home):
     assert {(call["agent"], call["conversation"]) for call in calls} == {("garden", compaction["conversation"])}
 
     assert "Imported 0 new calls from 1 file (5 calls counted before)" in after["import"]
-    labelled = [call | {"session": {"program": "Claude Code", "project": "garden", "branch": None}} for call in calls]
-    assert (after["imported"]["calls"], after["imported"]["compactions"]) == (labelled, [compaction])
+    assert after["imported"]["calls"][0]["session"] == {"program": "Claude Code", "project": "garden", "branch": None}
+    assert [call | {"session": None} for call in after["imported"]["calls"]] == calls
+    assert after["imported"]["compactions"] == [compaction]
     # By itself the transcript shows the same loss and the same compaction, but not the cause.
     assert (waste(after["transcript"]), len(after["transcript"]["compactions"])) == (["unknown"], 1)
 
