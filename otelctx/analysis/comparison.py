@@ -18,7 +18,7 @@ PARTS = {
 }
 
 
-class Bill(Struct, frozen=True):
+class AgentBill(Struct, frozen=True):
     """One agent's priced calls, in tokens and dollars."""
 
     calls: int
@@ -31,11 +31,11 @@ class Bill(Struct, frozen=True):
     deploy: float
 
     @property
-    def mean(self) -> "Bill":
-        return Bill(1, **{name: value / self.calls for name, value in asdict(self).items() if name != "calls"})
+    def mean(self) -> "AgentBill":
+        return AgentBill(1, **{name: value / self.calls for name, value in asdict(self).items() if name != "calls"})
 
 
-def explain(before: Mapping[str, Bill], after: Mapping[str, Bill]) -> dict[str, float]:
+def explain(before: Mapping[str, AgentBill], after: Mapping[str, AgentBill]) -> dict[str, float]:
     """The change in dollars a call, by the keys of `PARTS`. The bills are by agent, and neither side is empty."""
     parts, calls = dict.fromkeys(PARTS, 0.0), sum(bill.calls for bill in after.values())
     for agent in before.keys() & after.keys():
@@ -45,11 +45,11 @@ def explain(before: Mapping[str, Bill], after: Mapping[str, Bill]) -> dict[str, 
     return parts
 
 
-def cost_per_call(bills: Mapping[str, Bill]) -> float:
+def cost_per_call(bills: Mapping[str, AgentBill]) -> float:
     return sum(bill.prompt + bill.output for bill in bills.values()) / sum(bill.calls for bill in bills.values())
 
 
-def _within(old: Bill, new: Bill) -> dict[str, float]:
+def _within(old: AgentBill, new: AgentBill) -> dict[str, float]:
     """Undo one change at a time, from the new call back to the old."""
     caching = new.excess - old.excess * _ratio(new.uncached, old.uncached)
     prompt = new.prompt - new.deploy - caching

@@ -74,7 +74,9 @@ def _never_cached(found: Evidence) -> Reusable | None:
     if link.whole and sent - found.read > FRAMING and conditions.stops_short(found):
         unchanged = found.unchanged >= len(found.old_blocks)
         return Reusable(sent, True) if unchanged else Reusable(found.tokens_before(found.unchanged), False)
-    if not link.whole and conditions.overshoots(found):
+    # Two conversations that open alike would share that opening's entry, but for a change in the head.
+    head_changed = found.parent.head != found.request.head and found.new.markers and not (found.read or link.partial)
+    if not link.whole and (head_changed or conditions.overshoots(found)):
         at = found.unchanged if found.read else found.shared
         return Reusable(found.tokens_before(at, found.common_characters if at == found.common else 0), False)
     return None

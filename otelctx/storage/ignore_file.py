@@ -13,7 +13,7 @@ from otelctx.records.problems import Ignore
 NAME = "otelctx.toml"
 
 
-class _Entry(Struct, forbid_unknown_fields=True):
+class _IgnoreEntry(Struct, forbid_unknown_fields=True):
     agent: str | None = None
     cause: str | None = None
     where: str | None = None
@@ -28,7 +28,7 @@ class _Entry(Struct, forbid_unknown_fields=True):
 
 
 class _File(Struct, forbid_unknown_fields=True):
-    ignore: list[_Entry] = []
+    ignore: list[_IgnoreEntry] = []
 
 
 def load_ignores(folder: Path = Path()) -> list[Ignore]:
@@ -50,6 +50,6 @@ def _nearest(folder: Path) -> Path | None:
         return None
 
 
-def _ignore(entry: _Entry) -> Ignore:
+def _ignore(entry: _IgnoreEntry) -> Ignore:
     until = datetime.combine(entry.until, time()).timestamp() if entry.until else None
     return Ignore(agent=entry.agent, cause=entry.cause, where=entry.where, reason=entry.reason, until=until)

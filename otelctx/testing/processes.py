@@ -27,7 +27,7 @@ RUNS = 4  # a set of three keeps its order through this many seeds about once in
 LATER = 86400 + 3600 + 60 + 1  # seconds from one run's clock to the next one's, so that each of its fields moves
 
 
-class Job(NamedTuple):
+class AgentRun(NamedTuple):
     module: str
     function: str
     arguments: bytes  # pickled apart, since unpickling may import the agent before the clock has moved
@@ -41,7 +41,7 @@ class Observed(NamedTuple):
     skipped: Counter[str]
 
 
-def job_for(function: Callable[..., object], arguments: object, url: str, settings: dict[str, Any]) -> Job:
+def job_for(function: Callable[..., object], arguments: object, url: str, settings: dict[str, Any]) -> AgentRun:
     module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
     if module == "__main__" or getattr(sys.modules.get(module), name, None) is not function:
         raise ValueError(
@@ -50,10 +50,10 @@ def job_for(function: Callable[..., object], arguments: object, url: str, settin
         )
     if not find_spec("time_machine"):
         raise ImportError("Moving the clock needs an extra: pip install 'otelctx[testing]'")
-    return Job(module, name, pickle.dumps(arguments), url, settings | {"on_alert": None}, sys.path)
+    return AgentRun(module, name, pickle.dumps(arguments), url, settings | {"on_alert": None}, sys.path)
 
 
-def run(job: Job, number: int) -> Observed:
+def run(job: AgentRun, number: int) -> Observed:
     """The seeds are fixed, so that a test gives the same result every time."""
     with TemporaryDirectory(prefix="otelctx-") as folder:
         file = Path(folder, "job")

@@ -37,6 +37,7 @@ class Simulation(Simulator):
         self.folder = Path.cwd()  # the search for otelctx.toml starts here
         self._capture = Capture()
         self._settings: dict[str, Any] = {}
+        self._unshared = False  # a new process gained nothing from the cache that another had warmed
 
     def handle(self, path: str, body: bytes, headers: Mapping[str, str] | None = None) -> Response:
         """A redirected client brings its real key, which a failing test must not print."""
@@ -48,15 +49,17 @@ class Simulation(Simulator):
         They share the simulated cache, as a service's workers share a real one. Each gets the scripted answers.
         """
         job = processes.job_for(agent, (args, kwargs), self.url, self._settings)
-        faults, answers = Faults(strict=True), list(self._answers)
+        faults, answers, reads = Faults(strict=True), list(self._answers), []
         ingest = Ingest(load(**self._settings), [self._capture], faults)
-        self._results()  # so that this process's own calls are listed first
+        warm = bool(self.calls)
         for number in range(processes.RUNS):
             self._answers = deque(answers)
             observed = processes.run(job, number)
             self._capture.skipped += observed.skipped
             for call in observed.calls:
                 ingest.add(call)
+            reads.append(sum(call.usage.read or 0 for call in observed.calls if call.usage))
+        self._unshared |= min(reads[1:]) <= reads[0] and not warm
         ingest.write()
         faults.raise_if_strict()
 
@@ -130,6 +133,11 @@ class Simulation(Simulator):
                 "no call read anything from it, and too little was repeated to name a cause. Use the agent's real "
                 f"system prompt and tools, and more turns: the largest prompt had {max(u.prompt for u in measured):,} "
                 "tokens."
+            )
+        if self._unshared and not self.breaks:
+            return (
+                "a new process read nothing that an earlier one had written. Either their prompts differ from the "
+                "start, or the part that they share is too small to cache."
             )
         return None
 

@@ -19,6 +19,8 @@ def run(fault):
     tools = [{"name": it, "input_schema": {}} for it in (names if "set" in fault else sorted(names))]
     clock = {"minute": time.strftime("%H:%M"), "import": STARTED, "set and date": datetime.date.today()}.get(fault, "")
     system = [{"type": "text", "text": f"It is {clock}.\\n{RULES}", "cache_control": {"type": "ephemeral"}}]
+    if fault == "nothing shared":
+        system, tools = [{"type": "text", "text": str(hash("seed")) * 600}], []
     messages = [{"role": "user", "content": f"It is {datetime.datetime.now()}. Where is my order?"}]
     while True:
         body = {"model": "claude-sonnet-5-5", "max_tokens": 9, "system": system, "tools": tools, "messages": messages}
@@ -59,6 +61,7 @@ def test_a_steady_prompt_passes_and_each_process_gets_the_script(agent):
         ("minute", r"system_changed at system\[0\]\n.*Line 1"),
         ("import", r"system_changed at system\[0\]\n.*Line 1"),
         ("set and date", r"tools_changed(?s:.*)also +system_changed"),
+        ("nothing shared", "read nothing that an earlier one had written"),
     ],
 )
 def test_what_one_process_cannot_show_fails(agent, fault, says):

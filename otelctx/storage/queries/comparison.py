@@ -8,7 +8,7 @@ from msgspec import Struct
 from sqlalchemy import select
 
 from otelctx.analysis import status
-from otelctx.analysis.comparison import Bill, cost_per_call, explain
+from otelctx.analysis.comparison import AgentBill, cost_per_call, explain
 from otelctx.analysis.verdict import MOST_UNJUDGED
 from otelctx.records.problems import CallCounts, Ignore, Spell
 from otelctx.storage.queries.events import CompactionTotals, compaction_totals
@@ -66,7 +66,7 @@ class _Sums:
                 prompt, deploy = n.cost - n.output_cost, n.rebuild_cost * (cause == "deploy")
                 money = prompt, n.output_cost, prompt + n.saved, n.excess_cost, deploy
                 billed[agent].append((priced, n.prompt, n.output, *(it / NANODOLLARS for it in money)))
-        self.bills = {agent: Bill(*map(sum, zip(*rows, strict=True))) for agent, rows in billed.items()}
+        self.bills = {agent: AgentBill(*map(sum, zip(*rows, strict=True))) for agent, rows in billed.items()}
 
 
 def compare(db: Snapshot, before: Filter, after: Filter, ignores: Sequence[Ignore] = ()) -> Comparison:
