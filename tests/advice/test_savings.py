@@ -11,7 +11,7 @@ from otelctx.analysis.causes import CAUSES
 from otelctx.report.data import json_pieces
 from otelctx.report.readable import show
 from otelctx.storage import queries
-from tests.support.bills import LIFETIMES, bill, markers, savings
+from tests.support.bills import LIFETIMES, advice, bill, markers, savings
 
 MOVE_BACK = "Move the last cache marker back to the end of what calls share."
 
@@ -108,18 +108,18 @@ def test_a_fault_behind_another_is_named(new_agent):
 
 
 def test_a_fix_that_would_raise_the_bill_says_so(new_agent):
-    pauses = [900, *[5] * 20]
-    (mended := new_agent()).edit = markers(*LIFETIMES[list(LIFETIMES)[2]])
-    wasteful = new_agent()
-    for agent in wasteful, mended:
-        agent.system = [agent.world.prose(100)]
-        agent.tools = []
+    """One early pause does not pay for an hour's lifetime on a long history. The head is too short to cache alone."""
+
+    def run(ttl):
+        agent = new_agent()
+        agent.tools, agent.system, agent.edit = [], [], markers(messages=ttl)
         agent.say(agent.world.prose(3000))
-        for agent.pause in pauses:
+        for agent.pause in [900, *[5] * 12]:
             agent.step(1500)
-    ((_, saving),) = savings(wasteful.world.memory)
-    assert saving.usd <= 0
-    assert saving.summary.startswith("nothing")
+        return agent
+
+    saving = check(run("5m"), run("1h"), "ttl_expired")
+    assert saving.summary.startswith("nothing: the fix would cost about $")
 
 
 @pytest.mark.parametrize("fault", ["model", "pause"])
@@ -209,3 +209,39 @@ def test_unread_writes_are_reported_in_place_of_an_all_clear(new_agent, brief):
     show(agent.world.memory, brief=brief, file=(text := io.StringIO()))
     assert "Move the last cache marker back" in text.getvalue()
     assert "No cache problems" not in text.getvalue()
+
+
+@pytest.mark.parametrize("wire", ["messages", "chat-intervals"])
+def test_a_summariser_that_flattens_the_history(new_agent, wire):
+    def run(agent, flattens):
+        for _ in range(8):
+            agent.chat(3000)
+        ask = "Summarise the conversation so far."
+        if flattens:
+            texts = [part["text"] for turn in agent.history[:-1] for m in turn for part in agent.wire.parts(m)]
+            agent.tools, agent.system, agent.history = [], [], []
+            ask = "\n".join([*texts, ask])
+        agent.send(agent.world.prose(300), [*agent.history[:-1], [agent.wire.user(ask)]])
+        return agent
+
+    check(run(new_agent(wire), flattens=True), run(new_agent(wire), flattens=False), "history_changed")
+
+
+@pytest.mark.parametrize("wire", ["messages", "chat-intervals"])
+def test_a_sliding_window_pays_for_the_longer_history_that_its_fix_keeps(new_agent, wire):
+    def run(agent, longest):
+        for _ in range(24):
+            agent.step(2000)
+            if len(agent.history) - 1 > longest:
+                del agent.history[1:-5]
+        return agent
+
+    check(run(new_agent(wire), longest=5), run(new_agent(wire), longest=10), "history_changed")
+
+
+def test_compactions_are_no_reason_to_drop_the_markers(new_agent):
+    agent = new_agent()
+    for _ in range(5):
+        agent.step(30_000)
+        agent.compact(keep=1)
+    assert "unread_writes" not in advice(agent)

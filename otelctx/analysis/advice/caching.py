@@ -29,6 +29,9 @@ def unread_writes(replay: Replay) -> Iterator[Idea]:
     steps = replay.steps
     if not all(step.call.layout for step in steps):
         return
+    # Writes that compactions throw away call for fewer compactions, not for less caching.
+    if any(step.call.link == "compacts" for step in steps):
+        return
     drop = "Use explicit cache mode, with no breakpoint" if steps[-1].call.terms.implicit_marker else "Drop the markers"
     for change in marker_moved_back(steps), Change(f"{drop}: this cache is not read enough to pay", fixes.unmarked):
         changed = change.fix(steps)

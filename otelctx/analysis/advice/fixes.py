@@ -133,6 +133,16 @@ def appended(steps: Steps, calls: Collection[str]) -> Steps:
     return resized(steps, cuts, cut_back)
 
 
+def continued(steps: Steps, calls: Collection[str]) -> Steps:
+    """These side calls send their parent's request again, in place of a copy of its history as one text."""
+    by_id = {step.id: step for step in steps}
+
+    def changed(step: Step, parent: Step) -> Step:
+        return replace(step, prompt=max(step.prompt, parent.prompt), shared=parent.prompt, marks=parent.marks)
+
+    return [changed(step, by_id[step.parent]) if step.id in calls and step.parent else step for step in steps]
+
+
 def resized(steps: Steps, cuts: Mapping[str | None, Cut], rewritten: Mapping[str, int] = {}) -> Steps:
     """Prompts change in length. `rewritten` gives the place from which a call now differs from its parent."""
 

@@ -17,7 +17,9 @@ from otelctx.records.findings import Break
 from otelctx.text import counted, dollars
 
 ENOUGH = 0.5  # of what a problem wasted; if its fix alone saves less, further steps are tried
-NEARLY = 0.9  # of the best saving, for a plan with fewer steps to be preferred
+NEGLIGIBLE = 0.05  # of what it wasted; a further step must save more than this to be named
+
+Changes = tuple[Change, ...]
 
 # Causes whose fix cannot be replayed, and why.
 _UNKNOWABLE = {
@@ -63,12 +65,14 @@ class Plan(NamedTuple):
 def plan(replay: Replay, problem: str) -> Plan | str:
     """The fewest steps that make the problem's fix pay, or else why its saving is not known."""
     broken = [(step, broke) for step in replay.steps if (broke := step.call.cache_break) and broke.problem == problem]
+    if (cause := broken[0][1].cause) in _UNKNOWABLE:
+        return _UNKNOWABLE[cause]
+    if not (broken := [(step, broke) for step, broke in broken if step.parent]):
+        return "the calls that it should have read from are not among those replayed"
     variants = Counter[str]()
     for _, broke in broken:
         variants[broke.variant] += broke.lost_tokens + broke.earlier_tokens
-    cause, ((variant, _),) = broken[0][1].cause, variants.most_common(1)
-    if cause in _UNKNOWABLE:
-        return _UNKNOWABLE[cause]
+    ((variant, _),) = variants.most_common(1)
     longer = _longer_lifetimes(replay.steps, [step for step, _ in broken])
     if cause == "ttl_expired" and not longer:
         return "no lifetime on offer would have bridged these pauses"
@@ -76,32 +80,40 @@ def plan(replay: Replay, problem: str) -> Plan | str:
         return "an earlier version of otelctx stored these calls"
 
     own = _own_fix(replay.steps, cause, variant, broken)
-    needs_lifetime = longer and (cause == "ttl_expired" or variant == "slow")
     wasted = sum(replay.miss_cost(step, broke.lost_tokens + broke.earlier_tokens) for step, broke in broken)
-    choices: list[tuple[Change, ...]] = [(change,) for change in longer] if needs_lifetime else [()]
-
-    @cache
-    def saved(steps: tuple[Change, ...], fixed: bool = True) -> float:
-        return replay.saved(fixes.applied(replay.steps, [own] * fixed + [step.fix for step in steps]))[0]
-
-    def gain(steps: tuple[Change, ...]) -> float:
-        """A step earns no credit for what it would save without this problem's fix."""
-        others = steps[:-1] if needs_lifetime else steps
-        return saved(steps) - (max(saved(others, False), 0) if others else 0)
-
-    if max(map(gain, choices)) < ENOUGH * wasted:
-        hidden = tuple(_hidden_faults(replay.steps, cause, [step for step, _ in broken]))
-        markers = [(), *((change,) for change in _marker_changes(replay.steps, cause))]
-        lasting = choices if needs_lifetime else [(), *((change,) for change in longer)]
-        choices = [(*a, *b, *c) for a, b, c in product(dict.fromkeys([(), hidden]), markers, lasting)]
-    best = max(map(gain, choices))
-    good = [steps for steps in choices if gain(steps) >= NEARLY * best > 0]
-    chosen = min(good or choices, key=lambda steps: (len(steps), -gain(steps)))
+    lasting: list[Changes] = [(change,) for change in longer]
+    # For these, a longer lifetime is the fix itself, and what remains is to choose one.
+    simple = lasting if lasting and (cause == "ttl_expired" or variant == "slow") else [()]
+    hidden = tuple(_hidden_faults(replay.steps, cause, [step for step, _ in broken]))
+    markers = [(), *((change,) for change in _marker_changes(replay.steps, cause))]
+    further = [(*a, *b) for a, b in product(dict.fromkeys([(), hidden]), markers)]
+    chosen = _fewest_steps(replay, own, wasted, simple, further, lasting)
     whole = partial(fixes.applied, fixes=[own, *(step.fix for step in chosen)])
-    grows = cause == "history_changed" and variant in _RESIZING
-    assumption = f", with a history that may grow to {fixes.GROWTH} times its length" if grows else ""
+    assumption = ", with a history that may double before it is cut back" if _resizes(cause, variant) else ""
     cost, tokens = replay.saved(whole(replay.steps))
     return Plan(whole, tuple(f"{step.title}." for step in chosen), cost, tokens, variants.total(), assumption)
+
+
+def _fewest_steps(
+    replay: Replay, own: Fix, wasted: float, simple: list[Changes], further: list[Changes], lasting: list[Changes]
+) -> Changes:
+    """One of the `simple` plans if that saves enough. Otherwise `further` changes are tried, with each lifetime."""
+
+    @cache
+    def saved(changes: Changes, fixed: bool) -> float:
+        return replay.saved(fixes.applied(replay.steps, [own] * fixed + [change.fix for change in changes]))[0]
+
+    def gain(changes: Changes) -> float:
+        """A step earns no credit for what it would save without this problem's fix."""
+        others = tuple(change for change in changes if (change,) not in simple)
+        return saved(changes, True) - (max(saved(others, False), 0) if others else 0)
+
+    choices = simple
+    if max(map(gain, simple)) < ENOUGH * wasted:
+        choices = [(*a, *b) for a, b in product(further, dict.fromkeys(simple + lasting))]
+    best = max(map(gain, choices))
+    good = [changes for changes in choices if gain(changes) >= best - NEGLIGIBLE * wasted]
+    return min(good, key=lambda changes: (len(changes), -gain(changes)))
 
 
 def _longer_lifetimes(steps: Steps, broken: Steps) -> list[Change]:
@@ -111,6 +123,10 @@ def _longer_lifetimes(steps: Steps, broken: Steps) -> list[Change]:
     # The last choice mixes the two, which is no step up for a history that has the long one already.
     history_is_long = any(step.call.lifetime == terms.longest_lifetime for step in steps)
     return lifetimes(steps)[1 : 2 if history_is_long else None]
+
+
+def _resizes(cause: str, variant: str) -> bool:
+    return cause == "context_edit" or (cause == "history_changed" and variant in _RESIZING)
 
 
 def _own_fix(steps: Steps, cause: str, variant: str, broken: Sequence[tuple[Step, Break]]) -> Fix:
@@ -123,13 +139,15 @@ def _own_fix(steps: Steps, cause: str, variant: str, broken: Sequence[tuple[Step
     added_up = any(broke.earlier_tokens for _, broke in broken)
     small = {s.id for s in steps if s.call.ledger and s.call.ledger.lost and (added_up or s.parent in blamed)}
     parts.append(partial(fixes.unblocked, cause=UNEXPLAINED, calls=small))
-    if cause == "history_changed" and variant in _RESIZING:
+    if _resizes(cause, variant):
         parts.append(partial(fixes.appended, calls={s.id for s in steps if s.id in calls and cause in s.barriers}))
     elif cause == "marker_misplaced" and variant == "passing":
         parts.append(partial(fixes.marked_before_passing, calls=blamed))
     elif variant in ("shared", "static_behind"):
         parts.append(fixes.marked_where_shared)
-    elif cause == "no_marker" or variant in ("short", "never", "frozen", "flattened"):
+    elif variant == "flattened":
+        parts.append(partial(fixes.continued, calls=blamed))
+    elif cause == "no_marker" or variant in ("short", "never", "frozen"):
         parts.append(fixes.marked_to_the_end)
     return partial(fixes.applied, fixes=parts)
 
