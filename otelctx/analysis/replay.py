@@ -69,20 +69,18 @@ class _Entry(Struct, gc=False):
     """A cached prefix. Calls that send the same prefix hold the same object, so one keeps it warm for all."""
 
     tokens: int
-    lifetime: float = 0
-    expires: float = -inf
+    expires: float
 
 
 def bill(steps: Sequence[Step]) -> Charges:
     cost, prompt, unread, written = 0.0, 0, 0, 0
     priced = any(step.call.rates for step in steps)
     for step, modelled in _reads(steps):
-        read, stored, stored_long = max(modelled, step.floor), 0, 0
-        if not step.automatic:
-            for tokens, lifetime in _effective(step):
-                stored = max(tokens - read, 0)
-                if lifetime > (step.call.terms.lifetime or inf):
-                    stored_long = stored
+        read, stored, stored_long, terms = max(modelled, step.floor), 0, 0, step.call.terms
+        for tokens, lifetime in () if step.automatic else step.marks:
+            if tokens > read and tokens >= terms.minimum:
+                stored = tokens - read
+                stored_long = stored if lifetime > (terms.lifetime or inf) else stored_long
         if rates := step.call.rates if priced else NOMINAL:
             cost += read * rates.read + (stored - stored_long) * rates.write + stored_long * rates.write_long
             cost += (step.prompt - read - stored) * rates.input + step.output * rates.output
@@ -90,29 +88,30 @@ def bill(steps: Sequence[Step]) -> Charges:
     return Charges(cost, prompt, unread, written)
 
 
-def _effective(step: Step) -> list[Mark]:
-    return [mark for mark in step.marks if mark.tokens >= step.call.terms.minimum]
-
-
 def _reads(steps: Iterable[Step]) -> Iterator[tuple[Step, int]]:
-    left: dict[str | None, list[_Entry]] = {}
+    left: dict[str | None, list[_Entry]] = {}  # by call, the entries at its marks, shortest first
     for step in steps:
-        marks, before = _effective(step), left.get(step.parent, [])
-        reach = min((step.shared, *step.barriers.values()))
-        intact = [entry for entry in before if entry.tokens <= reach + FRAMING]
-        live = [entry for entry in (before if step.automatic else intact) if step.time < entry.expires]
-        read = 0
-        if live and marks:
-            read = min(live[-1].tokens, marks[-1].tokens, reach if step.automatic else step.prompt)
-            live[-1].expires = step.time + live[-1].lifetime if live[-1] in intact else live[-1].expires
+        terms, reach = step.call.terms, min((step.shared, *step.barriers.values()))
+        intact, read = [], 0
+        for entry in left.get(step.parent, ()):
+            if entry.tokens <= reach + FRAMING:
+                intact.append(entry)
+                read = entry.tokens if step.time < entry.expires else read
+            elif step.automatic and step.time < entry.expires:
+                read = reach
+        read = min(read, step.marks[-1].tokens) if step.marks else 0
         if step.automatic:
-            read -= read % (step.call.terms.step or 1)
-        left[step.id] = []
-        for tokens, lifetime in marks:
-            entry = next((entry for entry in intact if abs(entry.tokens - tokens) <= FRAMING), _Entry(tokens))
-            entry.tokens, entry.lifetime, entry.expires = tokens, lifetime, step.time + lifetime
-            left[step.id].append(entry)
-        yield step, read if read >= step.call.terms.minimum else 0
+            read -= read % (terms.step or 1)
+        left[step.id] = [_renewed(intact, mark, step.time) for mark in step.marks if mark.tokens >= terms.minimum]
+        yield step, read if read >= terms.minimum else 0
+
+
+def _renewed(intact: list[_Entry], mark: Mark, time: float) -> _Entry:
+    for entry in intact:
+        if abs(entry.tokens - mark.tokens) <= FRAMING:
+            entry.tokens, entry.expires = mark.tokens, time + mark.lifetime
+            return entry
+    return _Entry(mark.tokens, time + mark.lifetime)
 
 
 def steps_of(calls: Sequence[StoredCall]) -> list[Step]:
@@ -125,7 +124,7 @@ def steps_of(calls: Sequence[StoredCall]) -> list[Step]:
     for call in calls:
         if call.usage:
             steps[call.id] = _step(call, call.usage, steps.get(call.parent), tokens / layout.size, automatic)
-    return [_calibrated(step, read) for step, read in _reads(steps.values())]
+    return [_calibrated(step, read, steps.get(step.parent)) for step, read in _reads(steps.values())]
 
 
 def _step(call: StoredCall, usage: Usage, parent: Step | None, scale: float, automatic: bool) -> Step:
@@ -188,11 +187,13 @@ def _barriers(call: StoredCall, usage: Usage, parent: Step) -> dict[str, int]:
     return {cause: max(ahead_of.get(cause, 0), usage.read or 0) for cause in causes}
 
 
-def _calibrated(step: Step, modelled: int) -> Step:
+def _calibrated(step: Step, modelled: int, parent: Step | None) -> Step:
     usage, broke = step.call.usage, step.call.cache_break
     read = min((usage and usage.read) or 0, step.prompt)
     # The length of a head is an estimate, so a read that is only somewhat shorter is no miss.
     missed = read < (ESTIMATE_FLOOR * modelled if modelled <= step.head + FRAMING else modelled - FRAMING)
     if missed:
-        step = replace(step, barriers=step.barriers | {broke.cause if broke else UNEXPLAINED: read})
+        # Where two versions take turns, the call after a change reads an older entry, and loses too little to break.
+        changed = next((cause for cause in (parent.barriers if parent else ()) if cause in _CHANGES), UNEXPLAINED)
+        step = replace(step, barriers=step.barriers | {broke.cause if broke else changed: read})
     return replace(step, floor=read) if missed or read > modelled else step

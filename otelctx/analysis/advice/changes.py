@@ -54,6 +54,11 @@ def lifetimes(steps: Steps) -> list[Change]:
     return [Change(title, partial(fixes.with_lifetimes, head=a, history=b)) for title, (a, b) in choices.items()]
 
 
+def effective(changes: list[Change], steps: Steps) -> list[Change]:
+    """Those that would alter a marker, and so are not in place already."""
+    return [it for it in changes if any(new.marks != old.marks for new, old in zip(it.fix(steps), steps, strict=True))]
+
+
 def marker_moved_back(steps: Steps) -> Change:
     title = "Move the last cache marker back to the end of what calls share"
     if steps[-1].call.terms.implicit_marker:

@@ -29,7 +29,7 @@ def unblocked(steps: Steps, cause: str, calls: Collection[str]) -> Steps:
     """The cause no longer stops these calls from reading."""
     return [
         replace(step, barriers={name: at for name, at in step.barriers.items() if name != cause})
-        if step.id in calls
+        if cause in step.barriers and step.id in calls
         else step
         for step in steps
     ]
@@ -39,10 +39,10 @@ def with_lifetimes(steps: Steps, head: float, history: float) -> Steps:
     """Markers on the tools and system prompt get one lifetime, and the rest another."""
     changed, before = [], -inf
     for step in steps:
-        marks = tuple(Mark(at, head if _in_head(step, at) else history) for at, _ in step.marks)
-        shortened = any(new.lifetime < old.lifetime for new, old in zip(marks, step.marks, strict=True))
+        marks = tuple([Mark(at, head if _in_head(step, at) else history) for at, _ in step.marks])
         # What the model cannot explain was kept warm by some other call, so it needs a call within the lifetime.
-        lapsed = shortened and step.time - before >= (head if step.floor <= step.head + FRAMING else history)
+        unused = step.time - before >= (head if step.floor <= step.head + FRAMING else history)
+        lapsed = unused and any(new.lifetime < old.lifetime for new, old in zip(marks, step.marks, strict=True))
         changed.append(replace(step, marks=marks, floor=0 if lapsed else step.floor))
         before = step.time
     return changed

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from otelctx.analysis.advice import fixes
-from otelctx.analysis.advice.changes import Change, Replay, lifetimes, marker_moved_back
+from otelctx.analysis.advice.changes import Change, Replay, effective, lifetimes, marker_moved_back
 from otelctx.analysis.advice.fixes import Fix, Steps
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.replay import UNEXPLAINED, Step
@@ -100,8 +100,14 @@ def _fewest_steps(
     """One of the `simple` plans if that saves enough. Otherwise `further` changes are tried, with each lifetime."""
 
     @cache
+    def changed(changes: Changes, fixed: bool) -> Steps:
+        if changes:
+            return changes[-1].fix(changed(changes[:-1], fixed))
+        return own(replay.steps) if fixed else replay.steps
+
+    @cache
     def saved(changes: Changes, fixed: bool) -> float:
-        return replay.saved(fixes.applied(replay.steps, [own] * fixed + [change.fix for change in changes]))[0]
+        return replay.saved(changed(changes, fixed))[0]
 
     def gain(changes: Changes) -> float:
         """A step earns no credit for what it would save without this problem's fix."""
@@ -122,7 +128,8 @@ def _longer_lifetimes(steps: Steps, broken: Steps) -> list[Change]:
         return []
     # The last choice mixes the two, which is no step up for a history that has the long one already.
     history_is_long = any(step.call.lifetime == terms.longest_lifetime for step in steps)
-    return lifetimes(steps)[1 : 2 if history_is_long else None]
+    longer = lifetimes(steps)[1 : 2 if history_is_long else None]
+    return effective(longer, steps) if any(step.marks for step in steps) else longer
 
 
 def _resizes(cause: str, variant: str) -> bool:
@@ -131,14 +138,12 @@ def _resizes(cause: str, variant: str) -> bool:
 
 def _own_fix(steps: Steps, cause: str, variant: str, broken: Sequence[tuple[Step, Break]]) -> Fix:
     blamed = {step.id for step, _ in broken}
-    # The same fault also shows on calls that missed for another reason first.
-    calls = blamed | {step.id for step in steps if (broke := step.call.cache_break) and broke.cause != cause}
+    # The same fault also shows on calls that missed for another reason first, or by too little to be a break.
+    calls = blamed | {step.id for step in steps if not step.call.cache_break or step.call.cache_break.cause != cause}
     parts: list[Fix] = [partial(fixes.unblocked, cause=cause, calls=calls)]
-    # A loss too small to be a break belongs to the problem if such losses led up to it, or if it follows one of its
-    # breaks: where two versions take turns, every other call reads an older entry.
-    added_up = any(broke.earlier_tokens for _, broke in broken)
-    small = {s.id for s in steps if s.call.ledger and s.call.ledger.lost and (added_up or s.parent in blamed)}
-    parts.append(partial(fixes.unblocked, cause=UNEXPLAINED, calls=small))
+    if any(broke.earlier_tokens for _, broke in broken):
+        small = {step.id for step in steps if step.call.ledger and step.call.ledger.lost}
+        parts.append(partial(fixes.unblocked, cause=UNEXPLAINED, calls=small))
     if _resizes(cause, variant):
         parts.append(partial(fixes.appended, calls={s.id for s in steps if s.id in calls and cause in s.barriers}))
     elif cause == "marker_misplaced" and variant == "passing":
@@ -160,8 +165,10 @@ def _hidden_faults(steps: Steps, cause: str, broken: Sequence[Step]) -> Iterator
         yield Change(title, partial(fixes.unblocked, cause=other, calls=every))
 
 
-def _marker_changes(steps: Steps, cause: str) -> Iterator[Change]:
-    if not steps[0].automatic and all(step.call.layout for step in steps):
-        yield marker_moved_back(steps)
-        if cause != "no_marker":
-            yield Change("Put a cache marker on the last block of the newest message", fixes.marked_to_the_end)
+def _marker_changes(steps: Steps, cause: str) -> list[Change]:
+    if steps[0].automatic or not all(step.call.layout for step in steps):
+        return []
+    if cause == "no_marker":  # whose own fix marks the newest message
+        return [marker_moved_back(steps)]
+    to_the_end = Change("Put a cache marker on the last block of the newest message", fixes.marked_to_the_end)
+    return effective([marker_moved_back(steps), to_the_end], steps)
