@@ -183,7 +183,7 @@ class Analyser:
         elif call.overflow and not call.origin.compacting:
             branch = thrash.refusal(branch, call.started, self._settings)
         if call.overflow:
-            reserved = failures.overflows_by_output(placed.request, placed.link)
+            reserved = failures.overflows_by_output(call)
             branch = replace(branch, failing_for="reserved_output" if reserved else "")
         branch = replace(branch, other_calls=branch.other_calls + 1)
         result = Result(_analysed(placed), (failure,) if failure else ())

@@ -24,7 +24,7 @@ def sheds_once(agent, kind, before=None):
     return found, after
 
 
-@on()
+@on("messages", "chat-intervals", "responses-breakpoints")
 @pytest.mark.parametrize(
     "placeholder", ["[Old tool result content cleared]", "<persisted-output>a.txt</persisted-output>"]
 )
@@ -97,7 +97,7 @@ def test_the_compaction_endpoint(agent, wire):
     sheds_once(agent, "summary")
 
 
-@on()
+@on("messages", "chat-intervals", "responses-breakpoints")
 @pytest.mark.parametrize("preamble", ["", CONTINUED], ids=["bare", "announced"])
 def test_session_memory_replaces_the_history(world, agent, preamble):
     agent.steps(10)
@@ -105,7 +105,7 @@ def test_session_memory_replaces_the_history(world, agent, preamble):
     sheds_once(agent, "summary")
 
 
-@on()
+@on("messages", "chat-intervals", "responses-breakpoints")
 @pytest.mark.parametrize("keep", [0, 2])
 def test_a_model_writes_a_summary(agent, keep):
     agent.steps(10)
@@ -117,7 +117,7 @@ def test_a_model_writes_a_summary(agent, keep):
     assert not after.found or after.found.cause == "compaction"
 
 
-@on()
+@on("messages", "chat-intervals", "responses-breakpoints")
 def test_a_summary_is_computed_many_calls_earlier(agent):
     agent.steps(10)
     summary, _ = agent.summarise()
@@ -127,7 +127,7 @@ def test_a_summary_is_computed_many_calls_earlier(agent):
     sheds_once(agent, "summary")
 
 
-@on()
+@on("messages", "chat-intervals", "responses-breakpoints")
 def test_a_summary_follows_a_refusal(world, agent):
     before = agent.steps(10)[-1]
     world.provider.window = before.prompt + 1000
@@ -140,7 +140,7 @@ def test_a_summary_follows_a_refusal(world, agent):
     assert world.thrash == []
 
 
-@on()
+@on("messages", "chat-intervals", "responses-breakpoints")
 def test_emergency_collapse(wire):
     agent = Agent(World(window=60_000), wire)
     while agent.step().prompt < 54_000:

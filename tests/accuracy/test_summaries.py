@@ -2,7 +2,8 @@
 
 import pytest
 
-from otelctx.simulator import ToolCall
+from otelctx.records.exchange import Origin
+from otelctx.simulator import Failure, ToolCall
 from tests.support.compactors import (
     LANGUAGES,
     PLACES,
@@ -162,6 +163,73 @@ def test_a_summarisers_cost_is_the_compactions(world, agent, summariser):
         assert "append the instruction" in sent.found.fix
 
 
+def test_a_history_is_summarised_in_two_parts(world, agent):
+    agent.steps(6, tokens=500)
+    parts = {world.prose(300): agent.history[:4], world.prose(300): agent.history[4:]}
+    calls = [helper(agent).send(text, [[agent.wire.user(transcript(turns))]]) for text, turns in parts.items()]
+    agent.replace_history("\n".join(parts))
+    agent.step()
+    [found] = world.compactions
+    assert found.summariser_usd == pytest.approx(sum(sent.analysed.call.cost_usd for sent in calls))
+    assert found.reinjected_tokens == 0
+
+
+def test_a_summary_beside_the_newest_question(world, agent):
+    agent.steps(8, tokens=500)
+    flattened(agent, summary := world.prose(300), keep=1)
+    agent.history = [agent.history[0], agent.history[-1], [agent.wire.user(summary)]]
+    agent.step()
+    assert [found.evidence for found in world.compactions] == ["reply"]
+
+
+@pytest.mark.parametrize(("opening", "count"), [("Summary of the conversation:\n", 1), ("Stand:\n", 0)])
+@pytest.mark.parametrize("summariser", [None, "shown_other_text"])
+def test_with_no_tail_and_no_link_to_a_summariser_only_words_can_tell(world, agent, summariser, opening, count):
+    agent.steps(4)
+    summary = world.prose(300)
+    if summariser:
+        helper(agent).send(summary, [[agent.wire.user(world.prose(500))]])
+    agent.replace_history(opening + summary)
+    agent.step()
+    assert len(world.compactions) == count
+
+
+@with_and_without_tail
+def test_the_history_is_cut_after_a_refusal(world, agent, keep):
+    agent.steps(10, tokens=500)
+    agent.send(Failure(400, "prompt is too long: 201000 tokens > 200000 maximum"))
+    agent.history = [agent.history[0], *agent.history[-keep:]] if keep else [[agent.wire.user(world.prose(300))]]
+    agent.step()
+    assert [found.evidence for found in world.compactions] == ["kept_tail" if keep else "new_head"]
+
+
+def test_a_short_chat_is_replaced_by_a_reply_that_is_called_a_summary(world, agent):
+    agent.chat(300)
+    appended(agent, summary := world.prose(300))
+    agent.replace_history(f"<summary>{summary}</summary>")
+    agent.chat()
+    assert [found.evidence for found in world.compactions] == ["reply"]
+
+
+def test_neither_the_agent_nor_its_summariser_has_a_head(world, agent):
+    agent.tools, agent.system = [], []
+    for _ in range(4):
+        agent.chat(500)
+    agent.send(summary := world.prose(300), [[agent.wire.user(transcript(agent.history))]])
+    agent.replace_history(summary)
+    agent.chat()
+    assert (len(world.compactions), len(conversations(world))) == (1, 1)
+
+
+def test_the_summariser_is_shown_only_the_start_of_each_result(world, agent):
+    agent.steps(4)
+    starts = [transcript(turn[-1])[:600] for turn in agent.history[1:]]
+    helper(agent).send(summary := world.prose(300), [[agent.wire.user("\n".join(starts))]])
+    agent.replace_history(summary)
+    agent.step()
+    assert (len(world.compactions), len(conversations(world))) == (1, 1)
+
+
 # What only looks like a compaction.
 
 
@@ -250,3 +318,94 @@ def test_a_subagent_is_given_a_tool_calls_arguments(world, agent):
         subagent.history = [[agent.wire.user(task)]]
         subagent.steps(2)
     assert world.compactions == world.thrash == []
+
+
+def test_a_final_answer_follows_a_routine_reminder_and_opens_the_next_task(world, agent):
+    for _ in range(2):
+        agent.step(500)
+        agent.say("<system-reminder>Keep the to-do list up to date.</system-reminder>")
+    agent.replace_history(answer(agent))
+    agent.step()
+    assert world.compactions == []
+
+
+def test_a_short_task_mentions_a_summary(world, agent):
+    agent.steps(4)
+    agent.replace_history("Email me a summary of the work.")
+    agent.step()
+    assert world.compactions == []
+
+
+@pytest.mark.parametrize(("opening", "every"), [("retrieved", 1), ("edited", 3), ("rewritten_query", 1)])
+def test_a_window_slides_beside_text_that_changes(world, agent, opening, every):
+    task = world.prose(600)
+    for call in range(12):
+        agent.chat(300)
+        if call > 4 and call % every == 0 and opening == "rewritten_query":
+            flattened(agent, query := world.prose(80))
+            agent.history = agent.history[-4:]
+            agent.history[-1].append(agent.wire.user(query))
+        elif call % every == 0 and opening != "rewritten_query":
+            text = world.prose(600) if opening == "retrieved" else f"{task}Step {call}."
+            agent.history = [[agent.wire.user(text)], *agent.history[1:][-4:]]
+    assert world.compactions == []
+
+
+@pytest.mark.parametrize(("turns", "keep"), [(4, 1), (16, 8)], ids=["few_turns", "small_share"])
+def test_a_window_slides_in_large_steps_under_a_note(world, agent, turns, keep):
+    for _ in range(turns):
+        agent.chat(300)
+    agent.replace_history("[Earlier messages are not shown]", keep)
+    agent.chat()
+    assert world.compactions == []
+
+
+@pytest.mark.parametrize(("arguments", "result"), [(10, 1), (300, 1_000)])
+def test_a_window_keeps_only_an_ordinary_tool_call_and_its_result(world, agent, arguments, result):
+    agent.steps(3, tokens=100)
+    messages, [id] = agent.wire.reply(agent.send(ToolCall("run", {"script": world.prose(arguments)})).data)
+    agent.history = [agent.history[0], messages + agent.wire.results([(id, world.prose(result))])]
+    agent.step()
+    assert world.compactions == []
+
+
+def test_notes_are_refreshed_on_every_turn_and_the_history_stays(world, agent):
+    for _ in range(5):
+        agent.step(500)
+        flattened(agent, notes := world.prose(200))
+        agent.history[0] = [agent.wire.user(notes)]
+    assert world.compactions == []
+
+
+def test_a_long_chat_keeps_only_the_last_question_and_its_answer(world, agent):
+    for _ in range(4):
+        agent.chat(4_000)
+    agent.history = [agent.history[-2][-1:], agent.history[-1]]
+    agent.chat()
+    assert world.compactions == []
+
+
+def test_a_writer_is_given_its_critics_verdict(world, agent):
+    for _ in range(4):
+        draft = answer(agent)
+        critic = helper(agent)
+        critic.history = [[agent.wire.user(f"{transcript(agent.history)}\n{draft}")]]
+        agent.replace_history(answer(critic))
+    assert world.compactions == []
+
+
+@pytest.mark.parametrize("differs", ["tools", "system", "origin"])
+def test_a_summary_is_handed_to_another_agent_or_conversation(world, agent, differs):
+    agent.origin = Origin(conversation="first")
+    agent.steps(4)
+    compact(agent, "flattened", "system")
+    other = {"tools": [], "system": [world.prose(500), agent.system[-1]], "origin": Origin(conversation="second")}
+    setattr(agent, differs, other[differs])
+    agent.step()
+    assert world.compactions == []
+
+
+def test_a_single_quoted_answer_starts_a_conversation_of_its_own(world, agent):
+    agent.steps(2)
+    helper(agent).send("Übersetzt.", [[agent.wire.user(answer(agent))]])
+    assert len(conversations(world)) == 2

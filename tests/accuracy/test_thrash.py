@@ -182,6 +182,12 @@ def long_summary_in_the_system_prompt(agent):
     agent.new_task()
 
 
+def kept_thinking(agent):
+    agent.steps(1, tokens=50)
+    agent.step(50, thinking=8_000)
+    compact(agent, "flattened", keep=1)
+
+
 def large_head(agent):
     agent.system = agent.system if agent.last else [agent.world.prose(7_500)]
     agent.steps(2, tokens=50)
@@ -196,6 +202,7 @@ CYCLES = {
     reinjected_files: "re-injected text",
     long_summary: "the summary itself",
     long_summary_in_the_system_prompt: "the summary itself",
+    kept_thinking: "thinking in the kept tail",
     large_head: "a trigger barely above the tools and system prompt",
 }
 
@@ -248,6 +255,8 @@ def test_an_ordinary_reply_that_is_cut_off_and_asked_for_again_is_no_compaction(
     agent.steps(3)
     for _ in range(4):
         agent.send(Reply(world.prose(300), cut_off=True))
+    agent.say("Go on.")
+    agent.send()
     assert world.compactions == world.thrash == []
 
 
@@ -272,11 +281,15 @@ def test_the_history_no_longer_fits_the_summariser(world, wire, summariser, stat
         assert [found.failed for found in world.compactions] == [True] * 3
 
 
-@pytest.mark.parametrize(("status", "failures"), [(400, 1), (429, 0), (500, 0)])
-def test_only_a_refusal_of_the_request_itself_is_a_failure(world, status, failures):
+def ask_for_a_summary(agent, answer):
+    agent.send(answer, [*agent.history, [agent.wire.user("Summarise the conversation so far.")]])
+
+
+@pytest.mark.parametrize(("answer", "failures"), [(Failure(400), 1), ("", 1), (Failure(429), 0), (Failure(500), 0)])
+def test_a_summariser_fails_if_it_is_refused_or_says_nothing(world, answer, failures):
     agent = small_agent(world)
     agent.steps(3)
-    agent.send(Failure(status), [*agent.history, [agent.wire.user("Summarise the conversation so far.")]])
+    ask_for_a_summary(agent, answer)
     assert [found.failed for found in world.compactions] == [True] * failures
 
 
@@ -344,3 +357,45 @@ def test_an_episode_is_reported_whole_from_its_first_compaction(summariser):
     assert resolved.started == world.compactions[0].time
     with store.reading() as db:
         assert queries.alerts(db, queries.Filter()) == [resolved]
+
+
+def test_failures_add_up_however_far_apart_and_end_at_a_compaction_that_works(world):
+    agent = small_agent(world)
+    for _ in range(3):
+        agent.steps(7, tokens=300)
+        ask_for_a_summary(agent, Failure(400))
+    assert [alert.state for alert in world.thrash] == ["firing"]
+    assert "3 times" in world.thrash[0].message
+    compact(agent)
+    agent.step()
+    assert [alert.state for alert in world.thrash] == ["firing", "resolved"]
+
+
+def test_compactions_that_free_nothing_add_up_however_far_apart(world):
+    agent = small_agent(world)
+    agent.system = [world.prose(10_000)]
+    for _ in range(2):
+        agent.steps(7, tokens=50)
+        compact(agent)
+    agent.step()
+    assert ["2 times and freed almost nothing" in alert.message for alert in world.thrash] == [True]
+
+
+def test_a_stale_count_is_blamed_before_the_tail_that_is_kept(world):
+    agent = small_agent(world)
+    agent.steps(6, tokens=5_000)
+    for _ in range(3):
+        for tool in ("search_code", "fetch_page"):
+            agent.step(2_000, tool=tool)
+        compact(agent, "flattened", keep=1)
+    agent.step()
+    assert "stale" in world.thrash[0].culprit
+
+
+def test_a_server_that_holds_the_history_needs_no_block_sent_back(world):
+    agent = small_agent(world, WIRES["responses-intervals"])
+    agent.params = {"context_management": [{"type": "compaction", "compact_threshold": 8_000}]}
+    for _ in range(8):
+        agent.params["previous_response_id"] = agent.step(8_000).data["id"]
+        agent.history = [agent.history[-1][-1:]]
+    assert [alert.culprit.startswith("results of read_file") for alert in world.thrash] == [True]

@@ -8,8 +8,8 @@ from otelctx.records.events import Compaction
 from otelctx.records.state import Branch, CompactionSample
 
 _KEPT = "kept:"  # before a part's name: what the compaction left of it, rather than what was added later
-_STALE = 0.5  # of the size at which it compacted before
-_FAR_BELOW = 0.5  # of the model's window
+_STALE = 0.5  # of the size at which it compacted before; no fixed trigger fires at both
+_FAR_BELOW = 0.5  # of the model's window; such a trigger could be doubled
 
 _KEEP_LESS = "Keep fewer recent messages, or cap the kept tail in tokens, well under the trigger."
 _TRUNCATE = "Truncate or page that tool's results, or let a subagent read them."

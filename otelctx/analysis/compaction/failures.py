@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from otelctx.analysis.compaction.reporting import new_record
 from otelctx.analysis.lineage import Link
-from otelctx.analysis.request import Request, last_turn, size_of
+from otelctx.analysis.request import Request, last_turn
+from otelctx.records.call import Call
 from otelctx.records.events import Compaction
 from otelctx.records.state import Branch
 
@@ -44,12 +45,7 @@ def _interrupts(request: Request) -> bool:
     return any(block.ref for block in question) and not question[-1].ref
 
 
-def overflows_by_output(request: Request, link: Link | None) -> bool:
+def overflows_by_output(call: Call) -> bool:
     """Whether a prompt that was refused as too long would fit, but for the room reserved for the reply."""
-    call, stated = request.call, request.call.overflow_size
-    if stated and stated.window and stated.prompt:
-        return stated.prompt <= stated.window and bool(stated.output or call.max_tokens)
-    window = (stated and stated.window) or call.rules.window
-    if not (link and link.parent.sent and window and call.max_tokens and stated and stated.output):
-        return False
-    return link.parent.sent * size_of(request.blocks) <= window * size_of(link.parent.prompt.blocks())
+    stated = call.overflow_size
+    return bool(stated and stated.window and stated.prompt and stated.prompt <= stated.window)

@@ -75,30 +75,35 @@ def by_provider(request: Request, call_id: str, branch: Branch) -> Compaction | 
 
 
 def from_summary(summary: Summary, request: Request, call_id: str, branch: Branch) -> Compaction:
-    before, summariser, call, usage = summary.link.parent, summary.summariser, request.call, request.usage
-    last = before.parent if summariser is before and before.parent else before.id
+    before, call, usage = summary.link.parent, request.call, request.usage
+    summarised_itself = any(state is before for state in summary.summarisers)
+    last = before.parent if summarised_itself and before.parent else before.id
     record = branch.pending or new_record(branch, "summary", last, call_id, call.started, summary.evidence)
     old = {message.digest for message in before.prompt.messages}
     kept = [m for m in request.prompt.messages if m.digest in old or m.reply == before.reply.digest != 0]
     kept_blocks, put_back = _kept_and_put_back(summary, request)
-    # Text that shares a block with the summary was put back too, unless that block is the system prompt.
-    shared = size_of(block for block in summary.blocks if block.kind != "system")
-    extra = shared - summariser.reply.size if summariser and summariser.reply.size else 0
-    measured = summary.pre_tokens or before.tokens
     per_character = usage.prompt / max(size_of(request.blocks), 1) if usage else 1 / CHARACTERS_PER_TOKEN
     record = replace(
         record,
-        pre_tokens=record.pre_tokens or (measured and measured + sum(summary.unsent.values())),
+        pre_tokens=record.pre_tokens or summary.pre_tokens,
         messages_summarised=max(0, len(before.prompt.messages) - len(kept)),
         messages_kept=len(kept),
         kept_tokens=round(size_of(kept_blocks) * per_character),
-        reinjected_tokens=round((size_of(put_back) + (extra if extra >= DISTINCTIVE else 0)) * per_character),
-        duration=record.duration or (summariser.duration if summariser else None),
-        cost_usd=record.cost_usd or (summariser.cost_usd if summariser and summary.evidence == "reply" else None),
+        reinjected_tokens=round((size_of(put_back) + _beside(summary)) * per_character),
+        duration=record.duration or (summary.summarisers[0].duration if summary.summarisers else None),
     )
-    if summariser and summary.evidence == "reply":
-        record = replace(record, summariser=summariser.id, summariser_usd=summariser.cost_usd)
+    if summary.evidence == "reply":
+        costs = [state.cost_usd for state in summary.summarisers if state.cost_usd is not None]
+        usd = sum(costs) if costs else None
+        record = replace(record, summariser=summary.summarisers[0].id, summariser_usd=usd, cost_usd=usd)
     return settled(record, call, call_id, usage)
+
+
+def _beside(summary: Summary) -> int:
+    """The characters that share a message with the summary, unless they are only a line that introduces it."""
+    written = sum(state.reply.size for state in summary.summarisers)
+    extra = size_of(block for block in summary.blocks if block.kind != "system") - written
+    return extra if written and extra >= DISTINCTIVE else 0
 
 
 def _kept_and_put_back(summary: Summary, request: Request) -> tuple[list[Block], list[Block]]:

@@ -7,7 +7,7 @@ from otelctx.analysis.memory import Memory, key
 from otelctx.analysis.request import FROM_MODEL, Request, history_of
 from otelctx.records.state import CallState
 
-_BRANCHES_TRIED = 4
+_BRANCHES_TRIED = 4  # of each kind below; it bounds the work on a call that is no side call
 _BLOCKS_QUOTED = 2  # one may be a stock phrase, or an answer that is handed on to the next step of a pipeline
 
 

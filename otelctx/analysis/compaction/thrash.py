@@ -15,7 +15,7 @@ from otelctx.settings import Settings
 from otelctx.text import dollars
 
 QUIET = 1_800  # seconds after which a silent branch's episode is over
-_SAMPLES_KEPT = 20
+_SAMPLES_KEPT = 20  # bounds what is stored for a branch; the episode counts the rest
 _HAPPENED = {
     "refill": "compacted {count} times in quick succession",
     "ineffective": "compacted {count} times and freed almost nothing",
@@ -24,13 +24,19 @@ _HAPPENED = {
 }
 
 
-def record(branch: Branch, found: Compaction, after: dict[str, int] | None, settings: Settings) -> Branch:
-    """Call this before the call that showed it is counted. `after` is the context just after it, if that is known."""
+def record(
+    branch: Branch, found: Compaction, after: dict[str, int] | None, settings: Settings, summarisers: int = 1
+) -> Branch:
+    """Add a compaction to the branch's episode, before the call that showed it is counted.
+
+    `after` is the context just after it, if that is known. `summarisers` is the number of calls that wrote the summary.
+    """
     samples = branch.samples
     if samples and samples[-1].id == found.id:  # announced earlier, and now settled
         samples, sample = samples[:-1], samples[-1]
     else:
-        branch = _extended(branch, found.time, settings, bool(found.summariser), found.summariser_usd or 0)
+        calls = summarisers if found.summariser else 0
+        branch = _extended(branch, found.time, settings, calls, found.summariser_usd or 0)
         if found.failed:
             return replace(branch, failures=branch.failures + 1)
         if found.kind == "context_edit":
@@ -54,7 +60,8 @@ def _extended(branch: Branch, time: float | None, settings: Settings, calls: int
     """One more event in the episode, or the first of a new one. `calls` and `usd` are its summariser's."""
     episode, edits = branch.episode, branch.edits
     close = branch.turns - branch.troubled <= settings.refill_calls
-    if not (episode and (branch.alert or close or branch.failures or _ineffective(branch.samples[-1:], settings))):
+    unsolved = branch.alert or branch.failures or _ineffective(branch.samples[-1:], settings)
+    if not (episode and (close or unsolved)):
         episode, edits = Episode(time, branch.all_calls - calls, (branch.usd or 0) - usd), 0
     return replace(branch, episode=replace(episode, events=episode.events + 1), edits=edits, troubled=branch.turns)
 

@@ -54,15 +54,16 @@ def applied(
     if link and link.parent.compacted:
         resent = link.kind == "continues" and link.diverges is None and not link.parent.held
         branch = replace(branch, summary_dropped=resent)
-    if summary and summary.summariser:
-        branch = branch if branch.pending else charged(branch, summary.summariser)
-        branch = replace(branch, summarisers=(*branch.summarisers[1 - _SUMMARISERS_KEPT :], summary.summariser.id))
-        branch = replace(branch, parts=dict(Counter(branch.parts) + Counter(summary.unsent)))
+    summarisers = summary.summarisers if summary else ()
+    if summary and summarisers:
+        branch = branch if branch.pending else charged(branch, summarisers[0])
+        used = (*branch.summarisers, *(state.id for state in summarisers))[-_SUMMARISERS_KEPT:]
+        branch = replace(branch, summarisers=used, parts=dict(Counter(branch.parts) + Counter(summary.unsent)))
     for each in found:
         if parts and not each.settled:  # this call is the summariser, so it shows what had built up
             branch = replace(branch, parts=parts)
         if each.kind == "summary" or clearing.rebuilt_more_than_freed(each, loss):
-            branch = thrash.record(branch, each, parts if each.settled else None, settings)
+            branch = thrash.record(branch, each, parts if each.settled else None, settings, len(summarisers))
         if not each.failed:
             branch = replace(branch, pending=None if each.settled else each, failing_for="")
     return branch
