@@ -13,7 +13,7 @@ from otelctx.export.outputs import Output
 from otelctx.faults import Faults, Guard
 from otelctx.ingest.deployment import Deployment
 from otelctx.ingest.notices import Notices
-from otelctx.ingest.order import MissingCalls, Pending, ReorderBuffer
+from otelctx.ingest.order import LateCalls, Pending, ReorderBuffer
 from otelctx.ingest.repeats import RepeatFilter
 from otelctx.providers import Unreadable
 from otelctx.providers.decoding import Oversized, decoded
@@ -58,7 +58,7 @@ class Ingest:
         self._notices = Notices(settings, self._store, faults)
         self._repeats = RepeatFilter(self._store, live=self._live)
         self._buffer = ReorderBuffer(sort=not live)
-        self._missing = MissingCalls()
+        self._late = LateCalls()
         self._guard = Guard(self._failed)
         self._gap = self._lost_calls = False
         self._arrived: list[Pending] = []
@@ -181,7 +181,9 @@ class Ingest:
                     self._analyser.gap()
                 if isinstance(pending.record, CompactionNote):
                     self._repeats.mark(pending.record)
-                    self._results.append(self._analyser.note(pending.record))
+                    # Without its summariser, the compaction has been inferred from the calls that followed it.
+                    if not self._late.follows_late_summariser(pending.record):
+                        self._results.append(self._analyser.note(pending.record))
                 elif pending.replaces:  # its compactions and alerts were found the first time
                     result = self._analyse_call(pending.record, pending.id)
                     self._corrections.append(Result(result.analysed, state=result.state))
@@ -191,7 +193,7 @@ class Ingest:
     def _analyse_call(self, call: Call, call_id: str) -> Result:
         if self._live:
             return self._analyser.add(call, call_id)
-        if later := self._missing.successor_of(call):
+        if later := self._late.successor_of(call):
             # Its thread has moved on, so it would look like a rewind. It is counted, and not judged.
             ledger = Ledger(unjudged=call.usage.prompt) if call.usage else None
             result = Result(
@@ -200,7 +202,7 @@ class Ingest:
         else:
             result = self._analyser.add(call, call_id)
         if result.analysed:
-            self._missing.add(result.analysed)
+            self._late.add(result.analysed, late=bool(later))
         return result
 
     def _take_results(self) -> tuple[list[Result], list[Result], dict[str, bytes]]:

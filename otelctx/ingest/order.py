@@ -1,12 +1,16 @@
 """Put calls in the order in which they were made, and recognise one that comes too late for that.
 
-The order is by start time, except that a call always follows the call whose reply it carries. That settles what times
-cannot: clocks that disagree between hosts, times rounded to the second, and records with no time.
+The order is by start time, except that an effect follows its cause. That settles what times cannot: clocks that
+disagree between hosts, times rounded to the second, and records with no time.
+
+One kind of cause is certain: a call whose reply is in the request's history. Others are likely, and overrule the times
+only between two hosts, and by a few seconds: a call whose reply it quotes, as after a summary; a refused attempt at the
+same turn; and the call that filled a cold cache for it.
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
-from itertools import islice
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain, islice
 from operator import attrgetter
 
 from msgspec import Struct
@@ -17,6 +21,7 @@ from otelctx.records.findings import Analysed
 
 TURNS_AWAITED = 8  # the longest run of missing calls that is recognised when they turn up; each costs a hash
 CLOCK_SKEW = 60.0  # seconds; a call that seems to start any later than its successor is another run of the same script
+LIKELY_SKEW = 5.0  # the same for a likely cause. At half a server's wait, that cause's own causes have arrived.
 REMEMBERED = 20_000  # calls
 
 
@@ -29,6 +34,11 @@ class Pending(Struct, gc=False):
     after_gap: bool = False  # calls were lost just before it
     batch: int = 0
     time: float = 0.0  # its place in the order
+    # Keys that match a cause to its effects. They are worked out once, since a record may be sorted many times.
+    gives: tuple[Hashable, ...] = ()
+    needs: tuple[Hashable, ...] = ()
+    likely_gives: tuple[Hashable, ...] = ()
+    likely_needs: frozenset[Hashable] = frozenset()
 
 
 class ReorderBuffer:
@@ -53,6 +63,13 @@ class ReorderBuffer:
             conversation = record.origin.conversation
             time = self._log_times[conversation] = max(time, self._log_times.get(conversation, time))
         pending.time = self._last_time = time
+        if self._sort and isinstance(record, Call) and record.seen:
+            # A stock reply such as "Done." has neither marks nor tool calls. Only its history says which call gave it.
+            distinctive = [record.reply.digest] if record.reply.marks or record.reply.tool_calls else []
+            pending.gives = (*_produced(record), *distinctive)
+            pending.needs = (*islice(_carried(record), 1), *islice(_replayed(record), TURNS_AWAITED))
+            if record.origin.host:
+                pending.likely_gives, pending.likely_needs = _likely_gives(record), _likely_needs(record)
         self._held.append(pending)
 
     def pop(self, through: float) -> list[Pending]:
@@ -72,45 +89,146 @@ class Successor(Struct, frozen=True, gc=False):
     started: float | None
 
 
-class MissingCalls:
-    """The calls that analysed requests have shown to exist, but that have not arrived."""
+class LateCalls:
+    """Recognises a call that arrives after a later one of its thread has been analysed."""
 
     def __init__(self) -> None:
-        # By `_produced` key: the call that showed it to be missing, or None once it has arrived.
-        self._calls: OrderedDict[Hashable, Successor | None] = OrderedDict()
+        # By `_produced` key: the call that showed it to be missing, or once it has arrived, its thread.
+        self._calls: OrderedDict[Hashable, Successor | str] = OrderedDict()
+        self._latest: OrderedDict[str, Successor] = OrderedDict()  # by thread
+        self._late_summarisers: set[str | None] = set()  # by run
 
     def successor_of(self, call: Call) -> Successor | None:
         """The later call of its thread that has been analysed without it, if any."""
-        found = next(filter(None, map(self._calls.get, _produced(call))), None) if call.seen else None
-        return found if found and call.started and call.started <= (found.started or 0) + CLOCK_SKEW else None
+        if not (call.seen and call.started):
+            return None
+        for found in map(self._calls.get, _produced(call)):
+            if isinstance(found, Successor) and call.started <= (found.started or 0) + CLOCK_SKEW:
+                return found
+        # No request shows that a summariser's call, or a refusal, is missing. Only the time can.
+        parent = self._calls.get(next(_carried(call), None))
+        latest = self._latest.get(parent) if isinstance(parent, str) else None
+        ended = call.started + (call.duration or 0)
+        return latest if latest and (latest.started or 0) > ended + LIKELY_SKEW else None
 
-    def add(self, analysed: Analysed) -> None:
+    def follows_late_summariser(self, note: CompactionNote) -> bool:
+        """Whether its summariser came too late."""
+        late = note.origin.run in self._late_summarisers
+        self._late_summarisers.discard(note.origin.run)
+        return late
+
+    def add(self, analysed: Analysed, *, late: bool) -> None:
         if not analysed.call.seen:
             return
+        if late and analysed.call.origin.compacting:
+            self._late_summarisers.add(analysed.call.origin.run)
+        this = Successor(analysed.conversation, analysed.thread, analysed.call.started)
         for key in islice(_carried(analysed.call), TURNS_AWAITED):
             if key in self._calls:
                 break
-            self._calls[key] = Successor(analysed.conversation, analysed.thread, analysed.call.started)
-        self._calls.update(dict.fromkeys(_produced(analysed.call)))
-        while len(self._calls) > REMEMBERED:
-            self._calls.popitem(last=False)
+            self._calls[key] = this
+        self._calls.update(dict.fromkeys(_produced(analysed.call), this.thread))
+        self._latest[this.thread] = max(self._latest.pop(this.thread, this), this, key=lambda it: it.started or 0)
+        for remembered in (self._calls, self._latest):
+            while len(remembered) > REMEMBERED:
+                remembered.popitem(last=False)
 
 
 def _causal(records: list[Pending]) -> list[Pending]:
-    """The same order, but with each call moved ahead of the first call that carries its reply."""
-    calls = {index: it.record for index, it in enumerate(records) if isinstance(it.record, Call) and it.record.seen}
-    producers = {key: index for index in reversed(calls) for key in _produced(calls[index])}
-    ordered: list[Pending] = []
-    placed: set[int] = set()
-    for first in range(len(records)):
-        chain: list[Pending] = []
-        index: int | None = first
-        while index is not None and index not in placed and records[index].time <= records[first].time + CLOCK_SKEW:
-            placed.add(index)
-            chain.append(records[index])
-            index = producers.get(next(_carried(calls[index]), None)) if index in calls else None
-        ordered += reversed(chain)
-    return ordered
+    """Likely causes can form a loop, as when a reply repeats an earlier prompt. So the certain ones go last."""
+    certain, likely = _certain_causes(records), _likely_causes(records)
+    causes = [a + b for a, b in zip(likely, certain, strict=True)]
+    _add_cache_writers(records, causes)
+    order = _causes_first(range(len(records)), causes.__getitem__)
+    return [records[index] for index in _causes_first(order, certain.__getitem__)]
+
+
+def _causes_first(order: Iterable[int], causes: Callable[[int], list[int]]) -> list[int]:
+    """The same order, but with each cause moved ahead of its first effect. A chain may be too long for recursion."""
+    ordered: list[int] = []
+    reached: set[int] = set()
+    stack = [(-1, iter(order))]
+    while stack:
+        index, awaited = stack[-1]
+        if (cause := next((it for it in awaited if it not in reached), None)) is None:
+            ordered.append(index)
+            stack.pop()
+        else:
+            reached.add(cause)
+            stack.append((cause, iter(causes(cause))))
+    return ordered[:-1]
+
+
+def _certain_causes(records: list[Pending]) -> list[list[int]]:
+    """For each of the records, which are in order of time, the indexes of its causes."""
+    givers = {key: index for index in reversed(range(len(records))) for key in records[index].gives}
+    return [
+        [givers[key] for key in it.needs if key in givers and records[givers[key]].time <= it.time + CLOCK_SKEW]
+        for it in records
+    ]
+
+
+def _likely_causes(records: list[Pending]) -> list[list[int]]:
+    causes: list[list[int]] = [[] for _ in records]
+    runs: dict[str | None, int] = {}  # the latest record of each; a run is on one host, and so has one clock
+    for index, pending in enumerate(records):
+        if (run := pending.record.origin.run) and (before := runs.get(run)) is not None:
+            causes[index].append(before)
+            if isinstance(pending.record, CompactionNote):
+                # What follows a summariser follows its note too, even once the summariser has left the buffer.
+                pending.likely_gives += records[before].likely_gives
+                records[before].likely_gives = ()
+        runs[run] = index
+    givers = {key: index for index in reversed(range(len(records))) for key in records[index].likely_gives}
+    for index, pending in enumerate(records):
+        found = sorted({givers[key] for key in pending.likely_needs if key in givers} - {index})
+        causes[index] += [cause for cause in found if _may_precede(records[cause], pending)]
+    return causes
+
+
+def _add_cache_writers(records: list[Pending], causes: list[list[int]]) -> None:
+    """Of two hosts' calls that begin alike and have no other cause, the one that read nothing was first."""
+    writers: dict[Hashable, int] = {}
+    readers = []
+    for index, call in enumerate(pending.record for pending in records):
+        if not causes[index] and isinstance(call, Call) and call.origin.host and call.seen and call.usage:
+            cache = call.family, *(block.digest for block in (call.prompt.tools or call.prompt.system)[:1])
+            if call.usage.read == 0:
+                writers.setdefault(cache, index)
+            elif call.usage.read and not any(_replayed(call)):
+                readers.append((index, cache))
+    for index, cache in readers:
+        if cache in writers and _may_precede(records[writers[cache]], records[index]):
+            causes[index].append(writers[cache])
+
+
+def _may_precede(cause: Pending, effect: Pending) -> bool:
+    one_clock = cause.record.origin.host == effect.record.origin.host
+    return cause.time < effect.time + (0 if one_clock else LIKELY_SKEW)
+
+
+def _likely_gives(call: Call) -> tuple[Hashable, ...]:
+    if not call.answered:
+        return (("refused", _turn(call)),)
+    # A summariser that is sent the history as one text quotes its last message, and perhaps no reply.
+    last = [block.mark for message in call.prompt.messages[1:][-1:] for block in message.blocks[:1] if block.mark]
+    return (*call.reply.marks, *last)
+
+
+def _likely_needs(call: Call) -> frozenset[Hashable]:
+    attempt = [("refused", _turn(call))] if call.answered else []
+    sent_whole = [block.mark for message in call.prompt.messages for block in message.blocks] if call.quotes else []
+    return frozenset(chain(attempt, *call.quotes.values())).difference(sent_whole)
+
+
+def _replayed(call: Call) -> Iterator[int]:
+    """The digests of the replies in its history, latest first."""
+    return (message.reply for message in reversed(call.prompt.messages) if message.from_model and message.reply)
+
+
+def _turn(call: Call) -> int:
+    """The same for every attempt to go on from one reply, or to open one conversation."""
+    return next(chain(_replayed(call), (message.digest for message in call.prompt.messages)), 0)
 
 
 def _produced(call: Call) -> list[Hashable]:

@@ -356,7 +356,7 @@ def test_an_episode_is_reported_whole_from_its_first_compaction(summariser):
     assert f"20 times in quick succession, burning {len(episode)} calls and {dollars(usd)}" in resolved.message
     assert resolved.started == world.compactions[0].time
     with store.reading() as db:
-        assert queries.alerts(db, queries.Filter()) == [resolved]
+        assert [alert for alert in queries.alerts(db) if alert.kind == "compaction_thrash"] == [resolved]
 
 
 def test_failures_add_up_however_far_apart_and_end_at_a_compaction_that_works(world):

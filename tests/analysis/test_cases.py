@@ -8,7 +8,9 @@ import pytest
 from tests.support.needs import shared
 
 
-@pytest.mark.parametrize("folder", ["scenarios", "recordings", "transcripts", "lookalikes", "traps", "compactors"])
+@pytest.mark.parametrize(
+    "folder", ["scenarios", "recordings", "transcripts", "reports", "lookalikes", "traps", "compactors"]
+)
 def test_every_case_is_answered_rightly(folder):
     command = [
         sys.executable,

@@ -83,7 +83,7 @@ def plan(replay: Replay, problem: str) -> Plan | str:
     wasted = sum(replay.miss_cost(step, broke.lost_tokens + broke.earlier_tokens) for step, broke in broken)
     lasting: list[Changes] = [(change,) for change in longer]
     # For these, a longer lifetime is the fix itself, and what remains is to choose one.
-    simple = lasting if lasting and (cause == "ttl_expired" or variant == "slow") else [()]
+    simple: list[Changes] = lasting if lasting and (cause == "ttl_expired" or variant == "slow") else [()]
     hidden = tuple(_hidden_faults(replay.steps, cause, [step for step, _ in broken]))
     markers = [(), *((change,) for change in _marker_changes(replay.steps, cause))]
     further = [(*a, *b) for a, b in product(dict.fromkeys([(), hidden]), markers)]
