@@ -12,8 +12,9 @@ from otelctx.export.forwarding import Forwarder
 from otelctx.export.outputs import Output
 from otelctx.faults import Faults, Guard
 from otelctx.ingest.deployment import Deployment
+from otelctx.ingest.late import LateCalls
 from otelctx.ingest.notices import Notices
-from otelctx.ingest.order import LateCalls, Pending, ReorderBuffer
+from otelctx.ingest.order import Pending, ReorderBuffer
 from otelctx.ingest.repeats import RepeatFilter
 from otelctx.providers import Unreadable
 from otelctx.providers.decoding import Oversized, decoded

@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from otelctx.faults import Faults
 from otelctx.ingest import Ingest
+from otelctx.ingest.clocks import Clocks
+from otelctx.ingest.turns import carried, produced
 from otelctx.providers.reader import Reader
 from otelctx.records import wire
 from otelctx.records.exchange import CompactionNote, Exchange, Origin
 from otelctx.settings import Settings
 from otelctx.simulator import Failure
 from otelctx.storage import Store, queries
-from tests.support.compactors import compact
+from tests.support.compactors import SUMMARISERS, compact, small_agent
 from tests.support.traffic import LATENCY, Agent, World
 from tests.support.wires import WIRES
 
@@ -111,10 +113,10 @@ def in_one_process(items):
     return findings(store)
 
 
-def sent_by_hosts(items, dice):
+def sent_by_hosts(items, dice, skew=SKEW):
     """Each record as (the true time, its host, its bytes). The calls of one run stay on one host."""
     readers = [Reader(Settings()) for _ in range(HOSTS)]
-    ahead = [0, SKEW, dice.uniform(0, SKEW)]
+    ahead = [0, skew, dice.uniform(0, skew)]
     runs = {}
     for item in items:
         host = runs.setdefault(item.origin.run or id(item), dice.randrange(HOSTS))
@@ -134,9 +136,8 @@ def on_a_server(arrivals):
     return findings(store)
 
 
-def both_ways(seed, pause):
-    items, dice = traffic(seed, pause), random.Random(seed)
-    sent = list(sent_by_hosts(items, dice))
+def both_ways(items, seed, skew=SKEW):
+    sent = list(sent_by_hosts(items, dice := random.Random(seed), skew))
     arrivals = [(time + dice.uniform(0, DELAY), data) for time, _, data in sent]
     arrivals += [(time + dice.uniform(0, 60), data) for time, _, data in dice.sample(sent, len(sent) // 5)]
     return on_a_server(arrivals), in_one_process(items)
@@ -144,15 +145,42 @@ def both_ways(seed, pause):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_spread_delayed_repeated_and_reordered_calls_give_the_findings_of_one_process(seed):
-    found, expected = both_ways(seed, pause=SKEW + 1)
+    found, expected = both_ways(traffic(seed, SKEW + 1), seed)
     assert expected["compactions"]
     assert found == expected
 
 
-def test_calls_closer_together_than_the_clocks_are_put_in_order_by_cause_and_effect():
-    """Unrelated calls have no cause to go by, so now and then their order still shows."""
-    runs = [both_ways(seed, pause=SKEW / 3) for seed in range(2 * SEEDS)]
-    assert sum(found != expected for found, expected in runs) <= 1
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_hosts_whose_clocks_agree_are_never_reordered(seed):
+    found, expected = both_ways(traffic(seed, LATENCY + 0.1), seed, skew=0)
+    assert found == expected
+
+
+@pytest.mark.parametrize("summariser", SUMMARISERS)
+@pytest.mark.parametrize("seed", range(3))
+def test_clocks_are_corrected_where_calls_are_closer_together_than_they_are(seed, summariser):
+    agent = small_agent(world := Taped(seed))
+    agent.pause = LATENCY + 0.1
+    agent.steps(12, tokens=300)
+    for _ in range(5):
+        agent.steps(2)
+        compact(agent, summariser)
+    found, expected = both_ways(world.items, seed)
+    assert expected["alerts"]
+    assert found == expected
+
+
+def test_a_clock_that_is_set_right_is_no_longer_corrected():
+    agent, clocks, reader = small_agent(world := Taped(0)), Clocks(), Reader(Settings())
+    agent.steps(6, tokens=100)
+    behind = []
+    for turn, item in enumerate(world.items):
+        host, slow = "ab"[turn % 2], 20 * (turn == 1)
+        call = reader.read(replace(item, started=item.started - slow, origin=Origin(host=host)))
+        clocks.add(call, produced(call))
+        clocks.compare(call, carried(call))
+        behind.append(round(clocks.behind().get("b", 0), 1))
+    assert behind == [0, 15.5, 15.5, 15.5, 0, 0]
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
