@@ -24,9 +24,12 @@ def excerpt_facts(excerpt: tuple[str, str] | None, unmask: str = "OTELCTX_EXCERP
         return {}
     was, now = excerpt
     facts = {"Shape": now} if was == now else {"Was": was or "(nothing)", "Now": now or "(nothing)"}
-    if shape(was + now) == was + now:
-        facts["Masked"] = f"Letters show as x and digits as 0. {unmask} shows the text."
-    return facts
+    if shape(was + now) != was + now:
+        return facts
+    # A shape gives away a clock, an id or a stray space. Of plain words it says nothing.
+    if "0" in was + now or (was != now and "".join(was.split()) == "".join(now.split())):
+        return facts | {"Masked": f"Letters show as x and digits as 0. {unmask} shows the text."}
+    return {"Masked": f"{unmask} shows the text that changed."}
 
 
 def dollars(usd: float | None) -> str:

@@ -21,7 +21,7 @@ class Verdict(Struct, frozen=True):
 class Findings(Struct, frozen=True, kw_only=True):
     ledger: Ledger
     answered: int  # calls
-    unmeasured: int  # of those, the ones without usage
+    unmeasured: int  # of those, the ones without usage, and the ones that otelctx dropped
     open_problems: int = 0
     closed_problems: int = 0  # resolved or ignored
     thrashed: bool = False
@@ -37,7 +37,8 @@ def _doubt(found: Findings) -> str | None:
     """The weightiest reason to withhold the all-clear."""
     ledger = found.ledger
     if found.open_problems:
-        return f"{counted(found.open_problems, 'open problem')}."
+        thrash = " Compaction thrashed too: see the alert." if found.thrashed else ""
+        return f"{counted(found.open_problems, 'open problem')}.{thrash}"
     if found.thrashed:
         return "Compaction thrashed: see the alert."
     if found.unread_writes:

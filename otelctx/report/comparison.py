@@ -29,6 +29,14 @@ ROWS: dict[str, Callable[[Side], str]] = {
     "Compactions": lambda side: f"{side.compactions.count:,}",
     "Cost of the deploy": lambda side: dollars(side.deploy.usd),
 }
+MOSTLY = {
+    "caching": "caching",
+    "deploy": "the deploy",
+    "model": "the model's price",
+    "prompts": "the prompts' size",
+    "output": "the replies' length",
+    "traffic": "the mix of agents",
+}
 OUTCOMES = {"introduced": "Introduced", "fixed": "Fixed", "continuing": "In both", "unsure": "Too few calls to tell"}
 
 
@@ -61,9 +69,12 @@ def conclusion(found: Comparison) -> str:
     if abs(saving) < SLIGHT * old:
         return "A call costs about the same."
     total, month = (dollars(abs(usd or 0)) for usd in (found.saving_usd, found.saving_per_month_usd))
+    part, usd = max(found.change_per_call_usd.items(), key=lambda part: -part[1] / saving)
+    mostly = f", mostly because of {MOSTLY[part]}" if -usd / saving > 0.5 else ""
+    way, verb = ("less", "saved") if saving > 0 else ("more", "added")
     return (
-        f"A call costs {abs(saving) / old:.0%} {'less. That saved' if saving > 0 else 'more. That added'} {total} over "
-        f"{counted(found.after.calls, 'call')}, or {month} a month at their rate."
+        f"A call costs {abs(saving) / old:.0%} {way}{mostly}. That {verb} {total} over "
+        f"{counted(found.after.calls, 'call')}, or about {month} a month at their rate."
     )
 
 

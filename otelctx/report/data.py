@@ -29,6 +29,7 @@ def json_pieces(
             "verdict": queries.verdict(db, scope, appraisal.advice, ignores),
             "problems": [_problem(problem, appraisal) for problem in queries.problems(db, scope, None, ignores)],
             "releases": [_dated(it) | {"totals": totals_data(it.totals)} for it in queries.releases(db, scope)],
+            "hosts": [_dated(host) for host in queries.hosts(db, scope)],
             "compactions": [_dated(compaction) for compaction in reversed(queries.compactions(db, scope, None))],
             "alerts": [_dated(alert) for alert in queries.alerts(db, scope, None)],
             "overdue": [_overdue(call) for call in queries.overdue(db, scope)],

@@ -18,7 +18,9 @@ from otelctx.storage.rows import LABELS
 from otelctx.text import counted, dollars, excerpt_facts, period, share, when
 
 FEW = 3  # of each of the lesser lists
+REINJECTED = 0.05  # of the context after a compaction; less is only the wording around its summary
 
+STATES = {"firing": "firing", "resolved": "ended"}  # an alert that ends was not always put right
 HEALTH = {
     "dropped": "dropped because the queue was full (OTELCTX_MAX_QUEUE_BYTES)",
     "oversized": "too large to analyse (OTELCTX_MAX_BODY_BYTES)",
@@ -46,8 +48,8 @@ def show(
 ) -> None:
     """Print the top `limit` problems, or with None everything.
 
-    `brief` leaves out releases, compactions, context and most advice. `notes` are sentences on what the input lacked.
-    `rest` says how to see what a list leaves out.
+    `brief` leaves out releases, hosts, compactions, context and most advice. `notes` are sentences on what the input
+    lacked. `rest` says how to see what a list leaves out.
     """
     page = Page(file, rest)
     few = None if limit is None else FEW
@@ -69,6 +71,7 @@ def show(
         _overdue(page, db, scope, few)
         if not brief:
             _releases(page, db, scope, few)
+            _hosts(page, db, scope, few)
             _compactions(page, db, scope, few)
             _context(page, db, scope)
         _advice(page, appraisal.unread_writes if brief else appraisal.advice, few)
@@ -96,10 +99,13 @@ def _summary(page: Page, totals: Totals, deploys: BreakTotals) -> None:
     page.say(wording.headline(totals), style="bold")
     spent = "cost unknown" if totals.cost_usd is None else f"{dollars(totals.cost_usd)} spent"
     floor = "at least " if totals.cost_usd is not None and totals.unpriced + totals.unmeasured else ""
-    page.say(f"{counted(totals.calls, 'call')}, {floor}{spent}", "Calls    ")
+    output = f", {totals.output_tokens:,} tokens of output" if totals.output_tokens else ""
+    page.say(f"{counted(totals.calls, 'call')}, {floor}{spent}{output}", "Calls    ")
     page.say(", ".join(f"{n:,} {name}" for name, n in totals.ledger.parts.items() if n), "Tokens   ")
     if totals.waste.breaks:
         part = f", {share(totals.waste.usd / totals.cost_usd)} of spend" if totals.waste.usd and totals.cost_usd else ""
+        if totals.ledger.lost - totals.waste.tokens > wording.NOTICEABLE * totals.prompt_tokens:
+            part += ". The rest of the gap is in smaller losses."
         page.say(f"{loss(totals.waste)} in {counted(totals.waste.breaks, 'break')}{part}", "Wasted   ", "bold red")
     if totals.expected.breaks:
         rebuilds = counted(totals.expected.breaks, "deliberate rebuild")
@@ -116,14 +122,14 @@ def _summary(page: Page, totals: Totals, deploys: BreakTotals) -> None:
 
 def _alerts(page: Page, db: Snapshot, alerts: list[Alert], few: int | None) -> None:
     if alerts:
-        page.heading(f"{counted(len(alerts), 'alert')} {alerts[0].state}")
+        page.heading(f"{counted(len(alerts), 'alert')} {STATES[alerts[0].state]}")
     for alert in alerts[:few]:
         page.gap()
-        headline = f"{alert.state.capitalize()}: {alert.kind} ({alert.reason}) in {alert.agent}"
+        headline = f"{STATES[alert.state].capitalize()}: {alert.kind} ({alert.reason}) in agent {alert.agent}"
         page.say(headline, " !  ", "bold red" if alert.state == "firing" else "bold")
         page.fact("What", alert.message)
         page.fact("Session", _session(db, alert.conversation))
-        page.fact("When", period(alert.started, alert.ended))
+        page.fact("When", wording.alert_period(alert))
         page.fact("Fix", alert.fix, "green")
     page.more(len(alerts) - len(alerts[:few]))
 
@@ -177,7 +183,8 @@ def _details(page: Page, db: Snapshot, problem: Problem) -> None:
 def _saving(page: Page, saving: Saving) -> None:
     for step in saving.steps:
         page.fact("Needs", step, "green")
-    page.fact("Saves", saving.summary, "green")
+    pays = saving.tokens if saving.usd is None else saving.usd > 0
+    page.fact("Saves", saving.summary, "green" if pays else "")
 
 
 def _session(db: Snapshot, conversation: str | None) -> str:
@@ -204,6 +211,15 @@ def _releases(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
         page.say(f"{release.name}: {', '.join(filter(None, facts))}", "  - ")
     page.more(len(found) - len(shown))
     page.say("To see why two differ: otelctx compare BEFORE AFTER", "    ", "dim")
+
+
+def _hosts(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
+    found = queries.hosts(db, scope)
+    if found:
+        page.heading("Hosts")
+    for host in found[:few]:
+        page.say(wording.host(host), "  - ", "yellow" if host.skipped else "")
+    page.more(len(found) - len(found[:few]))
 
 
 def _overdue(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
@@ -236,9 +252,10 @@ def _compaction(one: Compaction) -> str:
     before, after = ("?" if tokens is None else f"{tokens:,}" for tokens in (one.pre_tokens, one.post_tokens))
     if (one.evidence, one.trigger) == ("provider", "auto") and one.pre_tokens:
         before = f"at least {before}"  # a provider states its trigger, and not the size that it compacted
+    reinjected = (one.reinjected_tokens or 0) > REINJECTED * (one.post_tokens or 0)
     facts = [
         f"{one.kind.replace('_', ' ')} " + ("failed" if one.failed else f"{before} -> {after} tokens"),
-        f"{one.reinjected_tokens:,} re-injected" if one.reinjected_tokens else None,
+        f"{one.reinjected_tokens:,} re-injected" if reinjected else None,
         one.trigger,
         None if one.cost_usd is None else dollars(one.cost_usd),
         when(one.time),
@@ -266,7 +283,7 @@ def _advice(page: Page, found: list[Advice], few: int | None) -> None:
         page.gap()
         page.say(advice.title, "  * ", "bold")
         if advice.change:
-            overlap = f", which problem {advice.problem} counts too" if advice.problem else ""
+            overlap = f", which problem {advice.problem[:SHORT_ID]} counts too" if advice.problem else ""
             page.fact("Saves", advice.summary + overlap, "green")
         page.fact("Why", advice.detail)
         page.fact("Agent", f"{advice.agent}, on {advice.model}")

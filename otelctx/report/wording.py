@@ -2,10 +2,12 @@
 
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.verdict import MOST_UNJUDGED
-from otelctx.storage.queries import BreakTotals, ConversationSummary, FixSaving, Problem, Totals
-from otelctx.text import counted, dollars, share, when
+from otelctx.records.events import Alert
+from otelctx.storage.queries import BreakTotals, ConversationSummary, FixSaving, HostStatus, Problem, Totals
+from otelctx.text import counted, dollars, period, share, when
 
 NOTICEABLE = 0.005  # of the tokens; less would not move a whole percentage
+MUCH_REBUILT = 0.1  # of the tokens; beyond this, compactions and deploys are what holds the hit rate down
 
 
 def headline(totals: Totals) -> str:
@@ -18,9 +20,11 @@ def headline(totals: Totals) -> str:
     if not ledger.lost:
         if totals.untraced_tokens > MOST_UNJUDGED * totals.prompt_tokens:
             return f"{rate}. What was possible is unknown."
-        return f"{rate}, which is all that was possible{', as far as could be judged' if _untraced(totals) else ''}."
+        return f"{rate}, which is all that was possible{_provisos(totals)}."
     gap = f"{ledger.lost:,} tokens (price unknown)" if ledger.lost_usd is None else dollars(ledger.lost_usd)
     unpriced = "at least " if totals.unpriced and ledger.lost_usd is not None else ""
+    if possible_hit_rate(totals) == share(actual):
+        return f"{rate}, which is nearly all that was possible{_provisos(totals)}. The gap cost {unpriced}{gap}."
     return f"{rate}, where {possible_hit_rate(totals)} was possible. The gap cost {unpriced}{gap}."
 
 
@@ -85,13 +89,27 @@ def status(problem: Problem) -> str:
     sentences = [words]
     if standing.status == "resolved":
         sentences = [f"{words}: {counted(standing.clean_calls, 'later call')} would have shown it, and did not"]
-    elif standing.clean_calls:
-        sentences.append(f"{standing.clean_calls:,} clean since, of {standing.calls_to_resolve:,} calls to resolve it")
+    elif 2 * standing.clean_calls >= standing.calls_to_resolve:
+        clean = f"It may be gone: {counted(standing.clean_calls, 'later call')} did not show it"
+        sentences.append(f"{clean}, and {standing.calls_to_resolve:,} would resolve it")
     if first != last:
         sentences.append(f"Seen from release {first or 'unknown'} to {last or 'unknown'}")
     elif first and first != standing.regressed_in:
         sentences.append(f"Seen in release {first}")
     return ". ".join(sentences) + "."
+
+
+def alert_period(alert: Alert) -> str:
+    """Thrash that only timed out was not cured, and did not last until then."""
+    if alert.kind == "compaction_thrash" and alert.ended and alert.ended == alert.expires:
+        return f"{when(alert.started)}, until the conversation stopped"
+    return period(alert.started, alert.ended)
+
+
+def host(status: HostStatus) -> str:
+    dropped = f"{counted(status.skipped, 'call')} dropped" if status.skipped else "none dropped"
+    name = " on ".join(filter(None, [status.service, status.host]))
+    return f"{name}: last reported {when(status.last_seen)}, {dropped}"
 
 
 def fix_saves(saving: FixSaving) -> str:
@@ -100,6 +118,11 @@ def fix_saves(saving: FixSaving) -> str:
     return (
         f"about {dollars(saving.usd_per_call)} a call, or {dollars(saving.usd_per_month)} a month at the current rate"
     )
+
+
+def _provisos(totals: Totals) -> str:
+    rebuilt = totals.ledger.deliberate > MUCH_REBUILT * totals.prompt_tokens
+    return ", given its deliberate rebuilds" * rebuilt + ", as far as could be judged" * _untraced(totals)
 
 
 def _untraced(totals: Totals) -> bool:

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from otelctx.report.comparison import MOSTLY
 from tests.support.results import START, alert, broke, result
 from tests.support.service import clock, no_marker, shuffled_tools
 
@@ -42,16 +43,17 @@ def test_the_saving_is_the_difference_between_the_bills(service, compare, fault,
     ("part", "change"),
     [
         ("prompts", {"tokens": 4000}),
-        ("prompts", {"turns": 2, "conversations": 1, "tokens": 30_000}),
+        ("prompts", {"turns": 2, "conversations": 5, "tokens": 30_000}),
         ("model", {"fault": lambda body: body.update(model="claude-opus-4-6")}),
         ("traffic", {"agent": "another", "tokens": 4000}),
     ],
 )
-def test_other_changes_are_not_taken_for_caching(service, compare, part, change):
+def test_other_changes_are_not_taken_for_caching(cli, service, compare, part, change):
     service.run("v1")
     service.world.now += 7200
     service.run("v2", **change)
     assert largest_part(compare()) == part
+    assert f"mostly because of {MOSTLY[part]}" in " ".join(cli("compare", "v1", "v2").stdout.split())
 
 
 def test_a_dearer_model_does_not_make_an_old_fault_new(service, compare):

@@ -56,7 +56,7 @@ def test_an_alert_whose_agent_has_exited_fails_only_a_period_in_which_it_ran(cli
     exited = time.time() - 70 * 60
     store(result(1, exited), alert(started=exited, expires=exited + 1800), result(2, time.time(), agent="other"))
     done = cli("report", "--fail-on", "any", "--since", "1h")
-    assert "Firing" not in done.stdout and "Resolved" in done.stdout
+    assert "Firing" not in done.stdout and "Ended" in done.stdout
     assert "compaction_thrash" in cli("report", "--fail-on", "any", "--since", "2h", status=1).stderr
 
 

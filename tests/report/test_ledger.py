@@ -1,12 +1,14 @@
 """What the report leads with, and when it gives the all-clear."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from otelctx.analysis.verdict import Findings, judge
 from otelctx.records.call import Usage
 from otelctx.records.findings import Context, Ledger
+from otelctx.storage import Store
 from otelctx.text import share
 from tests.support.results import LINES, START, alert, result
 
@@ -61,6 +63,26 @@ def test_a_healthy_agent_is_cleared_until_it_thrashes(cli, said, store):
     assert said().startswith("Hit rate 80%, which is all that was possible.") and CLEAR in said()
     store(alert(state="resolved", ended=START + 60))
     assert CLEAR not in said() and not json.loads(cli("report", "--json").stdout)["verdict"]["clear"]
+
+
+def test_dropped_calls_withhold_the_all_clear(said, db):
+    with closing(Store(db)) as store:
+        store.sink.count("dropped", 5)
+        store.sink.write([result(1)])
+    assert "Too much went unjudged" in said() and "5 calls dropped" in said()
+
+
+@pytest.mark.parametrize(
+    ("ledger", "words"),
+    [
+        (Ledger(read=8_000, new=1_990, lost=10, lost_usd=3e-4), "nearly all that was possible. The gap cost $0.0003."),
+        (Ledger(read=8_000, deliberate=2_000), "all that was possible, given its deliberate rebuilds."),
+        (Ledger(read=8_000, new=1_500, deliberate=500), "all that was possible."),
+    ],
+)
+def test_the_headline_says_what_held_the_rate_down(said, store, ledger, words):
+    store(result(1, ledger=ledger))
+    assert said().startswith(f"Hit rate 80%, which is {words}")
 
 
 def test_reads_that_are_not_reported_are_no_hit_rate(said, store):

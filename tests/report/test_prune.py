@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from otelctx.storage.queries.status import Standing
 from tests.support.commands import otelctx
 from tests.support.results import START, mixed, result
 from tests.support.transcripts import Session
@@ -18,7 +19,9 @@ def test_it_frees_space_and_leaves_the_totals_of_the_calls_that_stay(cli, store,
 
     after = json.loads(cli("report", "--json").stdout)
     calls, totals = after["calls"], after["totals"]
-    assert (calls, totals, after["problems"]) == (staying["calls"], staying["totals"], staying["problems"])
+    assert (calls, totals) == (staying["calls"], staying["totals"])
+    status = dict.fromkeys(Standing.__struct_fields__)  # it weighs the calls outside a filter too
+    assert [it | status for it in after["problems"]] == [it | status for it in staying["problems"]]
     assert 0 < totals["calls"] == len(calls) < 1500
     assert totals["cost_usd"] == pytest.approx(sum(call["cost_usd"] or 0 for call in calls))
     assert totals["waste"]["tokens"] == sum(problem["lost_tokens"] for problem in after["problems"])

@@ -1,11 +1,14 @@
+import json
 import re
 import subprocess
 import time
 
 import pytest
 
-from otelctx.records.findings import Candidate, Context
+from otelctx.records.exchange import HostReport, Origin
+from otelctx.records.findings import Candidate, Context, Result
 from otelctx.report.times import moment
+from otelctx.text import when
 from tests.support.commands import OTELCTX, otelctx
 from tests.support.results import START, alert, broke, compaction, mixed, result
 from tests.support.transcripts import Session
@@ -49,8 +52,46 @@ def test_firing_alerts_come_before_the_problems_and_resolved_ones_after(cli, sto
     over = {"state": "resolved", "ended": START + 60}
     waste = alert("w", kind="waste_rate", reason="system_changed", problem="default:system_changed", **over)
     store(result(1, cache_break=broke()), alert("old", reason="failing", **over), alert("new"), waste)
-    assert re.search(r"1 alert firing.+\(refill\).+1 open problem.+1 alert resolved.+\(failing\)", flat(cli("report")))
+    assert re.search(r"1 alert firing.+\(refill\).+1 open problem.+1 alert ended.+\(failing\)", flat(cli("report")))
     assert "waste_rate" not in flat(cli("report")) and "waste_rate" in flat(cli("report", "--all"))
+
+
+def test_thrash_that_only_timed_out_is_not_called_resolved(cli, store):
+    store(result(1, cache_break=broke()), alert(expires=START + 1800))
+    said = flat(cli("report"))
+    assert "1 open problem. Compaction thrashed too" in said and "until the conversation stopped" in said
+    assert "resolved" not in said.lower()
+
+
+def test_a_route_that_turns_out_to_rotate_is_not_said_never_to_read(store, problems):
+    never = [result(n, START + n, cache_break=broke("server_side", variant="never", fix="Look.")) for n in range(4)]
+    store(*never, result(9, START + 9, cache_break=broke("server_side", variant="replicas", fix="Pin.")))
+    assert [problem["fix"] for problem in problems()] == ["Pin."]
+
+
+@pytest.mark.parametrize(
+    ("excerpt", "shown"), [(("xx 00", "xx 00"), True), (("x x", "x  x"), True), (("xx x", "x xxx"), False)]
+)
+def test_a_shape_is_shown_only_where_it_says_something(cli, store, excerpt, shown):
+    store(result(1, cache_break=broke(excerpt=excerpt)))
+    said = flat(cli("report"))
+    assert ("Letters show as x" in said) == shown and "OTELCTX_EXCERPTS=1 shows the text" in said
+
+
+def test_a_few_reinjected_tokens_are_not_listed(cli, store):
+    sizes = {"pre_tokens": 90_000, "post_tokens": 9_000}
+    store(result(1), compaction("a", reinjected_tokens=30, **sizes), compaction("b", reinjected_tokens=900, **sizes))
+    assert re.findall(r"(\d+) re-injected", flat(cli("report"))) == ["900"]
+
+
+def test_hosts_say_when_they_last_reported_and_what_they_dropped(cli, store):
+    def report(host, at, **skipped):
+        return Result(report=HostReport(Origin(service="shop", host=host), skipped=skipped, time=at))
+
+    store(result(1, labels={"host": "web-1"}), report("web-1", START), report("web-2", START + 600, dropped=7))
+    said = flat(cli("report"))
+    assert f"shop on web-2: last reported {when(START + 600)}, 7 calls dropped - shop on web-1" in said
+    assert [it["host"] for it in json.loads(cli("report", "--json", "--host", "web-1").stdout)["hosts"]] == ["web-1"]
 
 
 def test_what_was_not_measured_is_said_and_is_not_called_healthy(cli, store):

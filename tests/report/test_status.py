@@ -125,3 +125,22 @@ def test_a_deploy_is_a_cost_of_its_own_and_no_problem(cli, service):
     assert (found["problems"], found["verdict"]["clear"], service.notices) == ([], True, [])
     assert [(it["name"], it["deploy"]["breaks"]) for it in found["releases"]] == [("v1", 0), ("v2", 1)]
     assert "1 call missed once on a new release's prompt" in said and "deployed for $" in said
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("change", ["system", "tools", "model"])
+def test_releases_side_by_side_are_no_flapping_prompt(cli, service, change, seed):
+    edits = {
+        "system": lambda body: body["system"][0].update(text=f"Be brief. {body['system'][0]['text']}"),
+        "tools": lambda body: body["tools"].pop(0),
+        "model": lambda body: body.update(model="claude-opus-4-6"),
+    }
+    balancer = random.Random(seed)
+    for _ in range(4):
+        service.agent.new_task()
+        for _ in range(6):
+            service.run(*balancer.choice([("v1", None), ("v2", edits[change])]), conversations=0)
+            service.agent.step()
+    found = json.loads(cli("report", "--json").stdout)
+    assert (found["problems"], service.notices, found["totals"]["ledger"]["lost"]) == ([], [], 0)
+    assert {call["break"]["cause"] for call in found["calls"] if call["break"]} == {"deploy"}

@@ -175,7 +175,7 @@ CAUSES = {
             "slot": "Give the server more cache slots (`--parallel` or `--cache-ram` in llama.cpp), "
             "or send the side call to another server.",
         },
-        same_fault={"never": "", "frozen": ""},
+        same_fault={"never": "", "frozen": "", "replicas": ""},
         needs="bytes",
     ),
     "unknown": Cause(

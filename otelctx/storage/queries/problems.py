@@ -153,6 +153,10 @@ def _costliest_variant(shares: Iterable[_Share]) -> list[_Share]:
     return max(variants.values(), key=lambda variant: (_size(variant), max(share.at for share in variant)))
 
 
+def _variant(call: StoredCall) -> str:
+    return call.cache_break.variant if call.cache_break else ""
+
+
 def _described(db: Snapshot, scope: Filter, id: str, shares: list[_Share], standing: Standing) -> Problem:
     def one(query: Select[Any]) -> StoredCall:
         return decode_call(db.scalars(query.limit(1)).one())
@@ -162,6 +166,8 @@ def _described(db: Snapshot, scope: Filter, id: str, shares: list[_Share], stand
     recent = [decode_call(record) for record in db.scalars(every.limit(VERDICTS))]
     first = one(every.order_by(None).order_by(CALLS.c.at, CALLS.c.seq))
     example = one(_latest(CALLS.c.variant == costliest[0].variant, costliest, scope))
+    if _variant(example) == "never":  # all that can be said until the route does read; a pattern of reads says more
+        example = next((call for call in recent if _variant(call) not in ("never", "")), example)
     broke = example.cache_break
     assert broke
     rate = trigger_rate(db, broke.trigger, replace(scope, agent=example.agent)) if broke.trigger else None

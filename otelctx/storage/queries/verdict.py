@@ -14,13 +14,14 @@ from otelctx.storage.queries.totals import overview
 
 def verdict(db: Snapshot, scope: Filter, advice: Iterable[Advice], ignores: Sequence[Ignore] = ()) -> Verdict:
     """`advice` is all the advice for the same scope."""
-    totals = overview(db, scope).totals
+    found = overview(db, scope)
+    totals, dropped = found.totals, sum(n for why, n in found.health.items() if why != "unreadable")
     problems = [standing.open for standing in standings(db, scope, ignores).values()]
     return judge(
         Findings(
             ledger=totals.ledger,
-            answered=totals.calls - totals.refused,
-            unmeasured=totals.unmeasured,
+            answered=totals.calls - totals.refused + dropped,
+            unmeasured=totals.unmeasured + dropped,
             open_problems=problems.count(True),
             closed_problems=problems.count(False),
             thrashed=any(alert.kind == "compaction_thrash" for alert in alerts(db, scope, None)),
