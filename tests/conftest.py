@@ -12,7 +12,7 @@ from tests.support import clickhouse
 def scratch_home(monkeypatch, tmp_path):
     """Keep every test, and the processes it starts, away from the user's own settings, store and transcripts."""
     for name in list(os.environ):
-        if name.startswith(("OTEL", "ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "CLAUDE", "XDG_")):
+        if name.startswith(("OTEL", "ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "CLAUDE", "CODEX_", "XDG_")):
             monkeypatch.delenv(name)
     home = tmp_path / "home"
     home.mkdir()

@@ -214,7 +214,7 @@ def _usd(tokens: int, found: Evidence) -> float | None:
 
 def _break(name: str, blamed: Suspect, found: Evidence, could: Reusable, others: list[Blame]) -> Break:
     cause, lost, variant = CAUSES[name], could.lost(found.read), blamed.variant
-    toolless = name == "tools_changed" and not found.new.tools and found.link.same_branch
+    toolless = name == "tools_changed" and found.seen and not found.new.tools and found.link.same_branch
     if toolless or (name in ("tools_changed", "system_changed") and found.request.summarises):
         variant = "summariser"
     fix = cause.fixes.get(variant, cause.fix)
@@ -225,7 +225,8 @@ def _break(name: str, blamed: Suspect, found: Evidence, could: Reusable, others:
     # A fault in the tools or the history moves along with them, and is still one problem.
     place = blamed.where if name in ("system_changed", "params_changed") else re.sub(r"\[.*", "", blamed.where or "")
     by_server, lead = variant == "verdict", None
-    if by_server or name == "unknown":  # the user can act only on what came before it, so that is the problem
+    if not found.seen and (by_server or name == "unknown"):
+        # The user can act only on what came before it, so that is the problem.
         lead = trigger(found)
         place, fix = lead or "", TRIGGERS[lead].fix if lead else CAUSES["unknown"].fix
     return Break(

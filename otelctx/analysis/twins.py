@@ -6,6 +6,7 @@ The two agree on the prompt's tokens and the read, and the request went out betw
 from otelctx.analysis.memory import key
 from otelctx.records.call import Call
 
+_LAG = 5  # seconds; a log may stamp an input just after the request that holds it has gone out
 _MOST_MINUTES = 15  # from a call's end back; a log's start can be far earlier, as when the agent awaits approval
 
 
@@ -17,6 +18,6 @@ def twin_keys(call: Call, *, of_twin: bool = False) -> list[int]:
         return []
     first = last = int(call.started // 60)
     if call.local_id:
-        last = int((call.started + (call.duration or 0)) // 60)
+        first, last = int((call.started - _LAG) // 60), int((call.started + (call.duration or 0)) // 60)
     minutes = range(first, last + 1)[-_MOST_MINUTES:]
     return [key("twin", proxied != of_twin, usage.prompt, usage.read or 0, minute) for minute in minutes]

@@ -57,6 +57,6 @@ def command(paths: tuple[Path, ...], watch: bool, excerpts: bool) -> None:
             if not (watch or settings.server):
                 click.echo("\nFor compactions, context and advice: otelctx report, or otelctx dashboard")
         if watcher:
-            where = printable(" and ".join(map(str, places)))
+            where = printable(" and ".join(map(str, paths))) or "your coding agents' logs"
             watcher.follow(lambda: click.echo(f"\nWatching {where}. Press Ctrl-C to stop."))
         store.close()

@@ -1,6 +1,7 @@
 """Sentences that the terminal and the dashboard share."""
 
 from otelctx.analysis.causes import CAUSES
+from otelctx.analysis.causes.triggers import TRIGGERS
 from otelctx.analysis.verdict import MOST_UNJUDGED
 from otelctx.records.events import Alert
 from otelctx.storage.queries import BreakTotals, ConversationSummary, FixSaving, HostStatus, Problem, Totals
@@ -74,7 +75,8 @@ def cause_title(problem: Problem) -> str:
 
 
 def title(problem: Problem) -> str:
-    return cause_title(problem) + (f" at {problem.where}" if problem.where else "")
+    after = f" after {TRIGGERS[problem.trigger].event}" if problem.trigger in TRIGGERS else ""
+    return cause_title(problem) + (f" at {problem.where}" if problem.where else after)
 
 
 def status(problem: Problem) -> str:

@@ -1,4 +1,4 @@
-"""The real Codex and OpenCode compact under `otelctx run`. Only thrash reaches the webhook."""
+"""The real Codex and OpenCode compact under `otelctx run`. Only thrash reaches the webhook, and their logs agree."""
 
 import os
 
@@ -14,7 +14,7 @@ from tests.support.receivers import Inbox
 def run(model, command):
     with Inbox() as webhook:
         otelctx("run", "--", *command, "Read every module.", OTELCTX_WEBHOOK=webhook.url)
-    return model.compactions, report(), webhook.json()
+    return model.compactions, report(), webhook.json(), agents.own_log()
 
 
 def play_codex(health, where):
@@ -30,7 +30,9 @@ def play_codex(health, where):
 @pytest.mark.parametrize("health", SIZES)
 @pytest.mark.parametrize("where", ["locally", "remotely"])
 def test_codex(health, where):
-    assert_judged_rightly(health, "exec_command", *agents.offline(play_codex, "codex", health, where))
+    compactions, proxied, posts, log = agents.offline(play_codex, "codex", health, where)
+    assert_judged_rightly(health, "exec_command", compactions, proxied, posts)
+    agents.assert_log_agrees("Codex", proxied, log)
 
 
 def play_opencode(health):
@@ -42,4 +44,6 @@ def play_opencode(health):
 
 @pytest.mark.parametrize("health", SIZES)
 def test_opencode(health):
-    assert_judged_rightly(health, "read", *agents.offline(play_opencode, "opencode", health))
+    compactions, proxied, posts, log = agents.offline(play_opencode, "opencode", health)
+    assert_judged_rightly(health, "read", compactions, proxied, posts)
+    agents.assert_log_agrees("OpenCode", proxied, log)

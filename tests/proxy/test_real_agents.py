@@ -96,8 +96,11 @@ def test_opencode(configured, path):
 def play_gemini():
     with GeminiSimulator(ToolCall("list_directory", {"dir_path": "."}), default="Done.") as simulator:
         os.environ.update(GOOGLE_GEMINI_BASE_URL=simulator.url, CODE_ASSIST_ENDPOINT=simulator.url)
-        return run(simulator, [*agents.gemini(), "-p", "Look around."], ".gemini/settings.json")
+        found = run(simulator, [*agents.gemini(), "-p", "Look around."], ".gemini/settings.json")
+    return found, report(), agents.own_log()
 
 
 def test_gemini():
-    assert_observed(agents.offline(play_gemini, "gemini"), "/v1beta/models/gemini-2.5-pro:streamGenerateContent")
+    found, proxied, log = agents.offline(play_gemini, "gemini")
+    assert_observed(found, "/v1beta/models/gemini-2.5-pro:streamGenerateContent")
+    agents.assert_log_agrees("Gemini CLI", proxied, log)

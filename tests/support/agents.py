@@ -22,6 +22,7 @@ from functools import cache
 from pathlib import Path
 
 from tests.support import needs
+from tests.support.commands import otelctx
 
 PROGRAMS = needs.TOOLS / "node_modules/.bin"  # never one on PATH: that is somebody's own
 LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -51,6 +52,34 @@ def offline(function, program, *arguments):
     command = [*_isolation(), sys.executable, "-m", __name__, *call]
     printed = subprocess.check_output(command, cwd=project, env=environment, stdin=subprocess.DEVNULL, timeout=300)
     return json.loads(printed.splitlines()[-1])
+
+
+def own_log():
+    """After a run behind the proxy: what the agent's log adds to that store, and the report on the log by itself."""
+    apart = {"OTELCTX_DB": str(Path.home() / "log.db")}
+    found = {"said": otelctx("import").stdout, "both": json.loads(otelctx("report", "--json").stdout)}
+    otelctx("import", **apart)
+    return found | {"alone": json.loads(otelctx("report", "--json", **apart).stdout)}
+
+
+def assert_log_agrees(program, proxied, log):
+    """`proxied` is the proxy's report, and `log` is from `own_log`."""
+
+    def bills(report):
+        fields = "model", "prompt_tokens", "cache_read_tokens", "output_tokens", "cost_usd"
+        return [[call[field] for field in fields] for call in report["calls"]]
+
+    def events(report):
+        compactions = [(it["kind"], it["failed"], it["pre_tokens"], it["post_tokens"]) for it in report["compactions"]]
+        thrash = [(it["reason"], it["state"]) for it in report["alerts"] if it["kind"] == "compaction_thrash"]
+        return compactions, thrash
+
+    assert f"Read 1 {program} " in log["said"] and "Imported 0 new calls" in log["said"]
+    for report in log["alone"], log["both"]:
+        assert bills(report) == bills(proxied)
+        assert events(report) == events(proxied)
+        labels = {(label["program"], label["project"]) for call in report["calls"] if (label := call["session"])}
+        assert labels == {(program, "garden")}
 
 
 def write(path, text):

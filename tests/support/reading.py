@@ -55,12 +55,13 @@ def assert_judged_rightly(health, tool, compactions, report, posts):
     assert compactions >= COMPACTIONS
     assert [(found["kind"], found["failed"]) for found in report["compactions"]] == [("summary", False)] * compactions
     assert len({call["conversation"] for call in report["calls"]}) == 1
+    # A summariser that drops the tools is a real problem, which is announced too.
+    posts = [post for post in posts if post["alert"]["kind"] != "new_problem"]
+    alerts = [alert for alert in report["alerts"] if alert["kind"] != "new_problem"]
     if health == "healthy":
-        assert (posts, report["alerts"]) == ([], [])
+        assert (posts, alerts) == ([], [])
         return
     assert [post["alert"]["state"] for post in posts] == ["firing", "resolved"]
     assert all(f"results of {tool}" in post["text"] for post in posts), posts
     assert f"compacted {compactions} times" in posts[-1]["text"]
-    assert [(alert["state"], alert["calls"]) for alert in report["alerts"]] == [
-        ("resolved", posts[-1]["alert"]["calls"])
-    ]
+    assert [(alert["state"], alert["calls"]) for alert in alerts] == [("resolved", posts[-1]["alert"]["calls"])]

@@ -119,7 +119,8 @@ def params(found: Evidence) -> Iterator[Suspect]:
     for name in {**old, **new} if bool(found.parent.head) == bool(found.request.head) else ():
         if old.get(name) != new.get(name) and not name.startswith(ROUTING):
             tier = found.rules.voids.get(name)
-            rank = Rank.CHANGE if tier else Rank.DOUBTFUL
+            stated = found.seen or (name in old and name in new)  # a log may leave out a setting that was sent
+            rank = Rank.CHANGE if tier and stated else Rank.DOUBTFUL
             variant = "cache_key" if name == "prompt_cache_key" else ""
             yield Suspect(
                 rank, name, _param_change(name, old.get(name), new.get(name)), starts[tier or "messages"], variant

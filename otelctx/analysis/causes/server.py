@@ -62,7 +62,9 @@ def verdict(found: Evidence) -> tuple[str, Suspect] | None:
 def unknown(found: Evidence) -> Iterator[Suspect]:
     if not found.seen:
         lead = _lead(found) or "Neither time, the model nor anything in the log explains the miss."
-        yield Suspect(Rank.UNEXPLAINED, None, f"The request was not seen. {lead} {_reach(found)}".strip())
+        chance = "This cache is best-effort, and can miss with nothing changed." if found.rules.best_effort else ""
+        sentences = "The request was not seen.", lead, _reach(found), chance
+        yield Suspect(Rank.UNEXPLAINED, None, " ".join(filter(None, sentences)))
     elif not found.shows("bytes"):
         detail = f"{_symptom(found)} The record does not show the request as it was sent, so it cannot say why."
         yield Suspect(Rank.UNEXPLAINED, None, detail, variant="partial")
@@ -89,7 +91,7 @@ def _reach(found: Evidence) -> str:
     if not shortest:
         return ""
     if read <= shortest:
-        return f"Only {read:,} tokens were read, so the cache ended within the system prompt or the first message."
+        return f"Only {read:,} tokens were read, so the cache probably ended in the system prompt or the first message."
     if read == found.parent.read:
-        return f"The read stayed at {read:,} tokens, so only what the previous call added was lost."
+        return f"The read stayed at {read:,} tokens: nothing that the previous call added was read."
     return f"The read went on to {read:,} tokens, so the tools and system prompt held, and the miss is in the history."

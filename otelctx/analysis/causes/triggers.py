@@ -1,12 +1,12 @@
 """What came just before a call whose request was not seen, where that is known to bring misses.
 
 A trigger is a lead and never proof, so reports give it with the share of such calls that missed. An ordinary new turn
-is none. The first trigger that applies is taken, so those that are most often followed by a miss come first.
+is none. The first trigger that applies is taken, so the strongest leads come first.
 """
 
 from msgspec import Struct
 
-from otelctx.analysis.causes.evidence import BREAK_TOKENS, Evidence
+from otelctx.analysis.causes.evidence import Evidence
 
 LONG_PAUSE = 300  # seconds; most caches keep an entry at least this long
 
@@ -31,13 +31,8 @@ TRIGGERS = {
         "and MCP servers.",
     ),
     "fork": Trigger(
-        "the session was forked",
+        "the session was forked or resumed under a new id",
         "A fork may have its own cache key or tools. Give a subagent a short brief rather than the whole history.",
-    ),
-    "shorter_prompt": Trigger(
-        "the prompt shrank, with no compaction in the log",
-        "The agent probably dropped old tool results or reasoning. Keep large output out of the main session, or "
-        "compact before the window is nearly full.",
     ),
     "tool_search": Trigger(
         "a tool search",
@@ -63,6 +58,11 @@ TRIGGERS = {
         "the first typed prompt of a session that a plan or a command began",
         "Type a short prompt early in such a session, while a miss costs little.",
     ),
+    "shorter_prompt": Trigger(
+        "the prompt shrank without a compaction",
+        "The agent probably dropped old tool results or reasoning. Keep large output out of the main session, or "
+        "compact before the window is nearly full.",
+    ),
     "interruption": Trigger(
         "an interruption",
         "An interrupted turn may be rewritten or dropped. Where you can, queue your message instead.",
@@ -87,7 +87,8 @@ def trigger(found: Evidence) -> str | None:
     measured = {
         "summariser": call.origin.compacting,
         "version": len(versions) > 1,
-        "shorter_prompt": (parent.tokens or 0) - found.usage.prompt >= BREAK_TOKENS and call.summed == 1,
+        "fork": len({call.origin.conversation, parent.conversation} - {None}) > 1 and not parent.head,
+        "shorter_prompt": found.usage.prompt < (parent.tokens or 0) and call.summed == 1,
         "pause": found.rules.best_effort and (found.idle or 0) > LONG_PAUSE,
     }
     if not (call.events or any(measured.values())):

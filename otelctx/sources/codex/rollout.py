@@ -171,10 +171,11 @@ class RolloutReader:
         log.replace_history(blocks, self._time)
         if state.copying:
             return
-        summariser, last = None, self._items[-1] if self._items else None
+        summariser, size, last = None, None, self._items[-1] if self._items else None
         if isinstance(last, Call) and (local or last.response_id == compacted.compaction_response_id):
             self._items[-1] = replace(last, origin=replace(last.origin, compacting=True))
             summariser, log.previous_id = last.response_id, last.previous_id
+            size = last.usage and last.usage.prompt  # it was sent the whole context, with the latest results
         note = CompactionNote(
             id=made_up_id("codex", state.turn_id, log.previous_id, self._time),
             origin=replace(state.origin, line=self._number),
@@ -182,6 +183,7 @@ class RolloutReader:
             # Between turns, the user's /compact and Codex's own look the same.
             trigger="auto" if state.mid_turn else None,
             previous_id=log.previous_id,
+            pre_tokens=size,
             summariser_id=summariser,
         )
         self._items.append(note)
