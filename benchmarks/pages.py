@@ -1,9 +1,11 @@
 """How long `otelctx report` and each page of the dashboard take, on 10,000 calls and on a million.
 
     python -m benchmarks.pages [--calls 1000000] [--keep FOLDER]
+    python -m benchmarks.pages --calls 20000000 --clickhouse clickhouse://localhost/benchmark
 
-Streamlit runs the real pages, without a browser. The two stores take turns, and a figure is the least CPU time of
-several runs.
+Streamlit runs the real pages, without a browser. The two stores take turns, and a figure is the least of several runs:
+CPU time on SQLite, and elapsed time on ClickHouse, which works in another process. There, two databases are made,
+named after the one given, and are kept for the next run.
 """
 
 import argparse
@@ -13,6 +15,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
@@ -20,8 +23,9 @@ from pathlib import Path
 
 from streamlit.testing.v1 import AppTest
 
-from benchmarks.scale import END, analysed_calls, cpu, row
-from otelctx.storage import Store, queries
+from benchmarks.scale import DAYS, END, analysed_calls, cpu, row
+from otelctx.settings import Settings
+from otelctx.storage import Store, open_store, queries
 
 SMALL = 10_000
 ROUNDS = 4
@@ -37,12 +41,39 @@ def filled(folder, count):
             store.sink.write(batch)
         store.close()
         store.path.rename(path)
-    return path
+    return str(path)
 
 
-def views(path):
+def filled_clickhouse(url, folder, count):
+    """`SMALL` calls are stored as usual. ClickHouse then copies each conversation, to other times within a day."""
+    from otelctx.storage.clickhouse.address import parse
+    from otelctx.storage.clickhouse.connection import Server
+
+    base, _, options = url.partition("?")
+    url = f"{base}_{count}?{options}&state={folder}/{count}.state"
+    store = open_store(Settings(db=url))
+    with store.reading() as db:
+        if queries.call_count(db):
+            return url
+    store.sink.write([*analysed_calls(SMALL)])
+    with store.reading(), Server(parse(url)).client() as client:
+        seed = "seq < bitShiftLeft(toUInt64(2), 40)"
+        copied = f"""SELECT original.* REPLACE (
+                bitShiftLeft(toUInt64(2), 40) + original.seq % {2 * SMALL} * {count // SMALL} + number AS seq,
+                hex(cityHash64(original.id, number)) AS id,
+                hex(cityHash64(original.conversation, number)) AS conversation,
+                original.at - cityHash64(original.conversation, number) % 86400 AS at
+            ) FROM numbers(1, {count // SMALL - 1}) AS copy, (SELECT * FROM {{}} WHERE {seed} AND {{}}) AS original"""
+        for day in range(END - DAYS * 86400, END + 1, 86400) if count > SMALL else ():
+            for table in ("call_rows", "compaction_rows"):
+                client.command(f"INSERT INTO {table} {copied.format(table, f'at >= {day} AND at < {day + 86400}')}")
+    store.close()
+    return url
+
+
+def views(store):
     """Each page's path and parameters."""
-    with Store(path).reading() as db:
+    with open_store(Settings(db=store)).reading() as db:
         top = queries.problems(db, queries.Filter(agent="agent-3"), limit=1)[0]
         conversation = queries.conversations(db, limit=1)[0]
     return {
@@ -60,46 +91,60 @@ def views(path):
 def script(db, page):
     from otelctx_dashboard.app import frame
 
-    from otelctx.storage import Store
+    from otelctx.settings import Settings
+    from otelctx.storage import open_store
 
-    frame(Store(db), page)
+    frame(open_store(Settings(db=db)), page)
 
 
-def milliseconds(stores, name, filters, db):
+def elapsed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def milliseconds(timer, stores, name, filters, db):
     page, params = stores[db][name]
     app = AppTest.from_function(script, args=(db, page), default_timeout=300)
     app.query_params.update(params | filters)
-    took = cpu(app.run)
+    took = timer(app.run)
     assert not app.exception, app.exception
     assert not any('class="notice"' in html.proto.body for html in app.get("html")), "the page had nothing to show"
     return 1e3 * took
 
 
-def report(db):
-    command, environment = [sys.executable, "-m", "otelctx", "report"], os.environ | {"OTELCTX_DB": str(db)}
+def children_cpu(work):
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    subprocess.run(command, env=environment, check=True, capture_output=True)
-    return 1e3 * (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+    work()
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def report(timer, db):
+    command, environment = [sys.executable, "-m", "otelctx", "report"], os.environ | {"OTELCTX_DB": db}
+    return 1e3 * timer(partial(subprocess.run, command, env=environment, check=True, capture_output=True))
 
 
 def least(measure, stores):
     return map(min, zip(*([measure(db) for db in stores] for _ in range(ROUNDS)), strict=True))
 
 
-def main(folder, calls):
-    stores = {db: views(db) for db in (filled(folder, SMALL), filled(folder, calls))}
-    row("otelctx report, whole command", *least(report, stores), "ms", "<= 3x")
+def main(folder, calls, url):
+    fill, target = (partial(filled_clickhouse, url), "<= 10x") if url else (filled, "<= 3x")
+    page_timer, report_timer = (elapsed, elapsed) if url else (cpu, children_cpu)
+    stores = {db: views(db) for db in (fill(folder, SMALL), fill(folder, calls))}
+    row("otelctx report, whole command", *least(partial(report, report_timer), stores), "ms", target)
     for label, filters in FILTERS.items():
         print(f"Pages with {label}, on {SMALL:,} calls and on {calls:,}")
         for name in next(iter(stores.values())):
-            row(f"  {name}", *least(partial(milliseconds, stores, name, filters), stores), "ms", "<= 3x")
+            row(f"  {name}", *least(partial(milliseconds, page_timer, stores, name, filters), stores), "ms", target)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the stores here, and reuse them")
+    parser.add_argument("--clickhouse", metavar="URL", help="measure on this server, not on SQLite")
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # Streamlit warns that it has no server
     with tempfile.TemporaryDirectory() as scratch:
-        main(args.keep or Path(scratch), args.calls)
+        main(args.keep or Path(scratch), args.calls, args.clickhouse)

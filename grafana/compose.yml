@@ -1,5 +1,6 @@
 # A local stack for trying otelctx's dashboards and alerts: docker compose -f grafana/compose.yml up
-# It has no authentication, so every port is on loopback.
+# With --profile fleet, and OTELCTX_TOKEN set to a secret, it also runs `otelctx serve` on ClickHouse.
+# Its passwords are absent or well known, so every port is on loopback.
 name: otelctx
 
 services:
@@ -46,5 +47,44 @@ services:
     ports:
       - 127.0.0.1:3000:3000
 
+  server:
+    profiles: [fleet]
+    build:
+      context: ..
+      dockerfile_inline: |
+        FROM python:3.13-slim
+        COPY pyproject.toml README.md LICENSE /src/
+        COPY otelctx /src/otelctx
+        COPY dashboard /src/dashboard
+        RUN pip install --no-cache-dir "/src[clickhouse]" && useradd otelctx && install -d -o otelctx /state
+        USER otelctx
+    command: [otelctx, serve, --host, 0.0.0.0]
+    environment:
+      OTELCTX_TOKEN: ${OTELCTX_TOKEN:-}
+      OTELCTX_DB: clickhouse://otelctx:${CLICKHOUSE_PASSWORD:-otelctx}@clickhouse/otelctx?state=/state/otelctx.db
+      OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318
+      OTEL_EXPORTER_OTLP_PROTOCOL: http/protobuf
+    depends_on: [clickhouse, collector]
+    stop_grace_period: 1m  # it stores what it has accepted before it stops
+    volumes:
+      - server:/state
+    ports:
+      - 127.0.0.1:4319:4319
+
+  clickhouse:
+    profiles: [fleet]
+    image: clickhouse/clickhouse-server:26.11
+    environment:
+      CLICKHOUSE_USER: otelctx
+      CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:-otelctx}
+    ulimits:
+      nofile: 262144
+    volumes:
+      - clickhouse:/var/lib/clickhouse
+    ports:
+      - 127.0.0.1:8123:8123
+
 volumes:
+  clickhouse:
   prometheus:
+  server:

@@ -11,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlsplit
@@ -37,7 +39,12 @@ class Handler(BaseHTTPRequestHandler):
     """`answer(body)` gives the status and the bytes of the response."""
 
     def do_POST(self):
-        status, body = self.answer(self.body())
+        body = self.body()
+        if self.headers["Content-Encoding"] == "lz4":
+            import lz4.frame
+
+            body = lz4.frame.LZ4FrameFile(io.BytesIO(body)).read()
+        status, body = self.answer(body)
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -58,15 +65,38 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+class Link(ThreadingHTTPServer):
+    """Stands before the database at `direct`. Set `fault(body, forward)` to answer a request in its place."""
+
+    def __init__(self, direct):
+        port = re.search(r"127.0.0.1:(\d+)", direct)[1]
+
+        class Forwarding(Handler):
+            def answer(handler, body):
+                return self.fault(body, partial(handler.forward, body))
+
+            def forward(handler, body):
+                headers = {"Authorization": handler.headers["Authorization"] or ""}
+                with closing(HTTPConnection("127.0.0.1", int(port))) as connection:
+                    connection.request(handler.command, handler.path, body, headers)
+                    response = connection.getresponse()
+                    return response.status, response.read()
+
+        super().__init__(("127.0.0.1", 0), Forwarding)
+        self.url = direct.replace(f":{port}/", f":{self.server_port}/")
+        self.mend()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def mend(self):
+        self.fault = lambda body, forward: forward()
+
+
 class Engine(Handler):
     def answer(self, body):
         import chdb
-        import lz4.frame
 
         if self.headers["Authorization"] != "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode():
             return 403, b"Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)"
-        if self.headers["Content-Encoding"] == "lz4":
-            body = lz4.frame.LZ4FrameFile(io.BytesIO(body)).read()
         settings = {name: value for name, value in parse_qsl(urlsplit(self.path).query) if name not in TRANSPORT}
         sql, database = settings.pop("query", "").encode() + body, settings.pop("database", "default")
         engine = chdb.connect(sys.argv[1])

@@ -16,41 +16,52 @@ class Courier:
         self._outbox, self._server = outbox, server
         self._delivery = Delivery(outbox)
         self._delivering = threading.Lock()
-        self._running: tuple[threading.Thread, threading.Event] | None = None
-        self._failing = False
+        self._starting = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._stopping = threading.Event()
+        self._wanted = self._failing = False
 
     def deliver(self) -> None:
         """Send all that waits now. Raises `StoreError`."""
         with self._delivering:
             latest, sent = self._outbox.latest(), 0
-            while sent < latest and (batch := self._outbox.take()):
-                try:
+            try:
+                while sent < latest:
                     with self._server.client() as client:
+                        if not (batch := self._outbox.take()):
+                            return  # another process delivered it
                         self._delivery.send(client, batch)
-                except StoreError as error:
-                    self._delivery = Delivery(self._outbox)  # the database may be a new one, without our chunks
-                    raise StoreError(f"{error} Findings wait in {self._outbox.path}.") from None
-                self._outbox.remove(batch)
-                sent = batch.version
+                    self._outbox.remove(batch)
+                    sent = batch.version
+            except StoreError as error:
+                self._delivery = Delivery(self._outbox)  # the database may be a new one, without our chunks
+                raise StoreError(f"{error} Findings wait in {self._outbox.path}.") from None
 
-    def start(self) -> None:
-        if not self._running:
-            stopping = threading.Event()
-            thread = threading.Thread(target=self._run, args=(stopping,), name="otelctx-clickhouse", daemon=True)
-            self._running = thread, stopping
-            thread.start()
+    def start(self) -> threading.Thread:
+        """Keep delivering until `stop`."""
+        with self._starting:
+            self._wanted = True
+            self._stopping.clear()
+            if not self._thread:
+                self._thread = threading.Thread(target=self._run, name="otelctx-clickhouse", daemon=True)
+                self._thread.start()
+            return self._thread
 
     def stop(self, timeout: float) -> None:
         """Wait for one last delivery. Whatever it leaves stays in the outbox."""
-        if self._running:
-            (thread, stopping), self._running = self._running, None
-            stopping.set()
-            thread.join(timeout)
+        thread = self.start()
+        self._stopping.set()
+        thread.join(timeout)
 
-    def _run(self, stopping: threading.Event) -> None:
-        while not stopping.wait(PAUSE):
+    def _run(self) -> None:
+        while True:
+            self._stopping.wait(PAUSE)
+            self._wanted = False
             self._try()
-        self._try()
+            with self._starting:
+                if self._stopping.is_set() and not self._wanted:
+                    self._thread = None
+                    return
 
     def _try(self) -> None:
         """An outage is logged once."""

@@ -4,13 +4,14 @@ import time
 
 from clickhouse_connect.driver import Client
 
-# Alerts and compactions go by id, so that no earlier version of one is left to take its place.
+# Hosts, compactions and alerts go by key, so that no earlier version of one is left to take its place.
 # An alert on calls that have no time of their own never expires. It goes with the last of its conversation.
 _OLD = {
     "call_rows": "at < %(before)s",
     "state_rows": "at < %(before)s",
     "chunk_rows": "at < least(%(before)s, %(now)s)",  # writers do not send today's chunks twice
     "health_rows": "at < %(before)s",
+    "host_rows": "(service, host, writer) IN (SELECT service, host, writer FROM hosts WHERE at < %(before)s)",
     "compaction_rows": "id IN (SELECT id FROM compactions WHERE at < %(before)s)",
     "alert_rows": """id IN (
         SELECT id FROM alerts WHERE ends < %(before)s OR (

@@ -32,6 +32,7 @@ REPLACING = {
     "alerts": Table("id"),
     "health": Table("at, what, writer"),
     "ignores": Table("problem"),
+    "hosts": Table("service, host, writer"),
     "states": Table("seq", final=False),
     "chunks": Table("id", final=False),
 }

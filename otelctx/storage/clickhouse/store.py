@@ -34,7 +34,6 @@ class DeliveringSink(SqliteSink):
 
     def flush(self, timeout: float = 5.0) -> None:
         super().flush(timeout)
-        self._courier.start()
         self._courier.stop(timeout)
         self._database.close()
 

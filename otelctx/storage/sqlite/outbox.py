@@ -21,7 +21,7 @@ T = TypeVar("T")
 Row = dict[str, Any]
 
 # What reports read, apart from roll-ups and chunks.
-TABLES = ("calls", "states", "compactions", "alerts", "health", "ignores")
+TABLES = ("calls", "states", "compactions", "alerts", "health", "hosts", "ignores")
 LIMIT = 2**30  # bytes that may wait, which is about half a million calls
 BATCH = 8 * 2**20  # bytes, about
 
