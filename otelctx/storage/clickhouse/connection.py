@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from clickhouse_connect import dbapi
+from clickhouse_connect.dbapi.connection import Connection
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import Error, StreamFailureError
 from msgspec import DecodeError
@@ -25,7 +25,7 @@ _SETTINGS = {
     "max_query_size": 2**26,  # a query may list thousands of ids
 }
 # ClickHouse has one type for text and bytes, and its SQLAlchemy dialect cannot tell them apart by column.
-_BLOBS = dict.fromkeys(("record", "state", "data"), "bytes")
+_BLOBS: dict[str, str | dict[str, str]] = dict.fromkeys(("record", "state", "data"), "bytes")
 
 # Without a handler, the client's warnings would be printed beside our own message for the same fault.
 logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
@@ -36,10 +36,10 @@ class Server:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self._connection: dbapi.Connection | None = None
+        self._connection: Connection | None = None
 
     @contextmanager
-    def connection(self) -> Iterator[dbapi.Connection]:
+    def connection(self) -> Iterator[Connection]:
         """The tables are ready. Any failure within the block is raised as `StoreError`."""
         try:
             self._connection = connection = self._connection or self._connect()
@@ -54,9 +54,9 @@ class Server:
         with self.connection() as connection:
             yield connection.client
 
-    def _connect(self) -> dbapi.Connection:
+    def _connect(self) -> Connection:
         address = self.address
-        connection = dbapi.Connection(
+        connection = Connection(
             host=address.host,
             port=address.port,
             username=address.user,

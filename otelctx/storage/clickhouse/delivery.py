@@ -69,11 +69,11 @@ class Delivery:
 def _writer_number(client: Client, name: str) -> int:
     """A new writer claims the next number. Of two claims with one token, ClickHouse keeps the first."""
     query = "SELECT maxIf(writer, name = %(name)s), max(writer) + 1 FROM writers"
-    number, free = client.query(query, {"name": name}).first_row
+    number, free = client.query(query, {"name": name}).result_rows[0]
     if not number:
         token = {"insert_deduplication_token": f"writer {free}"}
         client.insert("writers", [(free, name)], ["writer", "name"], settings=token)
-        if not (number := client.query(query, {"name": name}).first_row[0]):
+        if not (number := client.query(query, {"name": name}).result_rows[0][0]):
             raise StoreError("Another writer joined ClickHouse at the same moment.")
     return int(number)
 

@@ -28,7 +28,7 @@ _SETTINGS = {"mutations_sync": 2, "allow_nondeterministic_mutations": 1}
 def prune(client: Client, before: float) -> int:
     """Delete everything from before that time, and say how many calls went."""
     times = {"before": before, "now": time.time()}
-    (old,) = client.query("SELECT sum(calls) FROM call_rows WHERE at < %(before)s", times).first_row
+    (old,) = client.query("SELECT sum(calls) FROM call_rows WHERE at < %(before)s", times).result_rows[0]
     for table, condition in _OLD.items():
         client.command(f"ALTER TABLE {table} DELETE WHERE {condition}", times, settings=_SETTINGS)
     return int(old)

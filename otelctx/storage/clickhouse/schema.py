@@ -77,7 +77,7 @@ def prepare(client: Client, address: Address) -> None:
     tables = {table for (table,) in client.query("SHOW TABLES").result_rows}
     if tables and "otelctx_format" not in tables:
         raise StoreError(f"{address.name} holds tables that are not otelctx's. Set OTELCTX_DB to another database.")
-    found = client.query("SELECT max(format) FROM otelctx_format").first_row[0] if tables else 0
+    found = client.query("SELECT max(format) FROM otelctx_format").result_rows[0][0] if tables else 0
     if found > FORMAT:
         raise StoreError(f"{address.name} was written by a newer otelctx (format {found}). Upgrade otelctx to use it.")
     if found < FORMAT:

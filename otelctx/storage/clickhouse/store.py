@@ -66,7 +66,7 @@ class ClickHouseStore(Store):
 
     def size(self) -> int:
         with self._server.client() as client:
-            return int(client.query(f"SELECT sum(bytes_on_disk) {_PARTS}").first_row[0]) + super().size()
+            return int(client.query(f"SELECT sum(bytes_on_disk) {_PARTS}").result_rows[0][0]) + super().size()
 
     def prune(self, before: float) -> int:
         self._courier.deliver()

@@ -93,7 +93,7 @@ class Outbox(Database):
             return db.execute("SELECT name FROM writer").fetchone()[0], taken.fetchall()
 
         writer, entries = self.write(mark)
-        rows = defaultdict(list)
+        rows: defaultdict[str, list[Row]] = defaultdict(list)
         for version, changes in entries:
             for table, (columns, values) in _decode(changes).items():
                 rows[table] += [dict(zip(columns, row, strict=True), version=version) for row in values]
