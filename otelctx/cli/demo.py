@@ -18,10 +18,11 @@ def command(dashboard: bool, port: int | None, browser: bool) -> None:
     A few agents run against a simulated provider.
     """
     click.echo(
-        "Running eight small agents on the Anthropic Messages API. The provider and the clock are simulated:\n"
+        "Running nine small agents on the Anthropic Messages API. The provider and the clock are simulated:\n"
         "no key, no network, no cost, and nothing is added to your own store.\n"
     )
     from otelctx import demo
+    from otelctx.demo import story
     from otelctx.report import show
     from otelctx.storage import Store
 
@@ -29,6 +30,7 @@ def command(dashboard: bool, port: int | None, browser: bool) -> None:
         db = Path(folder, "demo.db")
         demo.run(db)
         show(Store(db))
+        story.tell(Store(db))
         if not dashboard:
             return
         if not installed():

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,8 +14,10 @@ from otelctx.instrumentation import diverted
 from otelctx.simulator import Answer, Reply, Request, Simulator, ToolCall
 from otelctx.storage import Store
 
-SHIFTS = 3
+RELEASES = ("1.0", "1.1", "1.2")  # of the orders agent, one for each shift
+SHIFTS = len(RELEASES)
 SHIFT_SECONDS = 45 * 60
+ORDERS = 5  # in a shift
 CALL_SECONDS = 9
 WINDOW = 100_000  # small, so that conversations reach the compaction line quickly
 
@@ -57,14 +60,20 @@ def run(db_path: Path) -> None:
         httpx2.Client(base_url=simulator.url, timeout=None, trust_env=False) as client,
         diverted([Store(db_path)], window=WINDOW),
     ):
-        _run_agents(scenario, client)
+        _run_agents(scenario, client, db_path)
 
 
-def _run_agents(scenario: Scenario, client: httpx2.Client) -> None:
+def _run_agents(scenario: Scenario, client: httpx2.Client, db_path: Path) -> None:
     # Decorating an agent turns observation on, which must happen after it has been diverted.
     from otelctx.demo.agents import Agents
 
     agents, play, start = Agents(client, wait=scenario.wait), scenario.play, scenario.now
+    for shift, release in enumerate(RELEASES):
+        with diverted([Store(db_path)], window=WINDOW, release=release):
+            for number in range(ORDERS):
+                scenario.now = start + (shift + number / ORDERS) * SHIFT_SECONDS
+                order = f"Order {shift * ORDERS + number}: two lamps, please."
+                play(partial(agents.take_order, release=release), order, "find_product check_stock place_order")
     for shift in range(SHIFTS):
         scenario.now = start + shift * SHIFT_SECONDS
         case = 4711 + shift

@@ -1,4 +1,4 @@
-"""The demo's agents. Two are healthy, and each of the others has one typical fault."""
+"""The demo's agents. Two are healthy, one has a bad release, and each of the others has one typical fault."""
 
 import time
 from collections.abc import Callable
@@ -19,6 +19,10 @@ History = list[dict[str, Any]]
 
 def user(text: str) -> dict[str, Any]:
     return {"role": "user", "content": [{"type": "text", "text": text}]}
+
+
+def clock() -> str:
+    return f"Current time: {datetime.fromtimestamp(time.time(), UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def request(system: str, tools: list[dict[str, Any]], history: History, model: str = SONNET) -> dict[str, Any]:
@@ -66,8 +70,18 @@ class Agents:
         rules, history = instructions("You answer the customers of an online shop.", 6_000), [user(task)]
         toolbox = tools("find_order track_parcel read_policy issue_refund", mcp="crm")
         while True:
-            system = f"Current time: {datetime.fromtimestamp(time.time(), UTC):%Y-%m-%d %H:%M:%S} UTC\n{rules}"
+            system = f"{clock()}\n{rules}"
             if not act(history, self.post(json=request(system, toolbox, history, OPUS))):
+                return
+
+    @otelctx.observe(agent="orders")
+    def take_order(self, task: str, release: str) -> None:
+        """Release 1.1 adds the time to the system prompt, and 1.2 moves it to the customer's message."""
+        rules, toolbox = instructions("You take orders."), tools("find_product check_stock place_order")
+        history = [user(f"{clock()}\n{task}" if release == "1.2" else task)]
+        while True:
+            system = f"{clock()}\n{rules}" if release == "1.1" else rules
+            if not act(history, self.post(json=request(system, toolbox, history))):
                 return
 
     @otelctx.observe(agent="data-analyst")

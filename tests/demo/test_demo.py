@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from collections import Counter, defaultdict
@@ -36,6 +37,7 @@ def test_each_agent_shows_its_own_fault_and_no_other(results):
         causes[call.call.origin.agent].add(call.cache_break.cause)
     assert causes == {
         "support": {"system_changed"},
+        "orders": {"system_changed"},
         "data-analyst": {"tools_changed"},
         "research": {"history_changed"},
         "approvals": {"ttl_expired"},
@@ -50,7 +52,7 @@ def test_the_clock_is_the_top_problem_and_points_at_its_line(results):
     [((site, where), _)] = waste.most_common(1)
     file, line = site.rsplit(":", 1)
     assert where == "system[0]"
-    assert "Current time" in Path(file).read_text().splitlines()[int(line) - 2]
+    assert "clock()" in Path(file).read_text().splitlines()[int(line) - 2]
 
 
 def test_two_agents_compact_and_one_thrashes(results):
@@ -77,5 +79,7 @@ def test_the_command_without_the_extra_keeps_to_itself(tmp_path, scratch_home):
     assert (done.returncode, done.stderr) == (0, "")
     for words in "simulated", "system[0]", "fetch_logs", "[dashboard]":
         assert words in done.stdout
+    story = r"\(system_changed\).+Resolved: .+appeared in release 1.1.+% less, mostly because of caching.+Fixed"
+    assert re.search(story, " ".join(done.stdout.split()))
     assert heard == []
     assert list(tmp_path.rglob("*")) == [scratch_home]
