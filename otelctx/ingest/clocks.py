@@ -77,7 +77,9 @@ class Clocks:
     def _lag(self, ahead: str, host: str) -> float:
         """It no longer counts once the reply that showed it has turned out to be a stock one."""
         lag = self._lags.get((ahead, host))
-        return lag.seconds if lag and self._replies.get(lag.key, True) else -inf
+        if lag is None or (lag.key in self._replies and self._replies[lag.key] is None):
+            return -inf
+        return lag.seconds
 
     def _quoted(self, call: Call) -> Iterator[int]:
         """Keys for the replies that it holds as text, as the call after a summary does, or as a provider's summary."""

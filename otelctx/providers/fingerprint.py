@@ -54,6 +54,9 @@ class Fingerprinter:
     def __init__(self) -> None:
         self._young, self._old = _Generation(), _Generation()
 
+    def forget(self) -> None:
+        self._young, self._old = _Generation(), _Generation()
+
     def text_of(self, block: Block) -> str | None:
         return self._young.texts.get(block.digest) or self._old.texts.get(block.digest)
 

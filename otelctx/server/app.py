@@ -8,22 +8,23 @@ import zlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from google.protobuf.message import DecodeError
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status
 
 from otelctx.export.forwarding.client import PROTOBUF
 from otelctx.faults import log
 from otelctx.records import wire
 from otelctx.records.exchange import HostReport, Origin
-from otelctx.server.routes import ROUTES, Received, Route
+from otelctx.server.routes import JSON, Received, Route
+from otelctx.sources.source import Damaged
 from otelctx.storage import StoreError
 from otelctx.storage.spool import Spool
 
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
-MAX_REQUEST_BYTES = 8 * 2**20  # as sent, and once decompressed
-MAX_ARRIVING_BYTES = 64 * 2**20  # of all the requests that are still being read
+MAX_ARRIVING_BYTES = 128 * 2**20  # of all the requests that are still being read
 BODY_SECONDS = 30.0
 _LOG_SECONDS = 60.0  # between two lines about one kind of refusal
 
@@ -36,58 +37,64 @@ class _Refusal(Exception):
 class App:
     """Bodies are decoded on the event loop, and so one at a time, which bounds the memory that decoding takes."""
 
-    def __init__(self, spool: Spool, token: str | None, routes: Mapping[str, Route] = ROUTES) -> None:
+    def __init__(self, spool: Spool, token: str | None, routes: Mapping[str, Route]) -> None:
         self._spool, self._routes = spool, routes
         self._token = token.strip().encode() if token else None
         self._arriving = 0
         self._logged: dict[int, float] = {}
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
-        headers = {"content-type": PROTOBUF}
+        kind = dict(scope["headers"]).get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
+        headers = {"content-type": JSON if kind == JSON else PROTOBUF}
         try:
-            status, reply = 200, await self._answer(scope, receive)
+            status, message = 200, await self._answer(scope, kind, receive)
         except _Refusal as refusal:
             self._log(refusal.status, refusal.message)
-            status, reply = refusal.status, Status(message=refusal.message).SerializeToString()
+            status, message = refusal.status, Status(message=refusal.message)
             headers |= {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(status, {})
+        if kind == JSON:
+            reply = MessageToJson(message).encode() if message else b"{}"
+        else:
+            reply = message.SerializeToString() if message else b""
         headers["content-length"] = str(len(reply))
         pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": status, "headers": pairs})
         await send({"type": "http.response.body", "body": reply})
 
-    async def _answer(self, scope: dict[str, Any], receive: Receive) -> bytes:
+    async def _answer(self, scope: dict[str, Any], kind: str, receive: Receive) -> Message | None:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         if scope["path"] == "/health":
-            return b""
+            return None
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         if self._token and not (scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._token)):
             raise _Refusal(401, "OTELCTX_TOKEN is missing, or is not the server's")
         if scope["path"] not in self._routes or scope["method"] != "POST":
             status = 405 if scope["path"] in self._routes else 404
             raise _Refusal(status, f"this is an otelctx server: POST OTLP to {' or '.join(self._routes)}")
-        # A web page cannot send this type to another origin, so none can write to a server on loopback.
-        if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != PROTOBUF.encode():
-            raise _Refusal(415, f"the Content-Type must be {PROTOBUF}")
+        readers, limit = self._routes[scope["path"]]
+        # A web page cannot send these types to another origin, so none can write to a server on loopback.
+        if kind not in readers:
+            raise _Refusal(415, f"the Content-Type must be {' or '.join(readers)}")
         encoding = headers.get(b"content-encoding", b"identity").lower()
         if encoding not in (b"identity", b"gzip"):
             raise _Refusal(415, "the Content-Encoding must be gzip, or none")
-        _within_limit(int(headers.get(b"content-length", 0)))
-        body = await self._body(receive)
+        _within_limit(int(headers.get(b"content-length", 0)), limit)
+        body = await self._body(receive, limit)
         try:
-            received = self._routes[scope["path"]](_gunzipped(body) if encoding == b"gzip" else body)
-        except DecodeError:
+            received = readers[kind](_gunzipped(body, limit) if encoding == b"gzip" else body)
+        except (DecodeError, Damaged):
             raise _Refusal(400, "the body is not an OTLP export request") from None
         self._keep(received)
         return received.reply
 
-    async def _body(self, receive: Receive) -> bytes:
+    async def _body(self, receive: Receive, limit: int) -> bytes:
         body = bytearray()
         try:
             async with asyncio.timeout(BODY_SECONDS):
                 while (event := await receive())["type"] == "http.request":
                     body += event["body"]
                     self._arriving += len(event["body"])
-                    _within_limit(len(body))
+                    _within_limit(len(body), limit)
                     if self._arriving > MAX_ARRIVING_BYTES:
                         raise _Refusal(503, "too many requests are arriving at once")
                     if not event["more_body"]:
@@ -120,18 +127,18 @@ class App:
             log.warning("otelctx: refused with %d: %s", status, message)
 
 
-def _within_limit(size: int) -> None:
-    if size > MAX_REQUEST_BYTES:
-        raise _Refusal(413, f"a request may hold at most {MAX_REQUEST_BYTES:,} bytes, once decompressed")
+def _within_limit(size: int, limit: int) -> None:
+    if size > limit:
+        raise _Refusal(413, f"a request may hold at most {limit:,} bytes, once decompressed")
 
 
-def _gunzipped(body: bytes) -> bytes:
+def _gunzipped(body: bytes, limit: int) -> bytes:
     stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
     try:
-        plain = stream.decompress(body, MAX_REQUEST_BYTES + 1)
+        plain = stream.decompress(body, limit + 1)
     except zlib.error:
         plain = b""
-    _within_limit(len(plain))
+    _within_limit(len(plain), limit)
     if not stream.eof or stream.unused_data:
         raise _Refusal(400, "the body is not one whole gzip stream")
     return plain

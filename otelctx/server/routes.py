@@ -2,16 +2,35 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
+from google.protobuf.message import Message
+from msgspec.structs import replace
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
     ExportLogsPartialSuccess,
     ExportLogsServiceRequest,
     ExportLogsServiceResponse,
 )
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
+    ExportTraceServiceResponse,
+)
 
-from otelctx.export.forwarding.client import PATH, SCOPE
+from otelctx.export.forwarding.client import PATH, PROTOBUF, SCOPE
+from otelctx.providers import Unreadable
+from otelctx.providers.reader import Reader
 from otelctx.records import wire
-from otelctx.records.exchange import Origin
+from otelctx.records.exchange import Exchange, Origin
+from otelctx.settings import Settings
+from otelctx.sources.otlp import calls, spans
+from otelctx.sources.otlp.spans import Span
+from otelctx.sources.source import Batch
+
+JSON = "application/json"
+# Of one request, as sent and once decompressed. Each span of a batch may hold a whole prompt.
+MAX_LOGS_BYTES = 8 * 2**20
+MAX_TRACES_BYTES = 64 * 2**20
 
 
 @dataclass
@@ -19,7 +38,7 @@ class Received:
     records: list[bytes] = field(default_factory=list)
     refused: dict[tuple[str | None, str | None], int] = field(default_factory=dict)  # by service and host
     why: str = ""  # the first was refused
-    reply: bytes = b""
+    reply: Message | None = None
 
     def refuse(self, origin: Origin, why: str) -> None:
         sender = origin.service, origin.host
@@ -27,8 +46,10 @@ class Received:
         self.why = self.why or why
 
 
-# Given the decompressed body. It may raise protobuf's `DecodeError`.
-Route = Callable[[bytes], Received]
+class Route(NamedTuple):
+    # By content type. Each is given the decompressed body, and may raise `Damaged` or protobuf's `DecodeError`.
+    readers: dict[str, Callable[[bytes], Received]]
+    limit: int
 
 
 def logs(body: bytes) -> Received:
@@ -46,8 +67,33 @@ def logs(body: bytes) -> Received:
                     received.refuse(origin, str(error))
     if count := sum(received.refused.values()):
         partly = ExportLogsPartialSuccess(rejected_log_records=count, error_message=received.why)
-        received.reply = ExportLogsServiceResponse(partial_success=partly).SerializeToString()
+        received.reply = ExportLogsServiceResponse(partial_success=partly)
     return received
 
 
-ROUTES: dict[str, Route] = {PATH: logs}
+def traces(parse: Callable[[bytes, int], list[Span]], reader: Reader, body: bytes) -> Received:
+    """Spans that are no model call are passed over. The text of the others goes no further than this function."""
+    received, batch = Received(), Batch()
+    calls.add_to(batch, parse(body, 0))
+    for _, why in batch.damaged:
+        received.refuse(Origin(), why)
+    for exchange in (item for item in batch.items if isinstance(item, Exchange)):
+        try:
+            wire.check(data := wire.encode(reader.read(exchange)))
+            received.records.append(data)
+        except (Unreadable, wire.WireError) as error:
+            received.refuse(exchange.origin, str(error))
+    reader.fingerprinter.forget()
+    if count := sum(received.refused.values()):
+        partly = ExportTracePartialSuccess(rejected_spans=count, error_message=received.why)
+        received.reply = ExportTraceServiceResponse(partial_success=partly)
+    return received
+
+
+def routes(settings: Settings) -> dict[str, Route]:
+    reader = Reader(replace(settings, excerpts=False))
+    parsers = {PROTOBUF: spans.from_protobuf, JSON: spans.from_json}
+    return {
+        PATH: Route({PROTOBUF: logs}, MAX_LOGS_BYTES),
+        "/v1/traces": Route({kind: partial(traces, it, reader) for kind, it in parsers.items()}, MAX_TRACES_BYTES),
+    }

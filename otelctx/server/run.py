@@ -19,6 +19,7 @@ from otelctx.export.outputs import Output
 from otelctx.export.telemetry import Telemetry
 from otelctx.server.app import App
 from otelctx.server.consumer import Consumer
+from otelctx.server.routes import routes
 from otelctx.settings import Settings
 from otelctx.storage import open_store
 from otelctx.storage.spool import Spool
@@ -48,7 +49,7 @@ def serve(settings: Settings, address: Address, wait: float, ready: Callable[[st
         closing(store),
     ):
         store.cursors.get("")  # a file that is no store is refused now, before any call is accepted
-        server = uvicorn.Server(_config(App(spool, settings.token), address))
+        server = uvicorn.Server(_config(App(spool, settings.token, routes(settings)), address))
         outputs: list[Output] = [Notifier(settings), Telemetry()]
         stop = threading.Event()
         # uvicorn puts its own handlers in place while it runs, then raises the signal again for these.

@@ -164,7 +164,7 @@ def _origin(span: Span, facts: Json) -> Origin:
         agent=name(facts.get("agent")) or Origin().agent,
         conversation=name(facts.get("conversation")),
         run=name(span.trace_id),
-        line=span.line,
+        line=span.line or None,
         span=ids,
         service=None if not service or service.startswith("unknown_service") else service,
         host=name(span.resource.get("host.name")),

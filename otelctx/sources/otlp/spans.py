@@ -19,7 +19,7 @@ _Time = Annotated[int, Meta(ge=0)]
 
 
 class Span(Struct, frozen=True, kw_only=True):
-    line: int  # of the request that held it
+    line: int  # of the request that held it, in a file; otherwise 0
     resource: Json
     scope: str  # the instrumentation
     trace_id: str
