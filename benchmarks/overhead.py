@@ -2,8 +2,9 @@
 
     python -m benchmarks.overhead [--sets N] [--wait SECONDS] [--no-export]
 
-Three processes make the same calls through the real Anthropic SDK: one plain, one for each tool. They take turns, so
-that all meet the same machine. No two processes run quite as fast, so this is repeated with several sets of them. A
+Four processes make the same calls through the real Anthropic SDK: one plain, one with OpenLLMetry, and otelctx both by
+itself and forwarding to a server. They take turns, so that all meet the same machine.
+No two processes run quite as fast, so this is repeated with several sets of them. A
 figure is the median, over all rounds, of the difference from the plain process. A round lasts long enough for
 otelctx's worker to run beside the caller, which costs the caller time too.
 
@@ -11,7 +12,8 @@ Replies come from memory after `--wait`. By default they come at once, as on a b
 write to the store; with 0.06 each has its own.
 
 Both tools get the same OpenTelemetry SDK providers, which export over OTLP to a receiver in another process, and
-otelctx writes its store too. With `--no-export` the providers record as before, and send nothing.
+otelctx writes its store too. The forwarding process sends its records to that receiver instead. With `--no-export` the
+providers record as before, and send nothing.
 """
 
 import argparse
@@ -43,7 +45,7 @@ from tests.support.receivers import Inbox
 
 TURNS = 60  # of the growing conversation, in one round
 ROUNDS = 5  # for one set of processes, after one to warm up
-TOOLS = ("plain", "OpenLLMetry", "otelctx")
+TOOLS = ("plain", "OpenLLMetry", "otelctx", "forwarding")
 MODEL = "claude-sonnet-4-5"
 MARKED = {"type": "ephemeral"}
 DELTA = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "word "}}
@@ -74,11 +76,11 @@ def small(count, **options):
     return [{"system": system, "messages": [{"role": "user", "content": text(900)}], **options} for _ in range(count)]
 
 
-# The requests of one round, which clock the target is for, and the target as a share of OpenLLMetry's figure.
+# The requests of one round.
 CASES = {
-    "growing 400 KB conversation": (growing, "all threads", 0.5),
-    "2 KB request": (lambda: small(400), "caller", 0.25),
-    "stream of 200 events": (lambda: small(100, stream=True), "caller", 0.25),
+    "growing 400 KB conversation": growing,
+    "2 KB request": lambda: small(400),
+    "stream of 200 events": lambda: small(100, stream=True),
 }
 
 
@@ -115,10 +117,10 @@ def sse(event):
     return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
 
 
-def set_up(tool, folder, receiver):
+def set_up(tool, folder, receiver, export):
     global providers
     traces, logs, reader = TracerProvider(), LoggerProvider(), InMemoryMetricReader()
-    if receiver:
+    if export:
         traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{receiver}/v1/traces")))
         logs.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter(f"{receiver}/v1/logs")))
         reader = PeriodicExportingMetricReader(OTLPMetricExporter(f"{receiver}/v1/metrics"))
@@ -126,6 +128,8 @@ def set_up(tool, folder, receiver):
     providers = {"tracer_provider": traces, "meter_provider": meters, "logger_provider": logs}
     if tool == "otelctx":
         otelctx.instrument(db=Path(folder, "otelctx.db"), strict=True, **providers)
+    elif tool == "forwarding":
+        otelctx.instrument(server=receiver, strict=True, **providers)
     elif tool == "OpenLLMetry":
         from opentelemetry.instrumentation.anthropic import AnthropicInstrumentor
 
@@ -135,7 +139,7 @@ def set_up(tool, folder, receiver):
 def one_round(case, seed, wait):
     """Milliseconds of CPU time for each call, by clock."""
     random.seed(f"{case} {seed}")
-    requests = list(CASES[case][0]())[: TURNS if wait else None]
+    requests = list(CASES[case]())[: TURNS if wait else None]
     transport = Transport(wait, "stream" in requests[0])
     client = anthropic.Anthropic(api_key="key", http_client=httpx2.Client(transport=transport))
     process, thread = time.process_time(), time.thread_time()
@@ -155,10 +159,11 @@ def one_set(options):
     """Each round's case, and its times by tool."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        receiver = stack.enter_context(Inbox()).url if options.export else None
+        receiver = stack.enter_context(Inbox()).url
         spawn = multiprocessing.get_context("spawn")
         pools = {
-            tool: stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, (tool, folder, receiver))) for tool in TOOLS
+            tool: stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, (tool, folder, receiver, options.export)))
+            for tool in TOOLS
         }
         for case in CASES:
             for seed in range(ROUNDS + 1):
@@ -176,14 +181,14 @@ def main():
     parser.add_argument("--no-export", dest="export", action="store_false")
     options = parser.parse_args()
     rounds = [found for _ in range(options.sets) for found in one_set(options)]
-    print(f"{'ms of CPU a call':42}{'plain':>8}{'OpenLLMetry':>13}{'otelctx':>9}{'ratio':>7}{'target':>8}")
-    for case, (_, judged, target) in CASES.items():
+    print(f"{'ms of CPU a call':42}{'plain':>8}{'OpenLLMetry':>13}{'otelctx':>16}{'forwarding':>16}")
+    for case in CASES:
         for clock in ("caller", "all threads"):
             times = [{tool: by_tool[tool][clock] for tool in TOOLS} for name, by_tool in rounds if name == case]
             plain = statistics.median(it["plain"] for it in times)
-            theirs, ours = (statistics.median(it[tool] - it["plain"] for it in times) for tool in TOOLS[1:])
-            row = f"{f'{case}, {clock}':42}{plain:8.2f}{theirs:+13.2f}{ours:+9.2f}{ours / theirs:7.2f}"
-            print(row + (f"{target:8.2f}" if clock == judged else ""))
+            theirs, *ours = (statistics.median(it[tool] - it["plain"] for it in times) for tool in TOOLS[1:])
+            row = f"{f'{case}, {clock}':42}{plain:8.2f}{theirs:+13.2f}"
+            print(row + "".join(f"{added:+9.2f}{added / theirs:6.2f}x" for added in ours))
 
 
 if __name__ == "__main__":

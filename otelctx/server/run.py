@@ -50,7 +50,7 @@ def serve(settings: Settings, address: Address, wait: float, ready: Callable[[st
     ):
         store.cursors.get("")  # a file that is no store is refused now, before any call is accepted
         server = uvicorn.Server(_config(App(spool, settings.token, routes(settings)), address))
-        outputs: list[Output] = [Notifier(settings), Telemetry()]
+        outputs: list[Output] = [Notifier(settings), Telemetry(on_server=True)]
         stop = threading.Event()
         # uvicorn puts its own handlers in place while it runs, then raises the signal again for these.
         for number in (signal.SIGINT, signal.SIGTERM):

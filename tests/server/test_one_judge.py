@@ -17,25 +17,14 @@ from otelctx.records.exchange import CompactionNote, Exchange, Origin
 from otelctx.settings import Settings
 from otelctx.simulator import Failure
 from otelctx.storage import Store, queries
+from tests.support.calls import Taped
 from tests.support.compactors import SUMMARISERS, compact, small_agent
-from tests.support.traffic import LATENCY, Agent, World
+from tests.support.traffic import LATENCY, Agent
 from tests.support.wires import WIRES
 
 SEEDS = 12
 HOSTS = 3
 SKEW, DELAY, WAIT = 3.0, 4.0, 10.0  # seconds: between any two clocks, on the way, and at the server
-
-
-class Taped(World):
-    """It keeps what a host's hooks would see, and analyses nothing."""
-
-    def __init__(self, seed):
-        super().__init__(seed)
-        self.items = []
-
-    def process(self, item):
-        self.items.append(item)
-        return type("Unanalysed", (), {"analysed": None})
 
 
 def any_compaction(agent):

@@ -52,4 +52,5 @@ def test_metrics(backend):
         [name] = NAME.findall(name)
         documented = set(NAME.findall(labels)) | (who if "who" in labels else set())
         assert (kind.strip(), unit.strip(" `")) == (METRICS[name].type, emitted[name].unit)
-        assert documented == set(METRICS[name].attributes) == set(emitted[name].data.data_points[0].attributes)
+        assert documented == set(METRICS[name].attributes) - {attributes.SERVICE}
+        assert documented == set(emitted[name].data.data_points[0].attributes)

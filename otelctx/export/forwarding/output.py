@@ -9,6 +9,7 @@ from itertools import accumulate, takewhile
 from typing import Any, cast
 
 from msgspec.structs import replace
+from xxhash import xxh32_hexdigest
 
 from otelctx.export.telemetry.signals import application_provider
 from otelctx.faults import Faults
@@ -166,9 +167,10 @@ class Forwarder:
 
 
 def _masked(call: Call) -> Call:
-    """With the `excerpts` setting, edits hold text. It stays on this machine."""
+    """Edits may hold text, and a route may name an account after its host. Both stay on this machine."""
     edits = [replace(it, excerpt=it.excerpt and (shape(it.excerpt[0]), shape(it.excerpt[1]))) for it in call.edits]
-    return replace(call, edits=tuple(edits))
+    host, _, rest = call.route.partition(" ")
+    return replace(call, edits=tuple(edits), route=f"{host} #{xxh32_hexdigest(rest.encode())}" if rest else host)
 
 
 def _new_id() -> str:

@@ -125,6 +125,9 @@ ALERT = Table(
     }
 )
 
+# Only from a server, whose resource names itself and not whoever made the call.
+SERVICE, HOST = "otelctx.service", "otelctx.host"
+
 # Worked out, not read from one field.
 ERROR_TYPE = "error.type"
 ALSO = "otelctx.also"

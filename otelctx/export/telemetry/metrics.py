@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
-from otelctx.export.telemetry.attributes import Attributes, clean
+from otelctx.export.telemetry.attributes import SERVICE, Attributes, clean
 from otelctx.export.telemetry.events import error_type
 from otelctx.records.call import Usage
 from otelctx.records.events import Alert, Compaction
@@ -41,7 +41,7 @@ class Metric(NamedTuple):
     buckets: tuple[float, ...] = ()
 
 
-WHO = (AGENT, PROVIDER, MODEL)
+WHO = (SERVICE, AGENT, PROVIDER, MODEL)
 SENDER = (RELEASE, *WHO)  # not on histograms, whose series the SDK can never drop
 WHY = (*SENDER, CAUSE, EXPECTED)
 SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
@@ -116,9 +116,9 @@ class Metrics:
             _by_meter[meter] = Metrics(meter)
         return _by_meter[meter]
 
-    def call(self, analysed: Analysed) -> None:
+    def call(self, analysed: Analysed, service: str) -> None:
         call, context = analysed.call, analysed.context
-        who = self._who(call.origin.agent, call.provider, call.model)
+        who = self._who(service, call.origin.agent, call.provider, call.model)
         how = (*who, outcome(analysed))
         sender = (self._release(call.origin.release or "", call.started or 0), *who)
         self._add("otelctx.calls", 1, (*sender, outcome(analysed)))
@@ -208,11 +208,12 @@ class Metrics:
             names = tuple(map(self._name, WHO, names))
             if len(self._combinations) < MAX_COMBINATIONS:
                 self._combinations.add(names)
-        return names if names in self._combinations else (OTHER,) * len(WHO)
+        return names if names in self._combinations else (names[0] and OTHER, OTHER, OTHER, OTHER)
 
 
 _by_meter: "WeakKeyDictionary[Meter, Metrics]" = WeakKeyDictionary()
 
 
 def _attributes(name: str, values: Values) -> Attributes:
-    return dict(zip(METRICS[name].attributes, values, strict=True))
+    pairs = zip(METRICS[name].attributes, values, strict=True)
+    return {attribute: value for attribute, value in pairs if value or attribute != SERVICE}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from otelctx.export.telemetry import events
-from otelctx.export.telemetry.attributes import ERROR_TYPE, Attributes, clean
+from otelctx.export.telemetry.attributes import ERROR_TYPE, HOST, SERVICE, Attributes, clean
 from otelctx.export.telemetry.metrics import Metrics
 from otelctx.export.telemetry.signals import Signal, loaded_api, wait
 from otelctx.records.call import Call
@@ -37,7 +37,10 @@ class Telemetry:
         tracer_provider: "TracerProvider | None" = None,
         meter_provider: "MeterProvider | None" = None,
         logger_provider: "LoggerProvider | None" = None,
+        *,
+        on_server: bool = False,
     ) -> None:
+        self._on_server = on_server
         self._traces: Signal[Tracer] = Signal("traces", tracer_provider, lambda it: it.get_tracer(SCOPE))
         self._metrics = Signal("metrics", meter_provider, lambda it: Metrics.of(it.get_meter(SCOPE)))
         self._logs: Signal[Logger] = Signal("logs", logger_provider, lambda it: it.get_logger(SCOPE))
@@ -80,11 +83,14 @@ class Telemetry:
             self._emit(events.of_alert(alert), self._links.get(alert.thread) or link)
 
     def _call(self, analysed: Analysed) -> "Context | None":
+        origin = analysed.call.origin
+        names = {SERVICE: origin.service, HOST: origin.host} if self._on_server else {}
+        sender = {attribute: clean(name) for attribute, name in names.items() if name}
         if metrics := self._metrics.recorder:
-            metrics.call(analysed)
+            metrics.call(analysed, sender.get(SERVICE, ""))
         if not (self._traces.recorder or self._logs.recorder):
             return None
-        attributes = events.span_attributes(analysed)
+        attributes = events.span_attributes(analysed) | sender
         link = self._span(analysed.call, attributes)
         _remember(self._links, analysed.thread, link)
         for event in events.of_call(analysed, attributes):
