@@ -1,97 +1,109 @@
-"""The frame around every page: navigation, filters, refresh, and what to say when there is nothing to show."""
+"""The Streamlit frame around every page: navigation, filters and refresh."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import streamlit as st
 
-from otelctx.report.readable import NEXT_STEPS
-from otelctx.report.times import moment
 from otelctx.storage import Store, StoreError, queries
-from otelctx.storage.queries import Filter, Snapshot
+from otelctx.storage.queries import Snapshot
 from otelctx.storage.rows import LABELS
+from otelctx.text import printable
 
-from .markup import facts, show, tag
-from .pages import compactions, context, conversations, overview, problems
-from .parts.cards import blind_spots, notice
-from .view import View, choice, remember
+from .markup import tag
+from .pages import PAGES, body
+from .parts.cards import notice
+from .view import SHARED, CannotShow, View, address, shared
 
-PAGES: dict[str, tuple[str, Callable[[View], None]]] = {
-    "": ("Overview", overview.page),
-    "problems": ("Problems", problems.page),
-    "conversations": ("Conversations", conversations.page),
-    "context": ("Context", context.page),
-    "compactions": ("Compactions", compactions.page),
-}
 AGES = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
 REFRESH_SECONDS = 3
+CLOCK_SECONDS = 15  # "the last hour" moves on, and alerts expire, even when no call comes
+SUBJECT = ("id", "call", "q", "order", "before", "after")  # what outlasts a change of filter; page numbers do not
 ASSETS = Path(__file__).with_name("assets")
 
 
 def main(store: Store) -> None:
     pages = [
-        st.Page(partial(frame, store, path), title=title, url_path=path or "overview", default=not path)
-        for path, (title, _) in PAGES.items()
+        st.Page(partial(frame, store, page), title=title, url_path=page or "overview", default=not page)
+        for page, (title, _) in PAGES.items()
     ]
     st.navigation(pages, position="hidden").run()
 
 
-def frame(store: Store, path: str) -> None:
-    st.set_page_config(f"{PAGES[path][0]} · otelctx", str(ASSETS / "icon.svg"), layout="wide")
+def frame(store: Store, page: str) -> None:
+    st.set_page_config(f"{PAGES[page][0]} · otelctx", str(ASSETS / "icon.svg"), layout="wide")
     st.html(ASSETS / "style.css")
-    with st.container(key="unseen"):
-        st.html(f"<script>{(ASSETS / 'links.js').read_text()}</script>", unsafe_allow_javascript=True)
-        if st.query_params.get("live") != "off":
-            _refresh(store, store.stamp())
-    try:
-        with store.reading() as connection:
-            _page(connection, store, path)
-    except StoreError as error:
-        show(notice("The store cannot be read", str(error)))
-    show(tag("footer.end", f"Times are in {time.strftime('%Z')}. Dollars are worked out from usage and list prices."))
-
-
-def _page(connection: Snapshot, store: Store, path: str) -> None:
     params = st.query_params.to_dict()
-    names = {label: queries.call_counts(connection, label) for label in LABELS}
-    _bar(View(connection, Filter(), params), path, names)
+    with st.container(key="unseen"):
+        if params.get("live") != "off":
+            _refresh(store, _stamp(store))
+    bar = st.container(key="bar", horizontal=True, vertical_alignment="center", gap="xsmall")
+    subject = address(page, {"id": params.get("id")})
     try:
-        since, until = (moment(name, params[name]) if params.get(name) else None for name in ("since", "until"))
-    except ValueError as error:
-        show(notice("This link has a bad time", str(error), " ", tag("a", "Show everything", href=f"/{path}")))
-        return
-    view = View(connection, Filter(since, until, *map(params.get, LABELS)), params)
-    if until is not None:
-        show(tag("p.quiet", f"Only calls before {params['until']}. ", tag("a", "Clear the filters", href=f"/{path}")))
-    if not names["agent"]:
-        steps = facts({**NEXT_STEPS})
-        waiting = f"Nothing has been recorded in {store.name}. This page fills in as soon as there is."
-        show(notice("No calls yet", waiting, tag("div.steps", steps)), blind_spots(queries.overview(connection)))
-    elif "id" not in params and not queries.call_count(connection, view.scope):
-        show(notice("No calls match these filters", tag("a", "Clear the filters", href=f"/{path}")))
-    else:
-        PAGES[path][1](view)
+        with store.reading() as db:
+            with bar:
+                _bar(db, page, params)
+            content = body(View.of(db, page, params, _pins(subject, shared(params) | {"live": ""})))
+    except CannotShow as error:
+        content = notice(*error.args, " ", tag("a", "Show everything", href=f"/{page}"))
+    except StoreError as error:
+        content = notice("The store cannot be read", str(error))
+    footer = tag("footer", f"Times are in {time.strftime('%Z')}. Dollars are worked out from usage and list prices.")
+    # Streamlit replaces an element whenever it changes, and with it all that the reader opened, scrolled or zoomed.
+    draw = st.components.v2.component("page", js=(ASSETS / "page.js").read_text(), isolate_styles=False)
+    draw(key="page", data={"html": str(tag("main.otelctx", content, footer, data_key=subject)), "params": params})
 
 
-def _bar(view: View, path: str, names: dict[str, dict[str, int]]) -> None:
-    with st.container(key="bar", horizontal=True, vertical_alignment="center", gap="xsmall"):
-        links = [tag("a.here" if to == path else "a", title, href=view.link(to)) for to, (title, _) in PAGES.items()]
-        show(tag("nav", tag("b", "otelctx"), links))
-        choice("since", "Time", AGES, "All time", 160)
-        for label, found in names.items():
-            # A list with one choice would only take up room, but agent and model are always there to be found.
-            if label in ("agent", "model") or len(found) > 1 or label in view.params:
-                options = {name: name for name in found if name}
-                choice(label, label.capitalize(), options, f"All {label}s", 205 if label == "model" else 175)
-        st.session_state.live = view.params.get("live") != "off"
-        st.toggle("Live", key="live", on_change=lambda: remember("live", None if st.session_state.live else "off"))
+def _pins(*subject: object) -> dict[str, str]:
+    """They last until the reader moves on to another subject, or other filters."""
+    if st.session_state.get("subject") != subject:
+        st.session_state.update(subject=subject, pins={})
+    pins: dict[str, str] = st.session_state.pins
+    return pins
+
+
+def _bar(db: Snapshot, page: str, params: dict[str, str]) -> None:
+    shown = [to for to in PAGES if to != "hosts" or to == page or queries.hosts(db)]
+    links = [tag("a.here" if to == page else "a", PAGES[to][0], href=address(to, shared(params))) for to in shown]
+    st.html(tag("nav.otelctx", tag("b", "otelctx"), links))
+    _choice("since", "Time", AGES, "All time")
+    for label in LABELS:
+        found = queries.call_counts(db, label)
+        # A list with one choice would only take up room, but agent and model are always there to be found.
+        if label in ("agent", "model") or len(found) > 1 or params.get(label):
+            _choice(label, label.capitalize(), {name: name for name in sorted(found) if name}, f"All {label}s")
+    st.session_state.live = params.get("live") != "off"
+    st.toggle("Live", key="live", on_change=lambda: _set("live", None if st.session_state.live else "off"))
+
+
+def _choice(name: str, label: str, options: dict[str, str], unset: str) -> None:
+    """A drop-down list tied to one parameter of the address. A value that is not on offer is kept."""
+    st.session_state[name] = value = st.query_params.get(name) or None
+    st.selectbox(
+        label,
+        [*options] if value is None or value in options else [*options, value],
+        index=None,
+        format_func=lambda option: printable(options.get(str(option), str(option))),
+        key=name,
+        on_change=lambda: _set(name, st.session_state[name]),
+        placeholder=unset,
+        label_visibility="collapsed",
+    )
+
+
+def _set(name: str, value: str | None) -> None:
+    kept = {key: old for key, old in st.query_params.items() if name == "live" or key in (*SHARED, *SUBJECT)}
+    st.query_params.from_dict({key: new for key, new in (kept | {name: value}).items() if new})
+
+
+def _stamp(store: Store) -> object:
+    return store.stamp(), time.time() // CLOCK_SECONDS
 
 
 @st.fragment(run_every=REFRESH_SECONDS)
 def _refresh(store: Store, drawn: object) -> None:
     # Within a full run the page is about to be drawn anyway, and a busy writer must not keep restarting it.
-    if st.session_state.get("drawn") is drawn and store.stamp() != drawn:
+    if st.session_state.get("drawn") is drawn and _stamp(store) != drawn:
         st.rerun()
     st.session_state.drawn = drawn

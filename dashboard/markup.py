@@ -1,7 +1,6 @@
 """HTML in which every string is text.
 
-Users' text reaches a page through `tag` alone. Streamlit reads Markdown, LaTeX and emoji codes in its labels, and
-Plotly reads HTML and templates in its own, so neither is ever given a name.
+Users' text reaches a page through `tag` alone, and never through Streamlit's labels, which read Markdown.
 """
 
 from collections.abc import Iterable
@@ -9,7 +8,6 @@ from functools import cache
 from html import escape
 from typing import TypeAlias
 
-import streamlit as st
 from markupsafe import Markup
 
 from otelctx.text import printable
@@ -18,11 +16,14 @@ Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def tag(spec: str, *content: Content, **attributes: str) -> Markup:
-    """An element, from a name and classes such as "div.card.wide". Empty attributes are left out."""
+    """An element, from a name and classes such as "div.card.wide". Empty attributes are left out.
+
+    Give `data_key` to one of a list that can change, so that a refresh knows it for the same (see assets/page.js).
+    """
     opening, closing = _ends(spec)
     for key, value in attributes.items():
         if value:
-            opening += f' {key}="{_html(value)}"'
+            opening += f' {key.replace("_", "-")}="{_html(value)}"'
     return Markup(f"{opening}>{''.join(map(_html, content))}{closing}")
 
 
@@ -42,13 +43,8 @@ def _html(content: Content) -> str:
     return "".join(map(_html, content or ()))
 
 
-def show(*content: Content) -> None:
-    if markup := joined(content):
-        st.html(tag("div.otelctx", markup))
-
-
-def heading(title: str, *note: Content) -> Markup:
-    return tag("header.section", tag("h2", title), tag("span.quiet", note))
+def section(title: str, note: Content, *content: Content, key: str = "") -> Markup:
+    return tag("section", tag("header", tag("h2", title), tag("span.quiet.note", note)), content, data_key=key or title)
 
 
 def dotted(*items: Content) -> Markup:

@@ -55,6 +55,15 @@ LOOKS = {
 READ, WRITTEN, UNCACHED = "#8fbfb4", "#5c6f9e", "#b8a078"
 GREY, ALARM, CHOSEN = "#868e96", "#e5484d", "#748ffc"
 
+LEDGER = {
+    "read": ("Read from the cache", READ),
+    "lost": ("Lost", ALARM),
+    "new": ("New", WRITTEN),
+    "unavoidable": ("Unavoidable", UNCACHED),
+    "deliberate": ("Deliberate", "#8a6bb8"),
+    "unjudged": ("Unjudged", GREY),
+}
+
 PART_COLOURS = {
     "system_stable": "#4a6fa5",
     "system_changing": "#e08a6d",

@@ -1,69 +1,78 @@
 """What a page is asked to show. All of it is in the address, so any view can be shared as a link."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlencode
 
-import streamlit as st
-
+from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
+from otelctx.report.times import moment
+from otelctx.storage.ignore_file import load_ignores
 from otelctx.storage.queries import Filter, Snapshot
 from otelctx.storage.rows import LABELS
-from otelctx.text import printable
 
-SHARED = ("since", "until", *LABELS, "live")  # these follow the user from page to page
+FILTERS = ("since", "until", *LABELS)
+SHARED = (*FILTERS, "live")  # these follow the user from page to page
+LONGEST_NUMBER = 9  # digits
+
+
+class CannotShow(Exception):
+    """Its arguments are a headline and a reason."""
+
+
+def address(page: str, params: Mapping[str, object]) -> str:
+    """Empty parameters are left out."""
+    query = urlencode({name: value for name, value in params.items() if value})
+    return f"/{page}?{query}" if query else f"/{page}"
+
+
+def shared(params: Mapping[str, str]) -> dict[str, str]:
+    return {name: params[name] for name in SHARED if name in params}
 
 
 @dataclass(frozen=True)
 class View:
     db: Snapshot
+    page: str
+    params: Mapping[str, str]
     scope: Filter
-    params: dict[str, str]
+    ignores: list[Ignore]
+    # What the page chose for the reader, such as the call to show. A refresh must not choose anew.
+    pins: dict[str, str]
+    # Each table that is drawn leaves here, under its name, the way to write all of it as CSV.
+    downloads: dict[str, Callable[[], Iterable[str]]] = field(default_factory=dict)
 
-    @cached_property
-    def _shared(self) -> str:
-        return urlencode({name: self.params[name] for name in SHARED if name in self.params})
+    @classmethod
+    def of(cls, db: Snapshot, page: str, params: Mapping[str, str], pins: dict[str, str]) -> "View":
+        params = {name: value for name, value in params.items() if value}
+        try:
+            since, until = (moment(name, params[name]) if name in params else None for name in ("since", "until"))
+        except ValueError as error:
+            raise CannotShow("This link has a bad time", str(error)) from None
+        try:
+            ignores = load_ignores()
+        except ValueError as error:
+            raise CannotShow("The list of ignored problems cannot be read", str(error)) from None
+        return cls(db, page, params, Filter(since, until, *map(params.get, LABELS)), ignores, pins)
 
-    def link(self, page: str, **params: str) -> str:
-        query = f"{self._shared}&{urlencode(params)}".strip("&")
-        return f"/{page}?{query}" if query else f"/{page}"
+    def link(self, page: str, **params: object) -> str:
+        return address(page, {**shared(self.params), **params})
 
     def link_to(self, call: StoredCall) -> str:
         return self.link("conversations", id=call.conversation, call=call.id)
 
+    def here(self, **changes: object) -> str:
+        return address(self.page, {**self.params, **changes})
 
-def remember(name: str, value: str | None) -> None:
-    if value:
-        st.query_params[name] = value
-    else:
-        st.query_params.pop(name, None)
+    def without(self, *names: str) -> "View":
+        return replace(self, params={name: value for name, value in self.params.items() if name not in names})
 
+    def number(self, name: str) -> int | None:
+        text = self.params.get(name, "")
+        return int(text) if text.isdecimal() and len(text) <= LONGEST_NUMBER else None
 
-def choice(name: str, label: str, options: dict[str, str], unset: str, width: int) -> str | None:
-    """A drop-down list tied to one parameter of the address. A value that is not on offer is kept."""
-    st.session_state[name] = value = st.query_params.get(name)
-    return st.selectbox(
-        label,
-        [*options] if value is None or value in options else [*options, value],
-        index=None,
-        format_func=lambda option: printable(options.get(str(option), str(option))),
-        key=name,
-        on_change=lambda: remember(name, st.session_state[name]),
-        placeholder=unset,
-        label_visibility="collapsed",
-        width=width,
-    )
-
-
-def search(name: str, label: str) -> str:
-    """A search box tied to one parameter of the address."""
-    st.session_state[name] = st.query_params.get(name, "")
-    return st.text_input(
-        label,
-        key=name,
-        on_change=lambda: remember(name, st.session_state[name]),
-        placeholder=label,
-        label_visibility="collapsed",
-        type="search",
-        width=380,
-    )
+    def pinned(self, name: str, default: str, stands: Callable[[str], object] = bool) -> str:
+        """The `default` of the first time that the page was drawn, for as long as it `stands`."""
+        if name not in self.pins or not stands(self.pins[name]):
+            self.pins[name] = default
+        return self.pins[name]

@@ -1,101 +1,139 @@
 """What fills the window, and how that grows."""
 
+from collections.abc import Callable
 from functools import partial
 
-import streamlit as st
+from markupsafe import Markup
 
 from otelctx.analysis.composition import PARTS
 from otelctx.records.stored import StoredCall
+from otelctx.report import wording
 from otelctx.storage import queries
-from otelctx.storage.queries import Composition, ContextPart, ToolResult
-from otelctx.text import counted
+from otelctx.storage.queries import Composition, ContextPart, ServerPart, ToolResult
+from otelctx.text import counted, share
 
-from ..markup import heading, show, tag
+from ..markup import Content, dotted, prose, section, tag
 from ..palette import GREY, PART_COLOURS
 from ..parts import charts
 from ..parts.cards import notice
-from ..parts.tables import Row, bar, number, table, text, time
-from ..view import View, choice
-from ..words import percent
+from ..parts.controls import drawn_calls
+from ..parts.tables import Row, bar, number, percent, table, text, time
+from ..view import View
+
+SHORT = 10  # rows on a page, since there are many tables
+NO_SCHEMAS = "Agents' logs lack tool schemas. To see them, start the agent with `otelctx run`."
 
 
-def page(view: View) -> None:
-    found = queries.composition(view.db, view.scope)
+def page(view: View) -> Content:
+    db, scope = view.db, view.scope
+    found = queries.composition(db, scope)
     if not found.parts:
-        show(notice("Nothing is known about the context", "None of these calls could be measured."))
-        return
-    top = found.parts[0]
-    show(
-        tag("h1", f"{PARTS.get(top.name, top.name)}: {percent(top.share)} of the context"),
+        return notice("Nothing is known about the context", "None of these calls could be measured.")
+    top, logged = found.parts[0], queries.overview(db, scope).totals.from_transcripts
+    short: Callable[..., Markup] = partial(table, view, length=SHORT)
+    late = queries.overdue(db, scope, None)
+    return (
+        tag("h1", f"{PARTS.get(top.name, top.name)}: about {share(top.share)} of the context"),
         tag(
             "p.quiet",
             f"A call sends {counted(found.mean_tokens, 'token')} on average. Parts are estimates, scaled to the "
             f"provider's own count, from {counted(found.sampled, 'call')}. A part's mean is of the calls that hold it.",
         ),
+        tag(
+            "div.columns", table(view, "What fills the window", partial(_part, top), found.parts), _growth(view, found)
+        ),
+        tag(
+            "div.columns",
+            short("Results by tool", partial(_tool, found.tools), found.tools, empty="No tool results were sent."),
+            short(
+                "MCP servers",
+                partial(_server, found.servers),
+                found.servers,
+                note=prose(NO_SCHEMAS) if logged else "schemas and results together",
+                empty="No MCP results were seen." if logged else "No MCP schemas or results were seen.",
+            ),
+        ),
+        short(
+            "Largest tool results",
+            partial(_result, view),
+            partial(queries.largest_tool_results, db, scope),
+            empty="No tool result is large.",
+        ),
+        short("Fullest conversations", partial(_full, view), found.fullest, note="choose one to see how it grew"),
+        late and short("Past the compact line", partial(_late, view), late, note="and not compacted"),
     )
-    left, right = st.columns([9, 11], gap="medium")
-    with left:
-        table("What fills the window", partial(_part, top), found.parts)
-    with right:
-        _growth(view, found)
-    left, right = st.columns(2, gap="medium")
-    with left:
-        _by_name("Results by tool", "Tool", found.tools, "tool_result", "No tool results were sent.")
-    with right:
-        _by_name("Schemas by MCP server", "Server", found.servers, "mcp", "No MCP schemas were seen.")
-    largest = queries.largest_tool_results(view.db, view.scope)
-    table("Largest tool results", partial(_result, view), largest, empty="No tool result is large.")
-    if late := queries.overdue(view.db, view.scope):
-        table("Past the compact line", partial(_late, view), late, "and not compacted")
 
 
 def _part(largest: ContextPart, part: ContextPart) -> Row:
-    return {"Part": text(PARTS.get(part.name, part.name))._replace(spec="td.label"), **_sizes(part, largest, part.name)}
+    return {"Part": text(PARTS.get(part.name, part.name)), **_sizes(part, largest, part.name)}
 
 
-def _by_name(title: str, column: str, parts: list[ContextPart], kind: str, empty: str) -> None:
-    table(title, lambda part: {column: text(part.name or "unknown"), **_sizes(part, parts[0], kind)}, parts, "", empty)
+def _tool(tools: list[ContextPart], tool: ContextPart) -> Row:
+    return {"Tool": text(tool.name or "unknown"), **_sizes(tool, tools[0], "tool_result")}
+
+
+def _server(servers: list[ServerPart], server: ServerPart) -> Row:
+    sizes = _sizes(server, servers[0], "mcp")
+    split = {
+        "Results (%)": percent(server.share - server.schema_share),
+        "Schemas (%)": percent(server.schema_share or None),
+    }
+    return {"Server": text(server.name), "Share (%)": sizes["Share (%)"], **split, "Peak tokens": sizes["Peak tokens"]}
 
 
 def _sizes(part: ContextPart, largest: ContextPart, kind: str) -> Row:
+    rare = bar(0, 1, GREY)._replace(shown="rare", value=None)  # no call of the sample holds it
     return {
-        "Share (%)": bar(part.share, largest.share, PART_COLOURS.get(kind, GREY)),
+        "Share (%)": bar(part.share, largest.share, PART_COLOURS.get(kind, GREY)) if part.calls else rare,
         "Mean tokens": number(part.mean_tokens),
-        "Peak tokens": number(part.peak_tokens),
+        "Peak tokens": number(part.peak_tokens, floor=part.peak_is_floor),
     }
 
 
-def _growth(view: View, found: Composition) -> None:
-    fullest = {call.conversation: call for call in found.fullest}
-    options = {id: f"{call.agent}: {id}" for id, call in fullest.items()}
-    with st.container(horizontal=True, vertical_alignment="bottom", wrap=False):
-        slot = st.container()
-        id = choice("of", "Conversation", options, "The fullest conversation", 290) or next(iter(fullest))
-    with slot:
-        show(heading("How it grows", tag("a", "Open the conversation", href=view.link("conversations", id=id))))
-    if timeline := queries.timeline(view.db, id):
-        measured = [call for call in timeline.calls if call.context]
-        thread = fullest[id].thread if id in fullest else timeline.threads[0]
-        if calls := [call for call in measured if call.thread == thread] or measured:
-            charts.growth(calls)
+def _growth(view: View, found: Composition) -> Markup | None:
+    """The thread of the call in the address, if the filters allow it, or else of the fullest call."""
+
+    def allowed(id: str) -> StoredCall | None:
+        call = queries.call(view.db, id)
+        return call if call and call.context and view.scope.covers(call) else None
+
+    chosen = allowed(view.params.get("call", "")) or allowed(view.pinned("call", found.fullest[0].id, allowed))
+    if not (chosen and (timeline := queries.timeline(view.db, chosen.conversation))):
+        return None
+    entries, steps = drawn_calls(view, timeline.entries, timeline.numbers[chosen.id])
+    calls = queries.records(view.db, [entry for entry in entries if entry.thread == chosen.thread])
+    name = wording.session(timeline.conversation) or f"{chosen.agent}: {chosen.conversation}"
+    note = dotted(tag("a", name, href=view.link_to(chosen)), timeline.threads[chosen.thread], steps)
+    drawn = charts.growth(calls, view.link("conversations", id=chosen.conversation))
+    return tag("div.chosen", section("How it grows", note, drawn))
 
 
 def _result(view: View, result: ToolResult) -> Row:
     return {
         "Tool": text(result.tool or "unknown"),
         "Characters": number(result.characters),
+        "First sent": time(result.call.started, view.link_to(result.call)),
         "Agent": text(result.call.agent),
         "Conversation": text(result.call.conversation),
-        "First sent": time(result.call.started, view.link_to(result.call)),
+    }
+
+
+def _full(view: View, call: StoredCall) -> Row:
+    return {
+        "Conversation": text(call.conversation, view.here(call=call.id, **{"chart-page": None})),
+        "Peak tokens": number(call.context.tokens if call.context else None),
+        "Agent": text(call.agent),
+        "Reached": time(call.started),
     }
 
 
 def _late(view: View, call: StoredCall) -> Row:
-    context = call.context
+    lines = call.context.lines if call.context else None
     return {
         "Conversation": text(call.conversation, view.link_to(call)),
+        "Tokens": number(call.context.tokens if call.context else None),
+        "Compact line": number(lines.compact if lines else None),
         "Agent": text(call.agent),
         "Last call": time(call.started),
-        "Tokens": number(context.tokens if context else None),
-        "Compact line (tokens)": number(context.lines.compact if context and context.lines else None),
+        "Window": text(lines and wording.window(lines).replace("`", "")),
     }

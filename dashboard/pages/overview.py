@@ -1,78 +1,102 @@
-"""What is wasting money, and what to change."""
+"""Where the tokens went, what is wasting money, and what to change."""
 
-import streamlit as st
 from markupsafe import Markup
 
-from otelctx.analysis.advice import Advice, appraise, highlights
+from otelctx.analysis.advice import Advice, Appraisal, appraise, highlights
+from otelctx.analysis.verdict import Verdict
+from otelctx.records.findings import Ledger
+from otelctx.report import wording
 from otelctx.storage import queries
-from otelctx.storage.queries import Problem, Totals
-from otelctx.text import counted, dollars
+from otelctx.storage.queries import BreakTotals, Problem, Totals
+from otelctx.text import counted, dollars, share
 
-from ..markup import Content, dotted, heading, show, tag, tile
-from ..palette import title
+from ..markup import Content, dotted, prose, section, tag, tile
+from ..palette import LEDGER, title
 from ..parts import charts
-from ..parts.cards import advice_card, alert_card, blind_spots, folded, problem_card
+from ..parts.cards import advice_card, alert_card, blind_spots, folded, problem_card, swatch
 from ..view import View
-from ..words import amount, lost, percent
+from ..words import amount, lost
 
 TOP = 5
 ADVISED = 3
+ALERTS = 2
 
 
-def page(view: View) -> None:
-    appraisal = appraise(queries.traffic(view.db, view.scope))
-    overview = queries.overview(view.db, view.scope)
-    problems = queries.problems(view.db, view.scope, TOP)
-    firing = [alert_card(view, alert) for alert in queries.alerts(view.db, view.scope) if alert.state == "firing"]
-    show(_verdict(view, overview.totals, problems), _tiles(overview.totals), folded(firing, 2, "firing"))
-
-    left, right = st.columns([11, 9], gap="medium") if problems else (st.container(),) * 2
-    with left:
-        if problems:
-            count = queries.problem_count(view.db, view.scope)
-            every = tag("a", f"See all {count:,}", href=view.link("problems")) if count > TOP else None
-            cards = [problem_card(view, one, appraisal.saving(one.id, one.lost_tokens)) for one in problems]
-            show(heading("Problems", dotted("costliest first", every)), cards)
-    with right:
-        charts.waste("Waste by cause", queries.waste_over_time(view.db, view.scope))
-    # Advice is long, so it goes in whichever column has the room.
-    roomy, other = (left, right) if len(problems) < 3 else (right, left)
-    with roomy:
-        show(_advice(view, appraisal.advice))
-    with other:
-        show(blind_spots(overview))
-
-
-def _advice(view: View, advice: list[Advice]) -> Content:
-    """What the report shows leads, and the rest is folded away."""
-    leading = highlights(advice)[:ADVISED]
-    cards = [advice_card(view, one) for one in (*leading, *(one for one in advice if one not in leading))]
-    note = "from replaying your latest calls; savings may overlap"
-    return (heading("Advice", note), folded(cards, len(leading), "to read")) if cards else None
+def page(view: View) -> Content:
+    db, scope = view.db, view.scope
+    appraisal, overview = appraise(queries.traffic(db, scope)), queries.overview(db, scope)
+    problems, totals = queries.problems(db, scope, TOP, view.ignores), overview.totals
+    alerts = [alert for alert in queries.alerts(db, scope) if not alert.is_notice]
+    firing = [alert_card(view, alert) for alert in alerts if alert.state == "firing"]
+    # Once it is over, an alert about waste says nothing that its problem does not.
+    over = [alert_card(view, alert) for alert in alerts if alert.state != "firing" and not alert.problem]
+    trend = charts.waste("Waste by cause", queries.waste_over_time(db, scope), queries.releases(db, scope))
+    return (
+        tag("h1", wording.headline(totals)),
+        _verdict(view, queries.verdict(db, scope, appraisal.advice, view.ignores), problems),
+        [tag("p.unjudged", tag("b", "Unjudged "), prose(sentence)) for sentence in wording.unjudged(totals)],
+        _ledger(totals.ledger),
+        _tiles(totals, queries.deploy_cost(db, scope)),
+        folded(firing, ALERTS, "firing"),
+        tag(
+            "div.columns",
+            tag("div", _problems(view, problems, appraisal), over and section("Past alerts", "", folded(over, 1))),
+            tag("div", trend, _advice(view, appraisal.advice), blind_spots(overview)),
+        ),
+    )
 
 
-def _verdict(view: View, totals: Totals, problems: list[Problem]) -> Markup:
-    if not problems:
-        return tag("h1", "No cache problems found" if totals.measured else "No call could be measured")
-    top = problems[0]
-    link = tag("a", title(top.cause), " in ", tag("span.name", top.agent), href=view.link("problems", id=top.id))
-    return tag("h1", "Biggest waste: ", link, f", {lost(top.loss)}")
+def _verdict(view: View, verdict: Verdict, problems: list[Problem]) -> Markup:
+    biggest = [
+        (
+            " Biggest waste: ",
+            tag("a", f"{title(top.cause)} in {top.agent}", href=view.link("problems", id=top.id)),
+            f", {lost(top.loss)}.",
+        )
+        for top in problems[:1]
+        if top.standing.open
+    ]
+    return tag("p.verdict", tag("b.good" if verdict.clear else "b", verdict.message), biggest)
 
 
-def _tiles(totals: Totals) -> Markup:
+def _ledger(ledger: Ledger) -> Markup | None:
+    parts = [(ledger.parts[name], *look) for name, look in LEDGER.items() if ledger.parts[name]]
+    bar = [tag("i", style=f"flex: {n}; background: {colour}", title=label) for n, label, colour in parts]
+    legend = [swatch(f"background: {colour}", f"{label}: {n:,}") for n, label, colour in parts]
+    total = tag("span.quiet.aside", f"of {counted(ledger.prompt, 'prompt token')}")
+    return tag("div.ledger", tag("div.bar", bar), tag("div.legend", legend, total)) if parts else None
+
+
+def _tiles(totals: Totals, deploys: BreakTotals) -> Markup:
     waste, saved, left_out = totals.waste, totals.saved_usd, totals.unmeasured + totals.unpriced
-    part = f"{percent(waste.usd / totals.cost_usd)} of spend, in " if waste.usd and totals.cost_usd else ""
-    hit_rate = "unknown" if totals.hit_rate is None else percent(totals.hit_rate)
+    part = f"{share(waste.usd / totals.cost_usd)} of spend, in " if waste.usd and totals.cost_usd else ""
+    wasted = lost(waste) if totals.ledger.judged else "unknown"
+    spent = amount(totals.cost_usd, left_out) if totals.measured else "unknown"
     if saved is not None and saved < 0:
         caching = tile("Lost by caching", dollars(-saved), "more than with no cache", bad=True)
     else:
-        caching = tile("Saved by caching", amount(saved), "against no cache")
-    wasted = lost(waste) if totals.measured else "unknown"
+        caching = tile("Saved by caching", amount(None if totals.hit_rate is None else saved), "against no cache")
+    missed_once = f"{counted(deploys.breaks, 'call')} missed once; not waste"
     return tag(
         "div.tiles",
-        tile("Wasted", wasted, f"{part}{counted(waste.breaks, 'cache break')}", bad=bool(waste.breaks)),
-        tile("Spent", amount(totals.cost_usd, left_out), f"{totals.prompt_tokens:,} prompt tokens"),
-        tile("Hit rate", hit_rate, "of prompt tokens read from cache"),
+        tile("Wasted", wasted, f"{part}{counted(waste.breaks, 'break')}", bad=bool(waste.breaks)),
+        tile("Spent", spent, f"{left_out:,} not counted" if left_out else "at list prices"),
         caching,
+        tile("Cost of deploys", lost(deploys), missed_once) if deploys.breaks else None,
         tile("Calls", f"{totals.calls:,}", f"{totals.unmeasured:,} unmeasured, {totals.unpriced:,} unpriced"),
     )
+
+
+def _problems(view: View, problems: list[Problem], appraisal: Appraisal) -> Markup | None:
+    count = queries.problem_count(view.db, view.scope)
+    every = tag("a", f"See all {count:,}", href=view.link("problems")) if count > TOP else None
+    cards = [problem_card(view, one, appraisal) for one in problems]
+    return section("Problems", dotted("open ones first, by cost", every), cards) if cards else None
+
+
+def _advice(view: View, advice: list[Advice]) -> Markup | None:
+    """What the report shows leads, and the rest is folded away."""
+    leading = highlights(advice)[:ADVISED]
+    cards = [advice_card(view, one) for one in (*leading, *(one for one in advice if one not in leading))]
+    note = "estimated by replaying your latest calls; savings may overlap"
+    return section("Advice", note, folded(cards, len(leading))) if cards else None

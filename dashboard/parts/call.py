@@ -2,23 +2,43 @@
 
 from markupsafe import Markup
 
+from otelctx.analysis.causes.triggers import TRIGGERS
 from otelctx.providers.edits import common_start
-from otelctx.records.findings import Context
+from otelctx.records.findings import Break, Context
 from otelctx.records.stored import StoredCall
+from otelctx.report import wording
 from otelctx.storage.queries import PrefixMap
-from otelctx.text import counted, dollars
+from otelctx.text import counted, dollars, excerpt_facts, share
 
-from ..markup import Content, dotted, facts, joined, tag
+from ..markup import Content, dotted, facts, joined, prose, tag
 from ..view import View
-from ..words import lasting, percent
+from ..words import lasting
 from .cards import cause_label
 
+EXCERPTED = ("system_changed", "history_changed")
 LINKS = {
     "continues": "goes on from",
     "rewinds": "rewinds to",
     "compacts": "replaces the history of",
+    "side_call": "quotes the history of",
     "shares_head": "shares its tools and system prompt with",
 }
+
+
+def outcome(view: View, call: StoredCall) -> Markup:
+    if broke := call.cache_break:
+        paid = counted(broke.lost_tokens, "token") if broke.lost_usd is None else dollars(broke.lost_usd)
+        return tag(
+            "div.top",
+            tag("h3", cause_label(broke.cause, "" if broke.expected else view.link("problems", id=broke.problem))),
+            tag("span.quiet.grow", broke.where and ("at ", tag("code", broke.where))),
+            tag("b.sum", paid, ", deliberate and not waste" if broke.expected else " wasted"),
+        )
+    if not call.usage:
+        return tag("h3", f"Refused with status {call.status}" if (call.status or 0) >= 400 else "No usage reported")
+    if call.usage.read is None:
+        return tag("h3", "Unjudged: its cache reads were not reported")
+    return tag("h3", "Compacted, with no cache break" if call.link == "compacts" else "No cache break")
 
 
 def findings(call: StoredCall) -> dict[str, Content]:
@@ -34,13 +54,18 @@ def findings(call: StoredCall) -> dict[str, Content]:
         for other in broke.also
     ]
     return {
-        **(_excerpt(*broke.excerpt) if broke.excerpt else {}),
+        **_excerpt(broke, call.seen),
+        "Just before": TRIGGERS[broke.trigger].event.capitalize() if broke.trigger in TRIGGERS else None,
         "Other candidates": others,
         "Server's verdict": verdict or tag("span.quiet", "It gave none."),
     }
 
 
-def _excerpt(was: str, now: str) -> dict[str, Content]:
+def _excerpt(broke: Break, seen: bool) -> dict[str, Content]:
+    if not broke.excerpt:
+        how = "Not kept. With `OTELCTX_EXCERPTS=1`, later calls keep it where one process sent both versions."
+        return {"Changed text": tag("span.quiet", prose(how))} if seen and broke.cause in EXCERPTED else {}
+    was, now = broke.excerpt
     start = common_start(was, now)
     tail = common_start(was[start:][::-1], now[start:][::-1])
 
@@ -48,16 +73,19 @@ def _excerpt(was: str, now: str) -> dict[str, Content]:
         end = len(text) - tail
         return tag("code.excerpt", text[:start], tag("mark", text[start:end]), text[end:])
 
-    return {"Was": marked(was), "Now": marked(now)}
+    shown = excerpt_facts(broke.excerpt, "For later calls, OTELCTX_EXCERPTS=1")
+    return {label: marked(text) if text in (was, now) else tag("span.quiet", text) for label, text in shown.items()}
 
 
-def particulars(view: View, found: PrefixMap) -> Markup:
+def particulars(view: View, found: PrefixMap, numbers: dict[str, int]) -> Markup:
+    """`numbers` are those of its conversation's calls."""
     call, used = found.call, found.call.usage
     parent: Content = None
     if found.parent:
+        n = numbers.get(found.parent.id)
         parent = (
             f"It {LINKS.get(call.link or '', 'follows')} ",
-            tag("a", "an earlier call", href=view.link_to(found.parent)),
+            tag("a", f"call {n:,}" if n else "another conversation's call", href=view.link_to(found.parent)),
             "." if call.idle is None else f", {lasting(call.idle)} later.",
         )
     output = f"{used.output:,} out" if used and used.output is not None else None
@@ -69,6 +97,7 @@ def particulars(view: View, found: PrefixMap) -> Markup:
     return facts(
         {
             "Agent": dotted(call.agent, call.model),
+            "Made by": dotted(call.service, call.host, call.release and f"release {call.release}"),
             "Billed": dotted(f"{counted(used.prompt, 'token')} in", output, dollars(call.cost_usd)) if used else None,
             "Window": _window(call.context) if call.context else None,
             "Markers": dotted(*markers),
@@ -86,4 +115,5 @@ def _window(context: Context) -> Markup:
     if context.tokens >= lines.compact:
         outlook = "past the compact line"
     deferred = f"{counted(context.deferred_tools, 'tool')} deferred" if context.deferred_tools else None
-    return dotted(f"{percent(context.tokens / lines.window)} of {lines.window:,} tokens", outlook, deferred)
+    full = dotted(f"{share(context.tokens / lines.window)} full", outlook, deferred)
+    return joined((full, tag("div.quiet", prose(wording.window(lines)))))

@@ -1,17 +1,22 @@
 """Findings, each as a small block of HTML."""
 
+from collections.abc import Iterable
+
 from markupsafe import Markup
 
-from otelctx.analysis.advice import Advice, Saving
+from otelctx.analysis.advice import Advice, Appraisal
+from otelctx.analysis.causes.triggers import TRIGGERS
 from otelctx.records.events import Alert
-from otelctx.report.readable import HEALTH
+from otelctx.records.problems import SHORT_ID
+from otelctx.report import wording
+from otelctx.report.readable import STATES
 from otelctx.storage.queries import Overview, Problem
-from otelctx.text import counted, period
+from otelctx.text import counted
 
-from ..markup import Content, dotted, heading, joined, prose, tag
+from ..markup import Content, dotted, joined, prose, section, tag
 from ..palette import look, title
 from ..view import View
-from ..words import lost
+from ..words import amount, lost
 
 THRASH = {
     "refill": "the window refills at once",
@@ -19,6 +24,7 @@ THRASH = {
     "failing": "it keeps failing",
     "clearing": "old content is cleared on every call",
 }
+ALERTS = {"waste_rate": "Fast waste", "new_problem": "New problem", "regression": "Regression"}
 
 
 def swatch(style: str, label: Content) -> Markup:
@@ -33,35 +39,53 @@ def notice(headline: str, *content: Content) -> Markup:
     return tag("section.notice", tag("h2", headline), tag("div", content))
 
 
-def fix(text: str) -> Markup:
-    return tag("p.fix", tag("b", "Fix "), prose(text))
+def labelled(label: str, text: str | None) -> Markup | None:
+    return tag(f"p.labelled.{label.lower()}", tag("b", f"{label} "), prose(text)) if text else None
 
 
-def saves(saving: Saving) -> Markup:
-    needs = [tag("p.fix", tag("b", "Needs "), prose(step)) for step in saving.steps]
-    return joined((needs, tag("p.saving", tag("b", "Saves "), saving.summary)))
+def lead(trigger: str | None, verdicts: Iterable[str | None]) -> str:
+    """What the server said of a miss, and what came just before it. In an agent's log these are the only clues."""
+    said = ", ".join(filter(None, verdicts))
+    after = f"after {TRIGGERS[trigger].event}" if trigger in TRIGGERS else ""
+    return "; ".join(filter(None, (said and f"the server said {said}", after)))
 
 
-def verdicts(problem: Problem) -> Markup | None:
-    """What the provider said of its latest breaks. In a transcript, this is often the only clue."""
+def status_badge(problem: Problem) -> Markup:
+    status = problem.standing.status
+    return tag(f"span.badge.{status}", status.capitalize(), title=wording.status(problem))
+
+
+def remedy(problem: Problem, appraisal: Appraisal | None, whole: bool = False) -> Content:
+    """What is wrong, the fix, and what that saves. Unless `whole`, a closed problem gives only its outcome."""
+    standing = problem.standing
+    saved = labelled("Saved", standing.fix_saves and wording.fix_saves(standing.fix_saves))
+    if not (standing.open or whole):
+        return tag("p.quiet", wording.status(problem)), saved
+    saving = appraisal.saving(problem.id, problem.lost_tokens) if appraisal and standing.open else None
     reasons = dotted(*(tag("code", reason) for reason in problem.server_reasons))
-    return tag("p", tag("span.quiet", "The server said "), reasons) if reasons else None
+    return (
+        tag("p", problem.detail),
+        reasons and tag("p", tag("span.quiet", "The server said "), reasons),
+        labelled("Fix", problem.fix),
+        saving and ([labelled("Needs", step) for step in saving.steps], labelled("Saves", saving.summary)),
+        saved,
+    )
 
 
-def problem_card(view: View, problem: Problem, saving: Saving) -> Markup:
-    place = problem.where and ("at ", tag("code", problem.where))
+def problem_card(view: View, problem: Problem, appraisal: Appraisal | None = None) -> Markup:
+    place = ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
+    about = dotted(problem.agent, place, counted(problem.calls, "call"), problem.id[:SHORT_ID])
     return tag(
         "article.card.problem",
         tag(
             "div.top",
             tag("h3", cause_label(problem.cause, view.link("problems", id=problem.id))),
-            tag("span.quiet.grow", dotted(tag("span.name", problem.agent), place, counted(problem.calls, "call"))),
+            status_badge(problem),
+            tag("span.quiet.grow", about),
             tag("b.sum", lost(problem.loss)),
         ),
-        tag("p", problem.detail),
-        verdicts(problem),
-        fix(problem.fix),
-        saves(saving),
+        remedy(problem, appraisal),
+        data_key=problem.id,
     )
 
 
@@ -69,53 +93,52 @@ def alert_card(view: View, alert: Alert, linked: bool = True) -> Markup:
     if alert.kind == "compaction_thrash":
         headline = f"Compaction thrash: {THRASH.get(alert.reason, alert.reason)}"
     else:
-        headline = f"Fast waste: {title(alert.reason).lower()}"
+        headline = f"{ALERTS[alert.kind]}: {title(alert.reason).lower()}"
     href = ""
     if linked and alert.problem:
         href = view.link("problems", id=alert.problem)
     elif linked and alert.conversation:
-        href = view.link("conversations", id=alert.conversation)
+        href = view.link("conversations", id=alert.conversation, alert=alert.id)
+    state = "announced" if alert.is_notice else STATES[alert.state]
+    about = dotted(alert.agent, wording.alert_period(alert), counted(alert.calls, "call"))
     return tag(
-        f"article.card.alert.{alert.state}",
+        f"article.card.alert.{state}",
         tag(
             "div.top",
-            tag("span.badge", alert.state.capitalize()),
+            tag(f"span.badge.{state}", state.capitalize()),
             tag("h3", tag("a" if href else "span", headline, href=href)),
-            tag("span.quiet.grow", dotted(tag("span.name", alert.agent), period(alert.started, alert.ended))),
+            tag("span.quiet.grow", about),
+            None if alert.usd is None else tag("b.sum", amount(alert.usd)),
         ),
-        tag("p", alert.message),
-        fix(alert.fix),
+        tag("p", prose(alert.message)),
+        labelled("Fix", alert.fix),
+        data_key=alert.id,
     )
 
 
 def advice_card(view: View, advice: Advice) -> Markup:
-    overlap = advice.problem and tag("a", "overlaps a problem's waste", href=view.link("problems", id=advice.problem))
+    href = view.link("problems", id=advice.problem)
+    overlap = advice.problem and tag("a", f"overlaps problem {advice.problem[:SHORT_ID]}", href=href)
+    cut_short = any(name not in advice.detail for name in advice.names)
     return tag(
         "article.card.advice",
         tag(
             "div.top", tag("h3.grow", advice.title), tag("b.sum", f"saves {advice.summary}") if advice.change else None
         ),
-        tag("p.quiet", dotted(tag("span.name", advice.agent), advice.model, overlap)),
+        tag("p.quiet", dotted(advice.agent, advice.model, overlap)),
         tag("p", prose(advice.detail)),
+        tag("details", tag("summary", f"All {len(advice.names):,}"), ", ".join(advice.names)) if cut_short else None,
         tag("p.quiet", "Assumption: ", advice.assumption),
+        data_key=f"{advice.kind} {advice.agent} {advice.model}",
     )
 
 
-def folded(cards: list[Markup], shown: int, noun: str) -> Markup:
+def folded(cards: list[Markup], shown: int, kind: str = "") -> Markup:
     """The first few, and the rest behind a click."""
-    rest = tag("details", tag("summary", f"{len(cards) - shown:,} more {noun}"), cards[shown:])
+    rest = tag("details.rest", tag("summary", f"{len(cards) - shown:,} more {kind}".strip()), cards[shown:])
     return joined((cards[:shown], rest if cards[shown:] else None))
 
 
 def blind_spots(overview: Overview) -> Markup | None:
-    totals, models = overview.totals, ", ".join(overview.unpriced_models)
-    gaps = {
-        "unmeasured: the response held no usage": totals.unmeasured,
-        f"unpriced, and left out of every dollar figure: {models}. Give prices in OTELCTX_MODELS": totals.unpriced,
-        "refused by the provider": totals.refused,
-        "from transcripts, which show no system prompt or tools": totals.from_transcripts,
-        "skipped as damaged or unreadable": overview.health.get("unreadable", 0),
-        **{fate: overview.health.get(what, 0) for what, fate in HEALTH.items()},
-    }
-    lines = [tag("li", f"{counted(n, 'call')} {fate}.") for fate, n in gaps.items() if n]
-    return joined((heading("What these figures miss"), tag("ul", lines))) if lines else None
+    lines = [tag("li", line) for line in wording.not_measured(overview)]
+    return section("Not measured", "", tag("ul", lines)) if lines else None

@@ -1,52 +1,73 @@
-"""Charts. They hold figures and otelctx's own words, never a user's text: see `markup`."""
+"""Charts, as Plotly figures that assets/page.js draws. Plotly reads HTML in its labels, so a user's text is escaped."""
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from html import escape
 from typing import Any
 
-import streamlit as st
+from markupsafe import Markup
 
 from otelctx.analysis.budget import LINES
 from otelctx.analysis.composition import PARTS
 from otelctx.records.events import Compaction
 from otelctx.records.findings import Lines
 from otelctx.records.stored import StoredCall
-from otelctx.storage.queries import Point, Trend, by_part
-from otelctx.text import counted, when
+from otelctx.report import wording
+from otelctx.storage.queries import Point, Release, Trend, by_part
+from otelctx.text import counted, printable, when
 
-from ..markup import heading, show, tag
+from ..markup import Content, dotted, prose, section, tag
 from ..palette import ALARM, GREY, PART_COLOURS, READ, UNCACHED, WRITTEN, look, title
-from ..words import lasting, lost
+from ..words import lasting, lost, shortened
 from .cards import cause_label, swatch
 
 Spec = dict[str, Any]
 
-TOKENS = {"title": {"text": "Tokens"}, "tickformat": "~s", "rangemode": "tozero", "fixedrange": True}
+AXIS = {"automargin": True, "zeroline": False, "gridcolor": "#88888833"}
+TOKENS = AXIS | {"tickformat": "~s", "rangemode": "tozero", "fixedrange": True}
+LAYOUT = {
+    "margin": {"l": 0, "r": 0, "t": 20, "b": 0},
+    "showlegend": False,
+    "barmode": "stack",
+    "dragmode": "zoom",
+    "paper_bgcolor": "#0000",
+    "plot_bgcolor": "#0000",
+    "font": {"family": "Source Sans, sans-serif", "size": 12, "color": GREY},
+    "hoverlabel": {"bgcolor": "#22262e", "bordercolor": GREY, "font": {"color": "white"}},
+    "uirevision": "kept",  # the reader's zoom outlasts new figures, as long as they set no range of their own
+}
+FEWEST_BARS = 8  # that an axis has room for
+RELEASE_LABELS = 6  # that fit across a chart
+RELEASE_NAME = 12  # characters
 
 
-def plot(key: str, alt: str, traces: list[Spec], layout: Spec, on_click: Callable[[int], None] | None = None) -> None:
-    """`on_click` is given the x of the point that was clicked."""
-
-    def clicked() -> None:
-        if on_click and (points := st.session_state[key].selection.points):
-            on_click(round(points[0]["x"]))
-
-    common = {"margin": {"l": 0, "r": 0, "t": 8, "b": 0}, "showlegend": False, "barmode": "stack", "uirevision": key}
-    st.plotly_chart(
-        {"data": traces, "layout": common | layout},
-        key=key,
-        alt=alt,
-        config={"displayModeBar": False, "showTips": False},
-        on_select=clicked if on_click else "ignore",
-        selection_mode="points",
-    )
+def plot(alt: str, traces: list[Spec], layout: Spec, key: str = "", link: str = "", calls: object = None) -> Markup:
+    """Zoom lasts while `key` does. A click on x follows `link` to the call whose id `calls` has under x."""
+    figure = json.dumps({"data": traces, "layout": LAYOUT | layout, "calls": calls}, default=str)
+    attributes = {"data_figure": figure, "data_link": link, "data_key": f"chart {key}"}
+    return tag("div.chart", role="img", aria_label=alt, style=f"height: {layout['height']}px", **attributes)
 
 
-def call_axis(first: int, count: int) -> Spec:
-    """Whole numbers, with room for at least a few bars."""
-    ticks = {"dtick": 1} if count <= 20 else {"tickformat": ",d"}
-    return {"title": {"text": "Call"}, "range": [first - 0.6, first + max(count, 8) - 0.4], "zeroline": False} | ticks
+def plot_calls(alt: str, traces: list[Spec], layout: Spec, calls: Mapping[int, StoredCall], link: str) -> Markup:
+    first, last = min(calls), max(calls)
+    room = {"include": [first - 0.6, max(last, first + FEWEST_BARS - 1) + 0.6]}
+    ticks = {"dtick": 1} if last - first < 20 else {"tickformat": ",~f"}
+    xaxis = AXIS | ticks | {"title": {"text": "Call", "standoff": 4}, "showgrid": False, "autorangeoptions": room}
+    layout = layout | {"xaxis": xaxis | layout.get("xaxis", {}), "hovermode": "x unified"}
+    layout["bargap"] = 0.15 if last - first < 150 else 0
+    return plot(alt, traces, layout, calls[first].id, link, {n: call.id for n, call in calls.items()})
+
+
+def upright(x: object, dash: str) -> Spec:
+    line = {"color": GREY, "width": 1, "dash": dash}
+    return {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": line}
+
+
+def label(x: object, text: str, **more: object) -> Spec:
+    """Above the chart."""
+    return {"x": x, "yref": "paper", "y": 1, "yanchor": "bottom", "text": text, "showarrow": False} | more
 
 
 def budget(lines: Lines | None, peak: int) -> Spec:
@@ -61,7 +82,7 @@ def budget(lines: Lines | None, peak: int) -> Spec:
         height = max(tokens, height + top / 14)  # lines can lie closer together than a label is high
         at = {"xref": "paper", "x": 1, "xanchor": "left", "y": height, "showarrow": False}
         labels.append(at | {"text": name, "font": {"size": 12, "color": colour}})
-    return {"shapes": shapes, "annotations": labels, "margin": {"l": 0, "r": 75 if near else 0, "t": 20, "b": 0}}
+    return {"shapes": shapes, "annotations": labels, "margin": {"l": 0, "r": 68 if near else 0, "t": 20, "b": 0}}
 
 
 def ascending(lines: Lines | None) -> dict[str, int]:
@@ -69,9 +90,14 @@ def ascending(lines: Lines | None) -> dict[str, int]:
     return dict(sorted(named.items(), key=lambda line: line[1]))
 
 
-def waste(name: str, trend: Trend) -> None:
+def lines_note(lines: Lines | None) -> Markup | None:
+    limits = dotted(*(f"{name.lower()} {tokens:,}" for name, tokens in ascending(lines).items()))
+    return tag("p.quiet.lines", "Token lines: ", limits, ". ", prose(wording.window(lines))) if lines else None
+
+
+def waste(name: str, trend: Trend, releases: Sequence[Release]) -> Markup | None:
     if not trend.points or trend.first is None or trend.last is None:
-        return
+        return None
     priced = any(point.loss.usd for point in trend.points)
     by_cause: defaultdict[str, list[Point]] = defaultdict(list)
     for point in trend.points:
@@ -97,44 +123,61 @@ def waste(name: str, trend: Trend) -> None:
     largest = max(point.loss.usd or 0 for point in trend.points)
     digits = 0 if largest >= 10 else 2 if largest >= 0.05 else 4
     margin = trend.step * max(1, 6 - (trend.last - trend.first) / trend.step)
+    room = {"include": [clock(trend.first - margin), clock(trend.last + margin)]}
+    marks = list(_release_marks(releases, trend.last - trend.first + 2 * margin)) if len(releases) > 1 else []
     layout = {
         "height": 230,
-        "xaxis": {"type": "date", "range": [clock(trend.first - margin), clock(trend.last + margin)]},
-        "yaxis": {"tickprefix": "$", "tickformat": f",.{digits}f", "fixedrange": True} if priced else TOKENS,
+        "xaxis": AXIS | {"type": "date", "autorangeoptions": room, "showgrid": False},
+        "yaxis": TOKENS | ({"tickprefix": "$", "tickformat": f",.{digits}f"} if priced else {}),
+        "shapes": [upright(clock(at), "dash") for at, _ in marks],
+        "annotations": [label(clock(at), xanchor="left", **words) for at, words in marks],
     }
-    show(heading(name, f"{'dollars' if priced else 'tokens'} per {lasting(trend.step).removeprefix('1 ')}"))
-    plot("waste", name, traces, layout)
-    show(tag("div.legend", map(cause_label, by_cause)))
+    unit = f"{'dollars' if priced else 'tokens'} per {lasting(trend.step).removeprefix('1 ')}"
+    legend = tag("div.legend", map(cause_label, by_cause), marks and tag("span.key", tag("span", "┆"), "Release"))
+    return section(name, unit, plot(name, traces, layout, str(trend.step)), legend)
+
+
+def _release_marks(releases: Sequence[Release], seconds: float) -> Iterator[tuple[float, Spec]]:
+    """A release with no room for its name, before the next, shows it on hover."""
+    for release, following in zip(releases, [*releases[1:], None], strict=True):
+        name, at = printable(release.name), release.first_seen
+        crowded = following and following.first_seen - at < seconds / RELEASE_LABELS * min(len(name) / RELEASE_NAME, 1)
+        text = "·" if crowded else shortened(name, RELEASE_NAME)
+        yield at, {"text": escape(text, quote=False), "hovertext": escape(f"{name}, from {when(at)}", quote=False)}
 
 
 def _hatch(cause: str) -> Spec:
     return {"shape": look(cause).hatch.shape, "fillmode": "overlay", "fgcolor": "white", "size": 5, "solidity": 0.25}
 
 
-def growth(calls: Sequence[StoredCall]) -> None:
-    """The parts of one thread's context, call by call."""
-    contexts = [call.context for call in calls if call.context]
-    sizes = [by_part(context) for context in contexts]
+def growth(calls: Mapping[int, StoredCall], link: str) -> Content:
+    """The parts of one thread's context, by the numbers that its calls have in their conversation."""
+    contexts = {n: call.context for n, call in calls.items() if call.context}
+    if not contexts:
+        return tag("p.quiet", "None of these calls could be measured.")
+    sizes, lines = [by_part(context) for context in contexts.values()], contexts[max(contexts)].lines
     # What the provider holds unseen comes first in the prompt.
     present = sorted((part for part in PARTS if any(part in one for one in sizes)), key=lambda part: part != "unseen")
     traces = [
         {
             "type": "bar",
-            "x0": 1,
+            "x": list(contexts),
+            "width": 0.85 if len(contexts) < 150 else 1,
             "y": [one.get(part) for one in sizes],
             "marker": {"color": PART_COLOURS[part], "line": {"width": 0}},
             "hovertemplate": f"{PARTS[part]}: %{{y:,}}<extra></extra>",
         }
         for part in present
     ]
-    layout = budget(contexts[-1].lines, max(context.tokens for context in contexts))
-    layout |= {"height": 320, "hovermode": "x unified", "bargap": 0.15 if len(sizes) < 150 else 0}
-    layout |= {"xaxis": call_axis(1, len(sizes)), "yaxis": TOKENS}
-    plot("growth", "Tokens in each part of the context, call by call", traces, layout)
-    show(tag("div.legend", [swatch(f"background: {PART_COLOURS[part]}", PARTS[part]) for part in present]))
+    layout = budget(lines, max(context.tokens for context in contexts.values())) | {"height": 300, "yaxis": TOKENS}
+    return (
+        plot_calls("Tokens in each part of the context, call by call", traces, layout, calls, link),
+        tag("div.legend", [swatch(f"background: {PART_COLOURS[part]}", PARTS[part]) for part in present]),
+        lines_note(lines),
+    )
 
 
-def before_and_after(compactions: Sequence[Compaction]) -> None:
+def before_and_after(compactions: Sequence[Compaction]) -> Content:
     series = {
         "Before": (READ, [one.pre_tokens for one in compactions]),
         "After": (WRITTEN, [one.post_tokens for one in compactions]),
@@ -146,8 +189,9 @@ def before_and_after(compactions: Sequence[Compaction]) -> None:
         {"type": "bar", "y": tokens, "marker": {"color": colour}, "hovertemplate": f"{name}: %{{y:,}}<extra></extra>"}
         for name, (colour, tokens) in series.items()
     ]
-    names = [f"{when(one.time).replace(' ', '<br>')}{'<br>failed' if one.failed else ''}" for one in compactions]
-    xaxis = {"tickvals": list(range(len(names))), "ticktext": names, "range": [-0.5, max(len(names), 6) - 0.5]}
+    names = [f"{when(one.time)[5:]}{', failed' if one.failed else ''}" for one in compactions]
+    xaxis = AXIS | {"tickvals": list(range(len(names))), "ticktext": names, "showgrid": False, "fixedrange": True}
+    xaxis["range"] = [-0.5, max(len(names), FEWEST_BARS) - 0.5]
     layout = {"height": 240, "barmode": "group", "hovermode": "x unified", "xaxis": xaxis, "yaxis": TOKENS}
-    plot("compactions", "Tokens before and after each compaction", traces, layout)
-    show(tag("div.legend", [swatch(f"background: {colour}", name) for name, (colour, _) in series.items()]))
+    legend = [swatch(f"background: {colour}", name) for name, (colour, _) in series.items()]
+    return plot("Tokens before and after each compaction", traces, layout), tag("div.legend", legend)

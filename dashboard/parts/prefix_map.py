@@ -8,7 +8,7 @@ from markupsafe import Markup
 from otelctx.storage.queries import MapBlock, MapColumn, PrefixMap
 from otelctx.text import counted
 
-from ..markup import Content, joined, tag
+from ..markup import Content, joined, prose, tag
 from ..palette import GREY, READ, WRITTEN, look
 from ..words import lasting
 from .cards import swatch
@@ -34,7 +34,9 @@ def prefix_map(found: PrefixMap) -> Markup:
         amounts = [n or 0 for n, _ in billing.values()]
         why: Content = "The request had no answer, so its blocks were not kept."
         if not found.call.seen:
-            why = ("A transcript does not show the request. To see its blocks: ", tag("code", "otelctx run -- claude"))
+            why = prose(
+                "An agent's log does not show the request. To see its blocks, start the agent with `otelctx run`."
+            )
         bar = _row("Billed as", _shares(0, amounts, styles, sum(amounts))) if legend else None
         return tag("div.map", bar, tag("div.legend", legend), tag("p.quiet", why))
 
@@ -46,7 +48,7 @@ def prefix_map(found: PrefixMap) -> Markup:
         rows.append(_row("Parent request", _blocks(runs, "before", total, blame)))
     rows.append(_row("This request", _blocks(runs, "after", total, blame)))
     if found.first_changed is not None:
-        rows.insert(1, _row("", _pointer(found.columns[found.first_changed], total), "pointer"))
+        rows[1:1] = _pointer(found.columns[found.first_changed], total)
     if legend:
         rows.append(_row("Billed as", _billing(runs, styles, total), "billing"))
 
@@ -93,13 +95,13 @@ def _tiers(columns: list[MapColumn], total: int) -> Iterator[Markup]:
         yield tag("span", label, style=_at(run[0].start, width, total), title=f"{name}: about {size}")
 
 
-def _pointer(column: MapColumn, total: int) -> Markup:
+def _pointer(column: MapColumn, total: int) -> list[Markup]:
     at, block = (column.start + column.width / 2) / (total or 1), _either(column)
     what = "First change: " if column.status in DIFFERENT else "Here: "
     label = (what, tag("code", block.where), block.name and f" {block.name}")
-    if at < 0.6:
-        return tag("span", "▼ ", label, style=f"left: calc({at:.2%} - 0.4em)")
-    return tag("span", label, " ▼", style=f"right: calc({1 - at:.2%} - 0.4em)")
+    # Shifted back by the same share of its own width, the label stays over the arrow and within the map.
+    place = tag("span.place", label, style=f"left: {at:.2%}; translate: -{at:.2%}")
+    return [_row("", place, "pointer"), _row("", tag("span", "▼", style=f"left: {at:.2%}"), "pointer.arrow")]
 
 
 def _blocks(runs: list[list[MapColumn]], side: str, total: int, blame: str) -> Iterator[Markup]:

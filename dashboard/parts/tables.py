@@ -1,23 +1,26 @@
-"""Tables, and the same rows as CSV."""
+"""Tables: a page of rows to read, and every row as CSV."""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
-import streamlit as st
+from markupsafe import Markup
 
-from otelctx.text import counted, printable
+from otelctx.text import printable, share
 
-from ..markup import Content, dotted, heading, show, tag
-from ..words import percent
+from ..markup import Content, dotted, joined, prose, section, tag
+from ..view import View, address
+from ..words import amount
 from .cards import cause_label
+from .controls import Pager
 
 T = TypeVar("T")
+Fetch: TypeAlias = Callable[[int | None, int], Iterable[T]]  # takes a limit and an offset
 
-SHOWN = 200  # rows; the download has them all
+LENGTH = 25  # rows on a page
 
 # Where a spreadsheet would see a formula begin. In many countries it also starts a new cell at a semicolon.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
@@ -37,27 +40,29 @@ _UNKNOWN = Cell(None, tag("span.quiet", "unknown"), "td.figure")
 
 
 def text(value: str | None, href: str = "") -> Cell:
-    return Cell(value, tag("a" if href else "span", value, href=href, title=value or ""))
+    return Cell(value, value and tag("a.name" if href else "span.name", value, href=href))
 
 
-def number(value: float | None, digits: int = 0) -> Cell:
-    return _UNKNOWN if value is None else Cell(value, f"{value:,.{digits}f}", "td.figure")
+def sentence(value: str) -> Cell:
+    return Cell(value, prose(value), "td.wrapped")
+
+
+def number(value: float | None, digits: int = 0, floor: bool = False) -> Cell:
+    return _UNKNOWN if value is None else Cell(value, f"{'≥ ' * floor}{value:,.{digits}f}", "td.figure")
 
 
 def money(usd: float | None, unpriced: int = 0) -> Cell:
-    if usd is None:
-        return _UNKNOWN
-    return Cell(round(usd, 6), f"{'≥ ' if unpriced else ''}${usd:,.{4 if 0 < usd < 1 else 2}f}", "td.figure")
+    return _UNKNOWN if usd is None else Cell(round(usd, 9), amount(usd, unpriced), "td.figure")
 
 
-def share(value: float | None) -> Cell:
-    return _UNKNOWN if value is None else Cell(round(100 * value, 2), percent(value), "td.figure")
+def percent(value: float | None) -> Cell:
+    return _UNKNOWN if value is None else Cell(round(100 * value, 2), share(value), "td.figure")
 
 
 def bar(value: float, largest: float, colour: str) -> Cell:
     """A share, drawn against the largest in its column."""
     drawn = tag("span.meter", tag("i", style=f"width: {value / (largest or 1):.1%}; background: {colour}"))
-    return share(value)._replace(shown=(drawn, tag("span.reading", percent(value))))
+    return percent(value)._replace(shown=(drawn, tag("span.reading", share(value))))
 
 
 def time(at: float | None, href: str = "") -> Cell:
@@ -70,36 +75,50 @@ def cause(key: str | None, href: str = "") -> Cell:
 
 
 def table(
-    title: str, row: Callable[[T], Row], items: Sequence[T], note: str = "", empty: str = "None.", whole: bool = False
-) -> None:
-    """A row for each item. `title` is ours, never a user's: it also names the file. Unless `whole`, it scrolls."""
+    view: View,
+    title: str,
+    row: Callable[[T], Row],
+    items: Sequence[T] | Fetch[T],
+    *,
+    count: int | None = None,
+    note: Content = None,
+    empty: Content = "None.",
+    controls: Content = None,
+    length: int = LENGTH,
+    opens_at: int = 0,
+) -> Markup:
+    """A row for each item. `title` is ours, never a user's: it also names the file and the page's parameter."""
     name = title.lower().replace(" ", "-")
+    fetch: Fetch[T] = items if callable(items) else lambda limit, offset: items[offset:][:limit]
+    count = count if callable(items) else len(items)
+    view.downloads[name] = lambda: as_csv(map(row, fetch(None, 0)))
 
-    def download() -> bytes:
-        return as_csv([row(item) for item in items])
-
-    with st.container(key=f"table-{name}", gap=None):
-        with st.container(horizontal=True, vertical_alignment="bottom", wrap=False):
-            show(heading(title, dotted(counted(len(items), "row") if len(items) > 10 else None, note)))
-            if items:
-                file = f"otelctx-{name}.csv"
-                st.download_button("Download CSV", download, file, "text/csv", file, on_click="ignore", type="tertiary")
-        if not (rows := [row(item) for item in items[:SHOWN]]):
-            show(tag("p.quiet", empty))
-            return
-        head = tag("tr", [tag(cell.spec.replace("td", "th"), _UNIT.sub("", label)) for label, cell in rows[0].items()])
-        body = [tag("tr", [tag(cell.spec, cell.shown) for cell in cells.values()]) for cells in rows]
-        more = tag("p.quiet", f"The download has {len(items) - SHOWN:,} more rows.") if len(items) > SHOWN else None
-        show(
-            tag("div.rows" if whole else "div.rows.scrolls", tag("table", tag("thead", head), tag("tbody", body))), more
-        )
+    pager = Pager.of(view, name, length, opens_at)
+    found = list(fetch(length + 1, pager.offset))  # one more, to learn whether there is a next page
+    links = pager.links(pager.offset + len(found), whole=False) if count is None else pager.links(count)
+    href = address("download", {**view.params, "page": view.page, "table": name})
+    download = tag("a", "Download CSV", href=href, download=f"otelctx-{name}.csv") if found else None
+    drawn = _drawn([row(item) for item in found[:length]]) if found else tag("p.quiet", None if links else empty)
+    about = note, tag("span.aside", dotted(links, download))
+    return section(title, about, controls and tag("div.controls", controls), drawn)
 
 
-def as_csv(rows: Sequence[Row]) -> bytes:
-    file = io.StringIO()
-    writer = csv.writer(file)
-    writer.writerow(rows[0])
-    for row in rows:
+def _drawn(rows: list[Row]) -> Markup:
+    """A column that is empty on every row is left out."""
+    labels = [label for label in rows[0] if any(row[label].shown for row in rows)]
+    head = [tag("th.figure" if "figure" in rows[0][it].spec else "th", _UNIT.sub("", it)) for it in labels]
+    body = [
+        tag("tr", [tag(row[it].spec, row[it].shown) for it in labels], data_key=f"{hash(joined(row[labels[0]].shown))}")
+        for row in rows
+    ]
+    return tag("div.rows", tag("table", tag("thead", tag("tr", head)), tag("tbody", body)))
+
+
+def as_csv(rows: Iterable[Row]) -> Iterator[str]:
+    """Line by line."""
+    for n, row in enumerate(rows):
+        file = io.StringIO()
         values = [cell.value for cell in row.values()]
-        writer.writerow(_FORMULA.sub(r"\1'", printable(it)) if isinstance(it, str) else it for it in values)
-    return file.getvalue().encode("utf-8-sig")  # without the mark, Excel guesses a legacy encoding
+        safe = [_FORMULA.sub(r"\1'", printable(it)) if isinstance(it, str) else it for it in values]
+        csv.writer(file).writerows([safe] if n else [list(row), safe])
+        yield file.getvalue()

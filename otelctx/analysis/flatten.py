@@ -2,19 +2,19 @@
 
 from itertools import accumulate
 
+from otelctx.analysis.composition import is_result
 from otelctx.analysis.request import last_turn, size_of
-from otelctx.records.call import Call
 from otelctx.records.findings import Analysed
 from otelctx.records.prompt import Prompt
 from otelctx.records.sighting import Sighting
 from otelctx.records.state import CallState
-from otelctx.records.stored import CacheTerms, Layout, StoredCall
+from otelctx.records.stored import LARGE_RESULT, CacheTerms, LargeResult, Layout, StoredCall
 
 
 def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
     call = analysed.call
     origin, rules = call.origin, call.rules
-    size, tool = _largest_new_result(call) if call.usage else (0, "")
+    results = _new_results(call.prompt) if call.usage else []
     return StoredCall(
         id=analysed.id,
         agent=origin.agent,
@@ -47,8 +47,8 @@ def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
         markers=call.prompt.markers,
         head=state.head if state else 0,
         calls_tool=bool(call.reply.tool_calls),
-        tool_result=tool,
-        tool_result_size=size,
+        tool_result=results[0].tool if results else "",
+        large_results=tuple([result for result in results if result.size >= LARGE_RESULT]),
         service=origin.service,
         host=origin.host,
         release=origin.release,
@@ -95,15 +95,10 @@ def excess_usd(call: StoredCall) -> float:
     return ledger.prompt * rates.input - saved_usd(call) - ideal
 
 
-def _largest_new_result(call: Call) -> tuple[int, str]:
-    """The size and tool of the largest tool result since the model last spoke."""
-    size, name, ref = 0, "", 0
-    for message in reversed(call.prompt.messages):
-        for block in message.blocks:
-            if block.kind == "tool_result" and block.size > size:
-                size, name, ref = block.size, block.name, block.ref
-            elif block.kind == "tool_call" and block.ref == ref:
-                name = name or block.name
-        if message.from_model:
-            break
-    return size, name
+def _new_results(prompt: Prompt) -> list[LargeResult]:
+    """The tool results from the model's last turn on, largest first."""
+    turn, question = last_turn(prompt)
+    called = {block.ref: block.name for block in turn if block.kind == "tool_call"}
+    results = [block for block in turn + question if is_result(block)]
+    results.sort(key=lambda block: -block.size)
+    return [LargeResult(block.name or called.get(block.ref, ""), block.size, block.digest) for block in results]

@@ -32,6 +32,10 @@ def key(*parts: object) -> int:
     return xxh3_64_intdigest(repr(parts).encode()) >> 1
 
 
+def branch_name(*parts: object) -> str:
+    return f"{key(*parts):016x}"
+
+
 class _Shelf:
     """States from oldest to newest, each with its estimated size."""
 

@@ -9,6 +9,8 @@ from otelctx.records.logs import SessionLabel
 from otelctx.records.prompt import Marker, Prompt
 from otelctx.records.sighting import Sighting, Witness
 
+LARGE_RESULT = 4000  # characters from which a tool result is listed by itself
+
 
 class CacheTerms(Struct, frozen=True, array_like=True, gc=False):
     """The part of a model's rules that advice needs."""
@@ -30,6 +32,12 @@ class Layout(Struct, frozen=True, array_like=True, gc=False):
     size: int
     markers: tuple[int, ...]  # where each marked block ends
     toolset: int  # the same for the same tools, in any order
+
+
+class LargeResult(Struct, frozen=True, array_like=True, gc=False):
+    tool: str
+    size: int  # characters
+    digest: int = 0  # the same whenever this result is sent; 0 where the request was not seen
 
 
 class StoredCall(Struct, frozen=True, array_like=True, gc=False):
@@ -65,7 +73,7 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
     head: int  # the same for calls with the same tools and system prompt; 0 if unknown
     calls_tool: bool
     tool_result: str  # the tool that gave the largest result that this call added
-    tool_result_size: int = 0  # of that result, in characters
+    large_results: tuple[LargeResult, ...] = ()  # that it added, largest first
     service: str | None = None
     host: str | None = None
     release: str | None = None

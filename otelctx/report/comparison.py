@@ -105,7 +105,7 @@ def show_comparison(found: Comparison, names: tuple[str, str]) -> None:
             if heading == OUTCOMES["introduced"]:
                 page.fact("Code", problem.call_site)
                 page.fact("Fix", problem.fix, "green")
-    for note in _left_out(found):
+    for note in left_out(found):
         page.heading(note, "yellow")
     page.print()
 
@@ -122,7 +122,7 @@ def markdown(found: Comparison, names: tuple[str, str]) -> str:
             lines.append(f"- `{problem.id[:SHORT_ID]}` {_line(problem, _code)}")
             if heading == OUTCOMES["introduced"]:
                 lines.append(f"  {_code(problem.call_site) + ': ' if problem.call_site else ''}{problem.fix}")
-    return "\n".join(lines + [f"\n{note}" for note in _left_out(found)])
+    return "\n".join(lines + [f"\n{note}" for note in left_out(found)])
 
 
 def as_json(found: Comparison, names: tuple[str, str]) -> bytes:
@@ -146,7 +146,7 @@ def _line(problem: Problem, quote: Callable[[str], str] = str) -> str:
     )
 
 
-def _left_out(found: Comparison) -> list[str]:
+def left_out(found: Comparison) -> list[str]:
     calls = sum(side.totals.unpriced + side.totals.unmeasured for side in (found.before, found.after))
     return [f"The costs leave out {counted(calls, 'call')} with no price or no usage."] if calls else []
 

@@ -1,10 +1,10 @@
 """The report for people: the ledger, firing alerts, what wastes most, and what could not be seen."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TextIO
 
 from otelctx.analysis.advice import Advice, Appraisal, Saving, appraise, highlights
-from otelctx.analysis.budget import SOURCES
 from otelctx.analysis.composition import PARTS
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.problems import SHORT_ID, Ignore
@@ -21,12 +21,6 @@ FEW = 3  # of each of the lesser lists
 REINJECTED = 0.05  # of the context after a compaction; less is only the wording around its summary
 
 STATES = {"firing": "firing", "resolved": "ended"}  # an alert that ends was not always put right
-HEALTH = {
-    "dropped": "dropped because the queue was full (OTELCTX_MAX_QUEUE_BYTES)",
-    "oversized": "too large to analyse (OTELCTX_MAX_BODY_BYTES)",
-    "failed": "met a fault in otelctx, which the agent's log names",
-    "unstored": "could not be written to the store",
-}
 NEXT_STEPS = {
     "@otelctx.observe": "on your agent's function, then run it",
     "otelctx import": "reads your coding agents' logs",
@@ -229,7 +223,7 @@ def _overdue(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
     for call in late[:few]:
         if (context := call.context) and context.lines:
             size = f"{context.tokens:,} tokens, where the line is {context.lines.compact:,}"
-            window = f"The window of {context.lines.window:,} comes from {SOURCES[context.lines.source]}."
+            window = wording.window(context.lines)
             page.say(f"{call.conversation} ({_session(db, call.conversation) or call.agent}): {size}. {window}", "  - ")
     page.more(len(late) - len(late[:few]))
 
@@ -268,10 +262,14 @@ def _context(page: Page, db: Snapshot, scope: Filter) -> None:
     if not found.parts:
         return
     page.heading(f"Context: about {found.mean_tokens:,} tokens a call, by estimate")
+    within = {
+        "tool_result": {tool.name: tool.share for tool in found.tools},
+        "mcp": {server.name: server.schema_share for server in found.servers},
+    }
     for part in found.parts:
         if part.share >= 0.02:
-            within = {"tool_result": found.tools, "mcp": found.servers}.get(part.name, [])
-            largest = ", ".join(f"{it.name} {share(it.share)}" for it in within[:FEW] if it.share >= 0.01)
+            named = Counter(within.get(part.name)).most_common(FEW)
+            largest = ", ".join(f"{name} {share(fraction)}" for name, fraction in named if fraction >= 0.01)
             page.say(PARTS.get(part.name, part.name) + (largest and f": {largest}"), f"{share(part.share):>7}  ")
 
 
@@ -294,20 +292,7 @@ def _advice(page: Page, found: list[Advice], few: int | None) -> None:
 
 
 def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:
-    totals = overview.totals
-    models = ", ".join(overview.unpriced_models)
-    gaps = {
-        "refused by the provider": totals.refused,
-        f"with no price, left out of every dollar figure: {models}. Give prices in OTELCTX_MODELS": totals.unpriced,
-        **{text: overview.health.get(what, 0) for what, text in HEALTH.items()},
-    }
-    lines = [f"{counted(n, 'call')} {text}." for text, n in gaps.items() if n]
-    if unreadable := overview.health.get("unreadable"):
-        lines.append(f"Skipped as damaged lines or unreadable requests: {unreadable:,}.")
-    if totals.from_transcripts and totals.waste.breaks:
-        lines.append(
-            "Agents' logs lack the system prompt and tools. Try: otelctx run -- claude (or codex, gemini, opencode)"
-        )
+    lines = wording.not_measured(overview)
     if lines or notes:
         page.heading("Not measured")
     for line in (*lines, *notes):

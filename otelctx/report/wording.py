@@ -1,14 +1,23 @@
 """Sentences that the terminal and the dashboard share."""
 
+from otelctx.analysis.budget import SOURCES
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.causes.triggers import TRIGGERS
 from otelctx.analysis.verdict import MOST_UNJUDGED
 from otelctx.records.events import Alert
-from otelctx.storage.queries import BreakTotals, ConversationSummary, FixSaving, HostStatus, Problem, Totals
+from otelctx.records.findings import Lines
+from otelctx.storage.queries import BreakTotals, ConversationSummary, FixSaving, HostStatus, Overview, Problem, Totals
 from otelctx.text import counted, dollars, period, share, when
 
 NOTICEABLE = 0.005  # of the tokens; less would not move a whole percentage
 MUCH_REBUILT = 0.1  # of the tokens; beyond this, compactions and deploys are what holds the hit rate down
+
+HEALTH = {
+    "dropped": "dropped because the queue was full (OTELCTX_MAX_QUEUE_BYTES)",
+    "oversized": "too large to analyse (OTELCTX_MAX_BODY_BYTES)",
+    "failed": "met a fault in otelctx, which the agent's log names",
+    "unstored": "could not be written to the store",
+}
 
 
 def headline(totals: Totals) -> str:
@@ -54,6 +63,28 @@ def unjudged(totals: Totals) -> list[str]:
             "Record each conversation from its start, with times, and send every host's calls to one place."
         )
     return found
+
+
+def not_measured(overview: Overview) -> list[str]:
+    totals = overview.totals
+    models = ", ".join(overview.unpriced_models)
+    gaps = {
+        "refused by the provider": totals.refused,
+        f"with no price, left out of every dollar figure: {models}. Give prices in OTELCTX_MODELS": totals.unpriced,
+        **{text: overview.health.get(what, 0) for what, text in HEALTH.items()},
+    }
+    lines = [f"{counted(n, 'call')} {text}." for text, n in gaps.items() if n]
+    if unreadable := overview.health.get("unreadable"):
+        lines.append(f"Skipped as damaged lines or unreadable requests: {unreadable:,}.")
+    if totals.from_transcripts and totals.waste.breaks:
+        lines.append(
+            "Agents' logs lack the system prompt and tools. Try: otelctx run -- claude (or codex, gemini, opencode)"
+        )
+    return lines
+
+
+def window(lines: Lines) -> str:
+    return f"The window of {lines.window:,} comes from {SOURCES[lines.source]}."
 
 
 def session(found: ConversationSummary) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct
 from xxhash import xxh3_64_hexdigest
 
+from otelctx.analysis.request import FROM_MODEL
 from otelctx.providers.catalog import Catalog
 from otelctx.providers.dialect import Answer
 from otelctx.providers.rules import family_of
@@ -24,7 +25,6 @@ _VENDORS = (
     (r"gpt-(?!oss)|o\d|codex", "api.openai.com"),
     ("gemini", "generativelanguage.googleapis.com"),
 )
-_FROM_MODEL = frozenset({"assistant", "thinking", "tool_call"})
 
 
 class LoggedCall(Struct, kw_only=True, gc=False):
@@ -151,6 +151,6 @@ def _messages(blocks: list[Block]) -> tuple[Message, ...]:
     reply: list[Block] = []
     rest: list[Block] = []
     for block in blocks:
-        (reply if block.kind in _FROM_MODEL else rest).append(block)
+        (reply if block.kind in FROM_MODEL else rest).append(block)
     messages = (Message(tuple(reply), from_model=True),) if reply else ()
     return (*messages, Message(tuple(rest))) if rest else messages

@@ -21,7 +21,6 @@ from otelctx.records.stored import StoredCall
 NANODOLLARS = 10**9  # in a dollar; whole numbers add up alike on every engine, and subtract without a remainder
 LARGEST = 10**15  # of any one measure, so that a false figure cannot overflow the 64-bit sums that hold it
 SPANS = (30 * 86400, 86400, 3600, 300)  # seconds in each roll-up's period; each divides the one before
-LARGE_RESULT = 4000  # characters from which a tool result can be looked up by size
 
 # `seq * SCATTER % SLOTS` spreads calls evenly over slots, for sampling. Engines may index the first `INDEXED_SLOTS`.
 SCATTER, SLOTS, INDEXED_SLOTS = 40503, 65536, 1024
@@ -105,7 +104,7 @@ def call_row(call: StoredCall, now: float) -> tuple[object, ...]:
     return (
         *(call.id, max(call.started or now, 0.0), _series(labels), *labels, call.conversation, call.thread),
         *(call.parent, call.link, call.idle, call.lifetime, call.reusable_tokens),
-        *(int(bool(call.context and call.context.overdue)), call.tool_result_size),
+        *(int(bool(call.context and call.context.overdue)), call.large_results[0].size if call.large_results else 0),
         *((broke.problem, _variant(call, broke), broke.cause) if broke else ("", 0, "")),
         *(call.trigger or "", json.encode(call.session).decode() if call.session else ""),
         *measures,

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from otelctx.records.call import Usage
+from otelctx.analysis.memory import branch_name
+from otelctx.records.call import Reply, Usage
 from otelctx.records.findings import Context, Ledger
 from otelctx.records.prompt import Marker
 from otelctx.storage import queries
@@ -98,6 +99,7 @@ def test_a_problem_lists_its_breaks_conversations_and_trend(big):
     problem = queries.problem(big, "coder:tools_changed", scope)
     assert (problem.first_seen, problem.last_seen) == (mine[-1].call.started, mine[0].call.started)
     assert [call.id for call in queries.breaks(big, problem.id, scope, limit=7)] == [one.id for one in mine[:7]]
+    assert [call.id for call in queries.breaks(big, problem.id, scope, 2, offset=7)] == [one.id for one in mine[7:9]]
     affected = {it.conversation: it.loss.breaks for it in queries.affected(big, problem.id, scope)}
     assert affected == Counter(one.conversation for one in mine)
     assert sum(point.loss.breaks for point in queries.waste_over_time(big, scope, problem.id).points) == len(mine)
@@ -119,12 +121,13 @@ def test_conversations_are_ranked(big, order, few, monkeypatch):
 
     best = sorted({one.conversation for one in CALLS}, key=figure, reverse=True)
     assert [it.id for it in queries.conversations(big, order=order, limit=10)] == best[:10]
+    assert [it.id for it in queries.conversations(big, order=order, limit=2, offset=9)] == best[9:11]
 
 
 def test_a_search_is_for_plain_text(reading):
-    names = ["ticket_1", "ticketX1", "100%", "it's!", *map(str, range(300))]
+    names = ["ticket_1", "ticketX1", "100%", "it's!", "Ärger", *map(str, range(300))]
     with reading(*(result(name, conversation=name) for name in names)) as db:
-        for text, found in {"TICKET_": "ticket_1", "%": "100%", "'s!": "it's!"}.items():
+        for text, found in {"TICKET_": "ticket_1", "%": "100%", "'s!": "it's!", "äRG": "Ärger"}.items():
             assert [it.id for it in queries.conversations(db, search=text)] == [found]
 
 
@@ -192,13 +195,39 @@ def test_savings_against_no_cache(reading, long, calls, saved):
 
 
 def test_a_timeline_holds_one_conversation_in_order(reading):
-    calls = [result(n, START + n, thread="sub" if n in (1, 3) else "main") for n in (0, 2, 1, 3, 4, 5)]
-    with reading(*calls, result("other", conversation="d"), compaction(), alert(), alert("b", conversation="d")) as db:
-        whole, cut = queries.timeline(db, "c"), queries.timeline(db, "c", limit=2)
+    calls = [result(n, START + n) for n in (0, 2, 1, 3)]
+    events = compaction(time=START + 1.5), compaction("known", call="1"), alert(), alert("b", conversation="d")
+    with reading(*calls, result("other", conversation="d"), *events) as db:
+        found = queries.timeline(db, "c")
+        assert {n: call.id for n, call in queries.records(db, found.entries[1:3]).items()} == {2: "1", 3: "2"}
         assert queries.timeline(db, "absent") is None
-    assert ([call.id for call in whole.calls], whole.threads) == ([*"012345"], ["main", "sub"])
-    assert (len(whole.compactions), len(whole.alerts), whole.conversation.open_alerts) == (1, 1, 1)
-    assert ([call.id for call in cut.calls], cut.left_out) == (["4", "5"], 4)
+    assert found.numbers == {"0": 1, "1": 2, "2": 3, "3": 4}
+    assert [found.number_of(one) for one in found.compactions] == [2, 3]
+    assert (len(found.alerts), found.conversation.open_alerts) == (1, 1)
+
+
+def test_the_main_line_is_not_the_longest_thread(reading):
+    def calls(conversation, threads):
+        for n, thread in enumerate(threads):
+            link = "side_call" if thread == "s" else None
+            yield result(f"{conversation}{n}", START + n, conversation=conversation, thread=thread, link=link)
+
+    logged = branch_name("logged", "main")
+    asks, helps = calls("waiting", "ab")
+    asking = replace(asks.analysed.call, reply=Reply(tool_calls=(block(0, "tool_call"),)))
+    waiting = (
+        replace(asks, analysed=replace(asks.analysed, call=asking)),
+        replace(helps, state=replace(helps.state, head=7)),
+    )
+    threads = {"nested": "abbbbsa", "tasks": "abbcc", "logged": ["a", "a", logged, "b"]}
+    with reading(*waiting, *(one for each in threads.items() for one in calls(*each))) as db:
+        names = {id: queries.timeline(db, id).threads for id in (*threads, "waiting")}
+    assert names == {
+        "nested": {"a": "Main", "b": "Subagent 1", "s": "Side calls"},
+        "tasks": dict.fromkeys("abc", "Main"),
+        "logged": {logged: "Main", "a": "Subagent 1", "b": "Subagent 2"},
+        "waiting": {"a": "Main", "b": "Subagent 1"},
+    }
 
 
 def test_compactions_and_alerts_obey_the_filter(reading):
@@ -284,10 +313,34 @@ def test_composition_is_drawn_evenly_from_the_calls(reading, monkeypatch, sample
     assert [(part.name, part.peak_tokens) for part in found.tools] == [("read", 2700)]
 
 
-def test_a_large_tool_result_is_listed_once_however_often_it_is_sent(reading):
-    history = []
-    for n, (tool, size) in enumerate([("read", 50_000), ("ls", 90), ("grep", 8_000)]):
-        history += [message(n, "tool_call", name=tool, ref=n), message(n, "tool_result", size=size, ref=n)]
-    with reading(*(result(n, prompt=prompt(history[:n])) for n in (2, 4, 6))) as db:
-        found = [(it.tool, it.characters, it.call.id) for it in queries.largest_tool_results(db)]
-    assert found == [("read", 50_000, "2"), ("grep", 8_000, "6")]
+def test_a_server_is_charged_with_its_results_too(reading):
+    parts = {"mcp:a": 200, "mcp:b": 10, "tool_result:mcp__b__get": 300, "tool_result:mcp__b__list": 270, "user": 220}
+    with reading(result(1, context=Context(1000, parts))) as db:
+        found = [(it.name, it.share, it.schema_share) for it in queries.composition(db).servers]
+    assert found == [("b", 0.58, 0.01), ("a", 0.2, 0.2)]
+
+
+def test_a_peak_is_not_left_to_the_sample(reading, monkeypatch):
+    monkeypatch.setattr(context, "SAMPLE", 10)
+    small = [result(n, usage=Usage(300), context=Context(300, {"user": 200, "tools": 100})) for n in range(400)]
+    full = Context(176_000, {"tool_result:read": 175_000, "user": 1000})
+    with reading(*small, result("full", conversation="d", usage=Usage(176_000), context=full)) as db:
+        found = queries.composition(db)
+    peaks = {part.name: (part.peak_tokens, part.peak_is_floor) for part in found.parts}
+    assert peaks == {"user": (1000, False), "tools": (100, True), "tool_result": (175_000, False)}
+    assert found.fullest[0].id == "full"
+
+
+@pytest.mark.parametrize("limit", [2, 4, 5, None])
+def test_each_large_tool_result_is_listed_once_however_often_it_is_sent(reading, limit):
+    def turn(*sizes):
+        calls = [message(size, "tool_call", name=f"read_{size}", ref=size) for size in sizes]
+        return calls + [message(size, "tool_result", size=size, ref=size) for size in sizes]
+
+    first = turn(39_000, 40_000, 38_000, 90)
+    second = first + turn(20_000)
+    sent = [first, second, second, second, second, second, second + turn(8_000)]
+    with reading(*(result(n, START + n, prompt=prompt(history)) for n, history in enumerate(sent))) as db:
+        found = [(it.tool, it.characters, it.call.id) for it in queries.largest_tool_results(db, limit=limit)]
+    sizes = {40_000: "0", 39_000: "0", 38_000: "0", 20_000: "1", 8_000: "6"}
+    assert found == [(f"read_{size}", size, call) for size, call in sizes.items()][:limit]

@@ -44,6 +44,7 @@ class Advice(Struct, frozen=True, kw_only=True):
     change: bool = True  # False: stay as you are
     problem: str | None = None  # the id of a problem whose waste the saving counts again
     in_waste: bool = False  # there is such a problem
+    names: tuple[str, ...] = ()  # all of those that `detail` lists in part
 
     @property
     def summary(self) -> str:
@@ -145,4 +146,5 @@ def _given(replay: Replay, kind: str, idea: Idea, title: str, cost: float, token
         change=cost > 0,
         problem=problem,
         in_waste=bool(problem),
+        names=idea.names,
     )

@@ -22,6 +22,7 @@ class Idea(NamedTuple):
     detail: str  # what was seen
     assumption: str
     overlaps: str = ""  # the cause of a problem whose waste the saving would count again
+    names: tuple[str, ...] = ()  # all of those that `detail` lists in part
 
 
 class Replay:

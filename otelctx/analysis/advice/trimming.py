@@ -58,6 +58,7 @@ def unused_tools(replay: Replay) -> Iterator[Idea]:
             Change(title, partial(fixes.resized, cuts=cuts)),
             f"Sent on {counted(len(steps), 'call')} and never used: {listing(names)}.",
             f"They are still never needed, and a tool to search for them adds {SEARCH_TOOL} tokens.",
+            names=tuple(names),
         )
 
 

@@ -23,6 +23,8 @@ def reply(content: list[Part] | str | None, tools: dict[str, str]) -> list[Block
         if part.type == "tool_use":
             tools[part.id or ""] = name = part.name or ""
             blocks.append(Block("tool_call", len(part.input), name=name))
+        elif part.type.endswith("_tool_result"):
+            blocks.append(Block("hosted_result", len(part.content), name=part.type.removesuffix("_tool_result")))
         elif part.type == "thinking":
             # Where the text is withheld, the signature is an encrypted copy and the only hint of its size.
             blocks.append(Block("thinking", text_size(part.thinking) or text_size(part.signature) * 3 // 4))

@@ -4,7 +4,7 @@
         top = queries.problems(db, Filter(agent="triage"), limit=5)
 
 Times are seconds since the epoch. `None` is unknown, never zero. A sum of dollars leaves out what has no price, and
-is None if nothing in it has one. No query slows down as the store grows, except `calls` and a text search.
+is None if nothing in it has one. No query slows down as the store grows, except a text search and a whole list.
 """
 
 from otelctx.storage.queries.calls import call, calls, overdue, traffic
@@ -12,12 +12,13 @@ from otelctx.storage.queries.comparison import Comparison, Side, compare
 from otelctx.storage.queries.context import (
     Composition,
     ContextPart,
+    ServerPart,
     ToolResult,
     by_part,
     composition,
     largest_tool_results,
 )
-from otelctx.storage.queries.conversations import ConversationSummary, Timeline, conversation, conversations, timeline
+from otelctx.storage.queries.conversations import ConversationSummary, conversation, conversations
 from otelctx.storage.queries.events import CompactionTotals, alerts, compaction_totals, compactions
 from otelctx.storage.queries.hosts import HostStatus, hosts
 from otelctx.storage.queries.prefix import MapBlock, MapColumn, PrefixMap, prefix_map
@@ -36,6 +37,7 @@ from otelctx.storage.queries.releases import Release, deploy_cost, releases
 from otelctx.storage.queries.scope import Filter
 from otelctx.storage.queries.status import FixSaving, Standing, standings, stored_ignores
 from otelctx.storage.queries.tables import Snapshot
+from otelctx.storage.queries.timeline import Entry, Timeline, records, timeline
 from otelctx.storage.queries.totals import (
     BreakTotals,
     ModelTotals,
@@ -53,11 +55,11 @@ from otelctx.storage.queries.verdict import verdict
 
 __all__ = [
     "Affected", "BreakTotals", "CompactionTotals", "Comparison", "Composition", "ContextPart", "ConversationSummary",
-    "Filter", "FixSaving", "HostStatus", "MapBlock", "MapColumn", "ModelTotals", "Overview", "Point", "PrefixMap",
-    "Problem", "Release", "Side", "Snapshot", "Standing", "Timeline", "ToolResult", "Totals", "Trend", "affected",
-    "alerts", "breaks", "by_model", "by_part", "call", "call_count", "call_counts", "calls", "causes",
-    "compaction_totals", "compactions", "compare", "composition", "conversation", "conversations",
-    "deploy_cost", "hosts",
-    "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count", "problem_ids", "problems",
-    "releases", "standings", "stored_ignores", "timeline", "traffic", "verdict", "waste_over_time",
+    "Entry", "Filter", "FixSaving", "HostStatus", "MapBlock", "MapColumn", "ModelTotals", "Overview", "Point",
+    "PrefixMap", "Problem", "Release", "ServerPart", "Side", "Snapshot", "Standing", "Timeline", "ToolResult", "Totals",
+    "Trend", "affected", "alerts", "breaks", "by_model", "by_part", "call", "call_count", "call_counts", "calls",
+    "causes", "compaction_totals", "compactions", "compare", "composition", "conversation", "conversations",
+    "deploy_cost", "hosts", "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count",
+    "problem_ids", "problems", "records", "releases", "standings", "stored_ignores", "timeline", "traffic", "verdict",
+    "waste_over_time",
 ]  # fmt: skip

@@ -46,7 +46,7 @@ def calls(db: Snapshot, scope: Filter = EVERYTHING) -> Iterator[StoredCall]:
     return map(decode_call, db.scalars(query))
 
 
-def overdue(db: Snapshot, scope: Filter = EVERYTHING, limit: int = 20) -> list[StoredCall]:
+def overdue(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 20) -> list[StoredCall]:
     """The last call of each thread that was left past its compact line, latest first."""
     recent = (
         select(*CALLS.c["seq", "at", "conversation", "thread"])

@@ -1,18 +1,24 @@
 """What fills the window. Token counts here are estimates, scaled to the provider's count for each call."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import select
+from msgspec.structs import asdict
+from sqlalchemy import ColumnElement, Select, select
 
+from otelctx.analysis.composition import mcp_server
 from otelctx.records.findings import Context
 from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope, series, timed
 from otelctx.storage.queries.tables import CALLS, Snapshot, constant, unindexed
 from otelctx.storage.queries.totals import call_count
-from otelctx.storage.rows import INDEXED_SLOTS, LARGE_RESULT, SCATTER, SLOTS, decode_call
+from otelctx.storage.rows import INDEXED_SLOTS, SCATTER, SLOTS, decode_call
 
 SAMPLE = 1000  # calls, about
+LARGEST = 100  # calls that are read as well, for the peaks that a sample would miss
+FULLEST = 10  # conversations
 
 
 class ContextPart(Struct, frozen=True):
@@ -20,7 +26,14 @@ class ContextPart(Struct, frozen=True):
     share: float  # of all the tokens sent
     mean_tokens: int  # on the calls that hold it
     peak_tokens: int
+    peak_is_floor: bool  # a call that was not read may hold more
     calls: int  # of the sample
+
+
+class ServerPart(ContextPart, frozen=True):
+    """An MCP server's schemas and its tools' results together."""
+
+    schema_share: float  # the rest of `share` is results
 
 
 class Composition(Struct, frozen=True):
@@ -28,8 +41,8 @@ class Composition(Struct, frozen=True):
     mean_tokens: int
     parts: list[ContextPart]  # each list is largest first
     tools: list[ContextPart]  # results, by tool
-    servers: list[ContextPart]  # MCP schemas, by server
-    fullest: list[StoredCall]  # the largest sampled call of each of the fullest conversations
+    servers: list[ServerPart]
+    fullest: list[StoredCall]  # the largest call of each of the fullest conversations
 
 
 class ToolResult(Struct, frozen=True):
@@ -38,12 +51,23 @@ class ToolResult(Struct, frozen=True):
     call: StoredCall  # that first sent it
 
 
-def by_part(context: Context) -> dict[str, int]:
+def by_part(context: Context) -> Counter[str]:
     """One call's tokens under the keys of `PARTS`, with every tool and every server taken together."""
-    tokens: dict[str, int] = {}
+    tokens = Counter[str]()
     for key, count in context.parts.items():
-        part = key.partition(":")[0]
-        tokens[part] = tokens.get(part, 0) + count
+        tokens[key.partition(":")[0]] += count
+    return tokens
+
+
+def _named(context: Context, part: str) -> dict[str, int]:
+    return {key.removeprefix(f"{part}:"): n for key, n in context.parts.items() if key.startswith(f"{part}:")}
+
+
+def _by_server(context: Context) -> Counter[str]:
+    tokens = Counter(_named(context, "mcp"))
+    for tool, count in _named(context, "tool_result").items():
+        if server := mcp_server(tool):
+            tokens[server] += count
     return tokens
 
 
@@ -52,42 +76,69 @@ def composition(db: Snapshot, scope: Filter = EVERYTHING) -> Composition:
     slots = max(1, round(SLOTS * SAMPLE / max(call_count(db, scope), 1)))
     query = select(CALLS.c.seq, CALLS.c.record).where(in_scope(scope), slot < slots)
     found = db.execute(query.where(slot < constant(INDEXED_SLOTS)) if slots <= INDEXED_SLOTS else query)
-    sample = [(call.context, call) for _, record in sorted(found) if (call := decode_call(record)).context]
-
-    sizes: dict[str, defaultdict[str, list[int]]] = {kind: defaultdict(list) for kind in ("", "tool_result", "mcp")}
-    fullest: dict[str, StoredCall] = {}
-    for context, call in sorted(sample, key=lambda pair: -pair[0].tokens):
-        fullest.setdefault(call.conversation, call)
-        for part, tokens in by_part(context).items():
-            sizes[""][part].append(tokens)
-        for key, tokens in context.parts.items():
-            part, _, name = key.partition(":")
-            if part in sizes:
-                sizes[part][name].append(tokens)
+    sample = _measured(record for _, record in sorted(found))
+    largest = _measured(db.scalars(_largest(CALLS.c.prompt, scope).limit(LARGEST))) if slots < SLOTS else []
+    unread = min((context.tokens for context, _ in largest), default=0)  # no call that was not read is larger
     total = sum(context.tokens for context, _ in sample)
 
-    def ranked(kind: str) -> list[ContextPart]:
-        parts = [
-            ContextPart(name, sum(n) / (total or 1), sum(n) // len(n), max(n), len(n))
-            for name, n in sizes[kind].items()
-        ]
+    def ranked(split: Callable[[Context], Mapping[str, int]]) -> list[ContextPart]:
+        sampled, large = _sizes(sample, split), _sizes(largest, split)
+        parts = []
+        for name in {**sampled, **large}:
+            sizes, peak = sampled[name] or large[name], max(sampled[name] + large[name])
+            share = sum(sampled[name]) / (total or 1)
+            parts.append(ContextPart(name, share, sum(sizes) // len(sizes), peak, peak < unread, len(sampled[name])))
         return sorted(parts, key=lambda part: -part.share)
 
+    schemas = {part.name: part.share for part in ranked(lambda context: _named(context, "mcp"))}
+    fullest: dict[str, StoredCall] = {}
+    for _, call in sorted(sample + largest, key=lambda pair: -pair[0].tokens):
+        fullest.setdefault(call.conversation, call)
     return Composition(
         sampled=len(sample),
         mean_tokens=total // (len(sample) or 1),
-        parts=ranked(""),
-        tools=ranked("tool_result"),
-        servers=ranked("mcp"),
-        fullest=list(fullest.values())[:20],
+        parts=ranked(by_part),
+        tools=ranked(lambda context: _named(context, "tool_result")),
+        servers=[ServerPart(**asdict(part), schema_share=schemas.get(part.name, 0)) for part in ranked(_by_server)],
+        fullest=list(fullest.values())[:FULLEST],
     )
 
 
-def largest_tool_results(db: Snapshot, scope: Filter = EVERYTHING, limit: int = 20) -> list[ToolResult]:
-    """Single results of `LARGE_RESULT` characters or more, at most one from each call."""
-    size = CALLS.c.tool_result
-    query = select(CALLS.c.record).where(
-        size >= constant(LARGE_RESULT), timed(CALLS, scope), unindexed(CALLS.c.series).in_(series(scope))
-    )
-    found = map(decode_call, db.scalars(query.order_by(size.desc(), CALLS.c.at.desc()).limit(limit)))
-    return [ToolResult(call.tool_result, call.tool_result_size, call) for call in found]
+def largest_tool_results(
+    db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 20, offset: int = 0
+) -> list[ToolResult]:
+    """Single results of `LARGE_RESULT` characters or more. One that was sent again, as in a retry, is listed once."""
+    query = _largest(CALLS.c.tool_result, scope)
+    length = wanted = limit and offset + limit
+    while True:
+        calls = [decode_call(record) for record in db.scalars(query.limit(length))]
+        found: dict[object, ToolResult] = {}
+        for call in sorted(calls, key=lambda call: call.started or 0):
+            for at, result in enumerate(call.large_results):
+                found.setdefault(result.digest or (call.id, at), ToolResult(result.tool, result.size, call))
+        ranked = sorted(found.values(), key=lambda result: -result.characters)
+        # Once the last place is at least as large as the smallest call's largest, no further call can take it.
+        floor = calls[-1].large_results[0].size if calls else 0
+        if not length or len(calls) < length or sum(it.characters >= floor for it in ranked) >= (wanted or 0):
+            return ranked[offset:wanted]
+        length *= 4
+
+
+def _largest(size: ColumnElement[int], scope: Filter) -> Select[Any]:
+    """The records in scope, by way of the index on this size."""
+    among = size > constant(0), timed(CALLS, scope), unindexed(CALLS.c.series).in_(series(scope))
+    return select(CALLS.c.record).where(*among).order_by(size.desc(), CALLS.c.at)
+
+
+def _measured(records: Iterable[bytes]) -> list[tuple[Context, StoredCall]]:
+    return [(call.context, call) for record in records if (call := decode_call(record)).context]
+
+
+def _sizes(
+    calls: Iterable[tuple[Context, StoredCall]], split: Callable[[Context], Mapping[str, int]]
+) -> defaultdict[str, list[int]]:
+    sizes = defaultdict(list)
+    for context, _ in calls:
+        for name, tokens in split(context).items():
+            sizes[name].append(tokens)
+    return sizes

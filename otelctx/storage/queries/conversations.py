@@ -1,21 +1,30 @@
-"""Conversations: the ranked list, and one in full."""
+"""Conversations: the ranked list."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, json
-from sqlalchemy import ColumnElement, TableClause, func, or_, select
+from sqlalchemy import ColumnElement, Select, TableClause, func, or_, select
 
-from otelctx.analysis.revisions import alert_at
-from otelctx.records.events import Alert, Compaction
 from otelctx.records.logs import SessionLabel
-from otelctx.records.stored import StoredCall
-from otelctx.storage.queries.scope import EVERYTHING, MONTHS, Filter, labelled, series, sums
-from otelctx.storage.queries.tables import ALERTS, CALLS, COMPACTIONS, CONVERSATIONS, Snapshot, filled, unindexed
+from otelctx.storage.queries.scope import EVERYTHING, MONTHS, Filter, event_labelled, labelled, series, sums
+from otelctx.storage.queries.search import holds, in_conversation
+from otelctx.storage.queries.tables import (
+    ALERTS,
+    BATCH,
+    CALLS,
+    COMPACTIONS,
+    CONVERSATIONS,
+    Snapshot,
+    batches,
+    filled,
+    paged,
+    unindexed,
+)
 from otelctx.storage.queries.totals import Totals, call_count
-from otelctx.storage.rows import MEASURES, decode_alert, decode_call, decode_compaction
+from otelctx.storage.rows import MEASURES
 
 Order = Literal["waste", "cost", "recent"]
 
@@ -41,70 +50,43 @@ class ConversationSummary(Struct, frozen=True):
     peak_tokens: int  # the largest prompt
     compactions: int
     open_alerts: int
-    totals: Totals  # over its whole life, whatever the filter's times
-
-
-class Timeline(Struct, frozen=True):
-    conversation: ConversationSummary
-    calls: list[StoredCall]  # oldest first; `idle` is the gap before each, and `context.lines` the four lines
-    threads: list[str]  # the longest thread first, then subagents and side calls as they began
-    compactions: list[Compaction]
-    alerts: list[Alert]
-    left_out: int  # earlier calls, past the limit
+    totals: Totals  # of its calls with the filter's labels, whatever the filter's times
 
 
 def conversations(
-    db: Snapshot, scope: Filter = EVERYTHING, order: Order = "waste", search: str = "", limit: int = 100
+    db: Snapshot,
+    scope: Filter = EVERYTHING,
+    order: Order = "waste",
+    search: str = "",
+    limit: int | None = 100,
+    offset: int = 0,
 ) -> list[ConversationSummary]:
     """Those under way in scope whose id, agent, model or session label holds the text searched for."""
     row = CONVERSATIONS.c
     rank = row[_RANKS[order]]
     query = select(row.conversation).where(row.series.in_(series(scope)), row.first < scope.end)
-    if order == "recent" or call_count(db, scope) < FEW_CALLS:
+    few = call_count(db, scope) < FEW_CALLS
+    if order == "recent" or few:
         query = query.where(row.last >= scope.start)
     else:
         # No measure is below zero, but saying so leads the planner to that measure's index.
         query = query.where(unindexed(row.last) >= scope.start, rank[0] >= 0)
     if text := search.strip():
-        named = series(scope).where(or_(_holds(MONTHS.c.agent, text), _holds(MONTHS.c.model, text)))
-        sessions = select(CALLS.c.conversation).where(filled(CALLS.c.session), _holds(CALLS.c.session, text))
-        matches = _holds(row.conversation, text), unindexed(row.series).in_(named), row.conversation.in_(sessions)
-        query = query.where(or_(*matches))
-    shortlist = {*db.scalars(query.order_by(*(column.desc() for column in rank)).limit(SHORTLIST * limit))}
+        named = series(scope).where(or_(holds(MONTHS.c.agent, text), holds(MONTHS.c.model, text)))
+        query = query.where(or_(in_conversation(CONVERSATIONS, text), unindexed(row.series).in_(named)))
+    among: Select[Any] | set[str] = query
+    if limit and not few and (length := SHORTLIST * (offset + limit)) <= BATCH:
+        among = {*db.scalars(query.order_by(*(column.desc() for column in rank)).limit(length))}
 
     totals = [func.max(row.last)] if order == "recent" else map(func.sum, rank)
-    ranked = select(row.conversation).where(row.conversation.in_(shortlist), labelled(CONVERSATIONS, scope))
+    ranked = select(row.conversation).where(row.conversation.in_(among), labelled(CONVERSATIONS, scope))
     ranked = ranked.group_by(row.conversation).order_by(*(total.desc() for total in totals), row.conversation)
-    return _summaries(db, scope, db.scalars(ranked.limit(limit)).all())
+    ids = db.scalars(paged(ranked, limit, offset)).all()
+    return [summary for batch in batches(ids) for summary in _summaries(db, scope, batch)]
 
 
 def conversation(db: Snapshot, id: str) -> ConversationSummary | None:
     return next(iter(_summaries(db, EVERYTHING, [id])), None)
-
-
-def timeline(db: Snapshot, id: str, limit: int = 2000) -> Timeline | None:
-    """One conversation, with its latest `limit` calls."""
-
-    def records(rows: TableClause) -> list[bytes]:
-        latest = select(*rows.c["at", "seq", "record"]).where(rows.c.conversation == id).order_by(rows.c.seq.desc())
-        return [record for _, _, record in sorted(db.execute(latest.limit(limit)))]
-
-    if not (found := conversation(db, id)):
-        return None
-    calls = [decode_call(record) for record in records(CALLS)]
-    lengths = Counter(call.thread for call in calls)
-    return Timeline(
-        conversation=found,
-        calls=calls,
-        threads=list(dict.fromkeys([*(thread for thread, _ in lengths.most_common(1)), *lengths])),
-        compactions=[decode_compaction(record) for record in records(COMPACTIONS)],
-        alerts=[alert_at(decode_alert(record), time.time()) for record in records(ALERTS)],
-        left_out=found.totals.calls - len(calls),
-    )
-
-
-def _holds(name: ColumnElement[str], text: str) -> ColumnElement[bool]:
-    return func.instr(func.lower(name), func.lower(text)) > 0
 
 
 def _sessions(db: Snapshot, ids: Collection[str]) -> dict[str, SessionLabel]:
@@ -119,6 +101,7 @@ def _summaries(db: Snapshot, scope: Filter, ids: Collection[str]) -> list[Conver
 
     def counts(events: TableClause, *conditions: ColumnElement[bool]) -> dict[str, int]:
         query = select(events.c.conversation, func.count()).where(events.c.conversation.in_(ids), *conditions)
+        query = query.where(event_labelled(events, scope))
         return dict(db.execute(query.group_by(events.c.conversation)).all())
 
     row = CONVERSATIONS.c

@@ -1,7 +1,7 @@
 """Problems: all the unexpected breaks with one agent, cause and place."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -14,7 +14,7 @@ from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.calls import LATEST_FIRST
 from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, sums, timed
 from otelctx.storage.queries.status import Standing, standings
-from otelctx.storage.queries.tables import CALLS, Snapshot, constant
+from otelctx.storage.queries.tables import CALLS, Snapshot, constant, paged
 from otelctx.storage.queries.totals import LOSS, BreakTotals
 from otelctx.storage.queries.triggers import TriggerRate, trigger_rate
 from otelctx.storage.rows import decode_call
@@ -73,12 +73,12 @@ class _Share(Struct, frozen=True):
 
 
 def problems(
-    db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = None, ignores: Sequence[Ignore] = ()
+    db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = None, ignores: Sequence[Ignore] = (), offset: int = 0
 ) -> list[Problem]:
     """Open ones first. Among those, the costliest; then those without a price, by tokens."""
     shares, standing = _shares(db, scope), standings(db, scope, ignores)
     ranked = sorted(filter(standing.get, shares), key=lambda id: (standing[id].open, _size(shares[id])), reverse=True)
-    return [_described(db, scope, id, shares[id], standing[id]) for id in ranked[:limit]]
+    return [_described(db, scope, id, shares[id], standing[id]) for id in ranked[offset:][:limit]]
 
 
 def problem(db: Snapshot, id: str, scope: Filter = EVERYTHING, ignores: Sequence[Ignore] = ()) -> Problem | None:
@@ -103,15 +103,17 @@ def causes(db: Snapshot, scope: Filter = EVERYTHING) -> dict[str, int]:
     return dict(db.execute(query.order_by(func.sum(rows.c.calls).desc(), rows.c.cause)).all())
 
 
-def breaks(db: Snapshot, id: str, scope: Filter = EVERYTHING, limit: int = 200) -> list[StoredCall]:
+def breaks(
+    db: Snapshot, id: str, scope: Filter = EVERYTHING, limit: int | None = 200, offset: int = 0
+) -> Iterator[StoredCall]:
     """The calls on which a problem showed, latest first."""
     query = _latest(CALLS.c.problem == id, _shares(db, scope, id)[id], scope)
-    return [decode_call(record) for record in db.scalars(query.limit(limit))]
+    return map(decode_call, db.scalars(paged(query, limit, offset)))
 
 
-def affected(db: Snapshot, id: str, scope: Filter = EVERYTHING) -> list[Affected]:
-    """The conversations of a problem's latest `RECENT_BREAKS` breaks, costliest first."""
-    latest = _latest(CALLS.c.problem == id, _shares(db, scope, id)[id], scope).limit(RECENT_BREAKS)
+def affected(db: Snapshot, id: str, scope: Filter = EVERYTHING, recent: int | None = RECENT_BREAKS) -> list[Affected]:
+    """The conversations of a problem's `recent` breaks, costliest first."""
+    latest = _latest(CALLS.c.problem == id, _shares(db, scope, id)[id], scope).limit(recent)
     rows = latest.with_only_columns(CALLS.c.conversation, *CALLS.c[LOSS]).subquery()
     query = select(rows.c.conversation, *sums(rows, LOSS)).group_by(rows.c.conversation)
     query = query.order_by(func.sum(rows.c.waste).desc(), func.sum(rows.c.wasted).desc(), rows.c.conversation)

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, FromClause, Select, Subquery, and_, func, select, true, union_all
+from sqlalchemy import ColumnElement, FromClause, Select, Subquery, and_, func, or_, select, true, union_all
 
+from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.tables import CALLS, PERIODS
-from otelctx.storage.rows import LABELS, SPANS
+from otelctx.storage.rows import LABELS, SPANS, Labels
 
 MONTHS = PERIODS[SPANS[0]]
 _END = 10**6 * SPANS[0]  # later than any call
@@ -31,12 +32,21 @@ class Filter(Struct, frozen=True):
     def end(self) -> float:
         return _END if self.until is None else min(self.until, _END)
 
+    def covers(self, call: StoredCall) -> bool:
+        labelled = all(getattr(self, name) in (None, value) for name, value in Labels.of(call)._asdict().items())
+        return labelled and (call.started is None or self.start <= call.started < self.end)
+
 
 EVERYTHING = Filter()
 
 
 def labelled(rows: FromClause, scope: Filter) -> ColumnElement[bool]:
     return and_(true(), *(rows.c[name] == value for name in LABELS if (value := getattr(scope, name)) is not None))
+
+
+def event_labelled(events: FromClause, scope: Filter) -> ColumnElement[bool]:
+    """A compaction or alert takes its labels from a call. Of one that had no call, only the agent is known."""
+    return or_(labelled(events, scope), and_(events.c.model == "", labelled(events, Filter(agent=scope.agent))))
 
 
 def timed(rows: FromClause, scope: Filter) -> ColumnElement[bool]:

@@ -4,13 +4,15 @@ The queries keep to SQL that SQLite and ClickHouse share: no correlated subqueri
 and no reliance on NULL or on the order of ties. Times are floats, and labels that are unknown are empty strings.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, TableClause, column, literal_column, table
+from sqlalchemy import ColumnElement, Connection, Select, TableClause, column, literal_column, table
 
 from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES, SPANS
 
 Snapshot = Connection  # from `Store.reading`
+BATCH = 5000  # values in one IN list; SQLite may allow no more than 32,766
 
 
 def _relation(name: str, *columns: str) -> TableClause:
@@ -48,3 +50,11 @@ def filled(text: ColumnElement[str]) -> ColumnElement[bool]:
 def unindexed(value: ColumnElement[Any]) -> ColumnElement[Any]:
     """The same number in a form that no index matches, so that the planner takes another."""
     return value + constant(0)
+
+
+def batches(values: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (values[start : start + BATCH] for start in range(0, len(values), BATCH))
+
+
+def paged(query: Select[Any], limit: int | None, offset: int) -> Select[Any]:
+    return query.limit(limit).offset(offset or None)

@@ -2,7 +2,7 @@
 
 from sqlite3 import Connection
 
-from otelctx.storage.rows import INDEXED_SLOTS, LABELS, LARGE_RESULT, MEASURES, SCATTER, SLOTS, SPANS
+from otelctx.storage.rows import INDEXED_SLOTS, LABELS, MEASURES, SCATTER, SLOTS, SPANS
 
 APPLICATION_ID = int.from_bytes(b"octx")
 FORMAT = 2
@@ -26,7 +26,8 @@ _TABLES = f"""
     CREATE INDEX calls_by_trigger ON calls (preceded_by, series, at, cause) WHERE preceded_by > '';
     CREATE INDEX calls_by_session ON calls (conversation, session, at) WHERE session > '';
     CREATE INDEX calls_overdue ON calls (at) WHERE overdue = 1;
-    CREATE INDEX calls_by_tool_result ON calls (tool_result, at, series) WHERE tool_result >= {LARGE_RESULT};
+    CREATE INDEX calls_by_tool_result ON calls (tool_result, at, series) WHERE tool_result > 0;
+    CREATE INDEX calls_by_size ON calls (prompt, at, series);
     CREATE INDEX calls_sampled ON calls (series, at) WHERE seq * {SCATTER} % {SLOTS} < {INDEXED_SLOTS};
 
     CREATE TABLE periods (

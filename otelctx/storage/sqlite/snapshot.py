@@ -13,6 +13,7 @@ from otelctx.storage.sqlite.database import Database
 @contextmanager
 def snapshot(database: Database) -> Iterator[Connection]:
     with database.reading() as db:
+        db.create_function("lowerUTF8", 1, str.lower, deterministic=True)  # as ClickHouse has it
         engine = create_engine("sqlite://", creator=lambda: db, poolclass=StaticPool)
         try:
             with engine.connect() as connection:

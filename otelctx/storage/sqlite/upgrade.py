@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from otelctx.records.events import Alert
 from otelctx.records.findings import Ledger
-from otelctx.records.stored import StoredCall
+from otelctx.records.stored import LARGE_RESULT, LargeResult, StoredCall
 from otelctx.storage import rows
 from otelctx.storage.sqlite import findings, schema
 
@@ -59,8 +59,9 @@ def _copy_calls(db: Connection) -> None:
         by_seq = {}
         for seq, at, size, record in batch:
             call = rows.decode_call(record)
+            results = (LargeResult(call.tool_result, size),) if size >= LARGE_RESULT else ()
             try:
-                by_seq[seq] = rows.call_row(replace(call, tool_result_size=size, ledger=_ledger(call)), at)
+                by_seq[seq] = rows.call_row(replace(call, large_results=results, ledger=_ledger(call)), at)
             except (OverflowError, ValueError):  # format 1 accepted absurd figures; such a call stays, unmeasured
                 by_seq[seq] = rows.call_row(replace(call, usage=None, cost_usd=None, cache_break=None), at)
         findings.add_calls(db, by_seq)

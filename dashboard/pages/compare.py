@@ -1,0 +1,87 @@
+"""Two releases or periods side by side, as `otelctx compare` gives them."""
+
+from functools import partial
+
+from markupsafe import Markup
+from msgspec.structs import replace
+
+from otelctx.report import comparison
+from otelctx.storage import queries
+from otelctx.storage.queries import Comparison, Release
+
+from ..markup import Content, prose, section, tag
+from ..parts.cards import problem_card
+from ..parts.tables import Cell, Row, money, number, percent, table, text, time
+from ..view import View
+
+RELEASES = 100
+SIDES = ("before", "after")
+HINT = "Each is a release, a day such as `2026-12-01`, or a period such as `14d..7d` or `7d..`."
+
+
+def page(view: View) -> Content:
+    scope = replace(view.scope, since=None, until=None, release=None)  # the two sides choose these
+    releases = queries.releases(view.db, scope, RELEASES)
+    latest = [release.name for release in releases[-2:]] if len(releases) > 1 else ["", ""]
+    names = [view.params.get(side) or view.pinned(side, name) for side, name in zip(SIDES, latest, strict=True)]
+    found: Content = None
+    if all(names):
+        try:
+            before, after = (comparison.chosen(view.db, name, scope) for name in names)
+            found = _comparison(view, queries.compare(view.db, before, after, view.ignores), names)
+        except ValueError as error:
+            found = tag("p.unjudged", str(error))
+    pairs = [*zip([None, *releases], releases, strict=False)][::-1]
+    listed = table(view, "Releases", lambda pair: _release(view, *pair), pairs, note="latest first", length=10)
+    return _form(view, names, releases), found, listed if releases else None
+
+
+def _form(view: View, names: list[str], releases: list[Release]) -> Markup:
+    fields = [
+        tag("label", side.capitalize(), tag("input", name=side, value=name, list="releases", required="required"))
+        for side, name in zip(SIDES, names, strict=True)
+    ]
+    known = tag("datalist", [tag("option", value=release.name) for release in reversed(releases)], id="releases")
+    rest = tag("button", "Compare"), tag("span.quiet", prose(HINT))
+    return tag("form.controls", fields, known, rest, action=view.link("compare"), data_key=repr(names))
+
+
+def _comparison(view: View, found: Comparison, names: list[str]) -> Content:
+    def figures(label: str) -> Row:
+        sides = (comparison.ROWS[label](side) for side in (found.before, found.after))
+        return {"Figure": text(label)} | {
+            side.capitalize(): Cell(it, it, "td.figure") for side, it in zip(SIDES, sides, strict=True)
+        }
+
+    reasons = [tag("tr", tag("td.figure", usd), tag("td.wrapped", why)) for usd, why in comparison.reasons(found)]
+    # A problem that was fixed has its breaks on the earlier side, which the time and release filters might hide.
+    unfiltered = view.without("since", "until", "release")
+    return (
+        tag("h1", comparison.conclusion(found)),
+        [tag("p.unjudged", note) for note in comparison.left_out(found)],
+        tag(
+            "div.columns",
+            table(view, "Figures", figures, [*comparison.ROWS], note=f"from {names[0]} to {names[1]}"),
+            reasons
+            and section("Change in the cost of a call", "", tag("div.rows", tag("table", tag("tbody", reasons)))),
+        ),
+        [
+            section(comparison.OUTCOMES[outcome], "", map(partial(problem_card, unfiltered), problems))
+            for outcome, problems in found.problems.items()
+            if problems
+        ],
+    )
+
+
+def _release(view: View, previous: Release | None, release: Release) -> Row:
+    totals, priced = release.totals, release.totals.measured - release.totals.unpriced
+    link = view.link("compare", before=previous.name, after=release.name) if previous else ""
+    return {
+        "Release": text(release.name, link),
+        "Cost per call ($)": money(totals.cost_usd / priced if priced and totals.cost_usd is not None else None),
+        "Hit rate (%)": percent(totals.hit_rate),
+        "Calls": number(totals.calls),
+        "Cost of the deploy ($)": money(release.deploy.usd, release.deploy.unpriced),
+        "First seen": time(release.first_seen),
+        "Last seen": time(release.last_seen),
+    }

@@ -1,0 +1,160 @@
+"""One conversation, call by call."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from markupsafe import Markup
+
+from otelctx.records.events import Alert
+from otelctx.records.stored import StoredCall
+from otelctx.report import wording
+from otelctx.storage import queries
+from otelctx.storage.queries import ConversationSummary, Entry, Timeline
+from otelctx.storage.queries.tables import BATCH
+from otelctx.text import counted, period, share, when
+
+from ..markup import Content, dotted, facts, section, tag
+from ..parts import compaction
+from ..parts.call import findings, outcome, particulars
+from ..parts.cards import alert_card, folded, labelled, lead, notice
+from ..parts.controls import drawn_calls, switch
+from ..parts.prefix_map import prefix_map
+from ..parts.tables import Cell, Row, cause, money, number, table, text, time
+from ..parts.timeline import billed, chart
+from ..view import View
+from ..words import amount, lasting, lost
+
+ALERTS = 2
+
+
+def page(view: View) -> Content:
+    if not (timeline := queries.timeline(view.db, view.params["id"])):
+        others = tag("a", "See all conversations", href=view.link("conversations"))
+        return notice("This conversation is not in the store", "Its calls may have been pruned. ", others)
+    asked = view.params.get("alert")
+    alerts = sorted(reversed(timeline.alerts), key=lambda alert: (alert.id != asked, alert.state != "firing"))
+    chosen = _chosen(view, timeline, next((alert for alert in alerts if alert.id == asked), None))
+    entries, steps = drawn_calls(view, timeline.entries, chosen.number)
+    hint = "click a call to see it; drag to zoom, double-click to zoom out"
+    drawn = chart(timeline, queries.records(view.db, entries), chosen.number, _choosing(view, "", keep_chart=True))
+    return (
+        _about(timeline.conversation),
+        _stray(view, timeline),
+        folded([alert_card(view, alert, linked=False) for alert in alerts], ALERTS),
+        section("Timeline", dotted(hint, steps), drawn),
+        _call(view, timeline, chosen),
+        _calls(view, timeline, chosen),
+        timeline.compactions
+        and table(view, "Compactions", partial(compaction.row_in, view, timeline), timeline.compactions),
+    )
+
+
+def _chosen(view: View, timeline: Timeline, alert: Alert | None) -> Entry:
+    """The call in the address, else where the alert began, else the costliest break, else the latest."""
+    entries, numbers = timeline.entries, timeline.numbers
+    default = entries[timeline.number_at(alert.started) - 1] if alert else None
+    default = default or max(entries, key=lambda entry: (entry.waste, entry.wasted, entry.number))
+    pinned = view.pinned("call", default.id, numbers.get)
+    return entries[(numbers.get(view.params.get("call", "")) or numbers[pinned]) - 1]
+
+
+def _choosing(view: View, call: str, keep_chart: bool = False) -> str:
+    """The chart and the table of calls turn to the page that holds it."""
+    return view.here(call=call, **{"calls-page": None} | ({} if keep_chart else {"chart-page": None}))
+
+
+def _about(about: ConversationSummary) -> Content:
+    totals = about.totals
+    figures = dotted(
+        tag("b.bad", f"{lost(totals.waste)} wasted") if totals.waste.breaks else None,
+        None if totals.cost_usd is None else f"{amount(totals.cost_usd, totals.unpriced + totals.unmeasured)} spent",
+        None if totals.hit_rate is None else f"{share(totals.hit_rate)} read from the cache",
+        counted(totals.calls, "call"),
+        counted(about.compactions, "compaction") if about.compactions else None,
+    )
+    names = ", ".join(about.agents), ", ".join(about.models), period(about.first, about.last)
+    return (
+        tag("h1", "Conversation ", about.id),
+        tag("p", figures),
+        tag("p.quiet.session", dotted(wording.session(about), *names)),
+    )
+
+
+def _stray(view: View, timeline: Timeline) -> Markup | None:
+    if (asked := view.params.get("call")) is None or asked in timeline.numbers:
+        return None
+    if call := queries.call(view.db, asked):
+        there = tag("a", "Open it there", href=view.link_to(call))
+        return tag("p.unjudged", "The call in this link belongs to another conversation. ", there)
+    return tag("p.unjudged", "The call in this link is not in the store. It may have been pruned.")
+
+
+def _call(view: View, timeline: Timeline, chosen: Entry) -> Markup | None:
+    if not (found := queries.prefix_map(view.db, chosen.id)):
+        return None
+    call, broke = found.call, found.call.cache_break
+    before, after = timeline.entries[: chosen.number - 1][::-1], timeline.entries[chosen.number :]
+    beside = {
+        "Previous": next(iter(before), None),
+        "Next": next(iter(after), None),
+        "Previous break": next((entry for entry in before if entry.cause), None),
+        "Next break": next((entry for entry in after if entry.cause), None),
+    }
+    steps = [tag("a", name, href=_choosing(view, to.id), data_key=name) for name, to in beside.items() if to]
+    window = tag("a", "What fills the window", href=view.link("context", call=call.id)) if call.context else None
+    # One compaction needs no fix, but a run of them does.
+    episode = next((alert for alert in timeline.alerts if _within(alert, timeline, chosen)), None)
+    fix = broke and (episode.fix if episode and broke.expected else broke.fix)
+    compacted = [
+        compaction.particulars(one) for one in timeline.compactions if timeline.number_of(one) == chosen.number
+    ]
+    why = broke and (tag("p.detail", broke.detail), labelled("Fix", fix)), compacted, facts(findings(call))
+    halves = tag("div.columns", particulars(view, found, timeline.numbers), tag("div", why))
+    card = tag("div.card", outcome(view, call), prefix_map(found), halves)
+    note = dotted(timeline.threads[chosen.thread], when(call.started), *steps, window)
+    return tag("div.call.chosen", section(f"Call {chosen.number:,}", note, card, key="call"))
+
+
+def _within(alert: Alert, timeline: Timeline, entry: Entry) -> bool:
+    span = timeline.number_at(alert.started), timeline.number_at(alert.ended)
+    return alert.thread in (None, entry.thread) and span[0] <= entry.number <= span[1]
+
+
+def _calls(view: View, timeline: Timeline, chosen: Entry) -> Markup:
+    only = "breaks" if view.params.get("only") == "breaks" else ""
+    entries = [entry for entry in timeline.entries if entry.cause or not only]
+
+    def rows(limit: int | None, offset: int) -> Iterator[tuple[int, StoredCall]]:
+        wanted = entries[offset:][:limit]
+        for start in range(0, len(wanted), BATCH):
+            yield from queries.records(view.db, wanted[start : start + BATCH]).items()
+
+    return table(
+        view,
+        "Calls",
+        lambda numbered: _row(view, timeline, chosen.number, *numbered),
+        rows,
+        count=len(entries),
+        opens_at=sum(entry.number < chosen.number for entry in entries[:-1]),
+        empty="No call broke the cache.",
+        controls=switch(view, "only", {"": "All calls", "breaks": "Breaks only"}, only),
+    )
+
+
+def _row(view: View, timeline: Timeline, chosen: int, n: int, call: StoredCall) -> Row:
+    read, written, uncached = billed(call)
+    broke, link = call.cache_break, _choosing(view, call.id)
+    return {
+        "Call": Cell(n, tag("a", f"Call {n:,}", href=link, aria_current="true" if n == chosen else "")),
+        "Break": cause(broke.cause if broke else None),
+        "Paid again ($)": money(broke.lost_usd) if broke else Cell(None, None, "td.figure"),
+        "Lead": text(lead(broke and broke.trigger, [call.server_reason])),
+        "Time": time(call.started),
+        "Idle (s)": Cell(call.idle, None if call.idle is None else lasting(call.idle), "td.figure"),
+        "Thread": text(timeline.threads[call.thread]),
+        "Tokens read": number(read),
+        "Tokens written": number(written),
+        "Tokens uncached": number(uncached),
+        "Cost ($)": money(call.cost_usd),
+        "Agent": text(call.agent),
+    }

@@ -1,0 +1,118 @@
+"""One problem in full."""
+
+from functools import partial
+
+from markupsafe import Markup
+
+from otelctx.analysis.advice import Appraisal, appraise
+from otelctx.records.problems import SHORT_ID
+from otelctx.records.stored import StoredCall
+from otelctx.report import wording
+from otelctx.storage import queries
+from otelctx.storage.queries import Affected, Filter, Problem
+from otelctx.storage.queries.problems import RECENT_BREAKS
+from otelctx.text import counted, period, when
+
+from ..markup import Content, dotted, facts, section, tag, tile
+from ..parts import charts
+from ..parts.call import findings
+from ..parts.cards import advice_card, alert_card, cause_label, folded, lead, notice, remedy, status_badge
+from ..parts.prefix_map import prefix_map
+from ..parts.tables import Row, money, number, sentence, table, text, time
+from ..view import View
+from ..words import lost
+
+
+def page(view: View) -> Content:
+    db, scope, asked = view.db, view.scope, view.params["id"]
+    named = [id for id in queries.problem_ids(db) if id.startswith(asked)]
+    if not (problem := queries.problem(db, named[0] if len(named) == 1 else asked, scope, view.ignores)):
+        why = "It is outside these filters. " if len(named) == 1 else "Its calls may have been pruned. "
+        every = tag("a", "See all problems", href=view.link("problems"))
+        return notice("This problem has no breaks here", why, every)
+    appraisal = appraise(queries.traffic(db, scope))
+    alerts = [alert_card(view, it, linked=False) for it in queries.alerts(db, scope) if it.problem == problem.id]
+    advice = [advice_card(view, it) for it in appraisal.advice if it.problem == problem.id]
+    releases = queries.releases(db, Filter(scope.since, scope.until, problem.agent, service=scope.service))
+    return (
+        _summary(problem, appraisal),
+        _example(view, problem),
+        tag(
+            "div.columns",
+            charts.waste("Trend", queries.waste_over_time(db, scope, problem.id), releases),
+            _conversations(view, problem),
+        ),
+        alerts and section("Alerts", "", folded(alerts, 1)),
+        advice and section("Advice", "its saving overlaps this problem's", advice),
+        table(
+            view,
+            "Breaks",
+            partial(_break, view),
+            partial(queries.breaks, db, problem.id, scope),
+            count=problem.calls,
+            note="latest first",
+        ),
+    )
+
+
+def _summary(problem: Problem, appraisal: Appraisal) -> Content:
+    place = ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
+    id, seen = problem.id[:SHORT_ID], period(problem.first_seen, problem.last_seen)
+    size = "price unknown," if problem.lost_usd is None else counted(problem.lost_tokens, "token")
+    accept = ("To accept it: ", tag("code", f"otelctx ignore {id}")) if problem.standing.open else None
+    return (
+        tag("h1", cause_label(problem.cause), " ", place, " ", status_badge(problem)),
+        tag("p.quiet", dotted(problem.agent, ", ".join(problem.models), seen, f"id {id}")),
+        tag(
+            "div.summary",
+            tile("Wasted", lost(problem.loss), f"{size} on {counted(problem.calls, 'call')}", problem.standing.open),
+            tag(
+                "div.card",
+                remedy(problem, appraisal, whole=True),
+                problem.call_site and tag("p", tag("span.quiet", "Called from "), tag("code", problem.call_site)),
+                tag("p.quiet.status", wording.status(problem), " ", accept),
+            ),
+        ),
+    )
+
+
+def _example(view: View, problem: Problem) -> Markup | None:
+    if not (found := queries.prefix_map(view.db, view.pinned("call", problem.call, partial(queries.call, view.db)))):
+        return None
+    link = tag("a", "Open this call", href=view.link_to(found.call))
+    sized = "blocks are sized by estimated tokens" if found.columns else None
+    about = queries.conversation(view.db, found.call.conversation)
+    known = findings(found.call) | {"Session": about and wording.session(about)}
+    note = dotted("one of its breaks", when(found.call.started), sized, link)
+    return section("Prefix map", note, tag("div.card", prefix_map(found), facts(known)))
+
+
+def _conversations(view: View, problem: Problem) -> Markup:
+    def rows(limit: int | None, offset: int) -> list[Affected]:
+        return queries.affected(view.db, problem.id, view.scope, limit and RECENT_BREAKS)[offset:][:limit]
+
+    def row(one: Affected) -> Row:
+        return {
+            "Conversation": text(one.conversation, view.link("conversations", id=one.conversation)),
+            "Wasted ($)": money(one.loss.usd, one.loss.unpriced),
+            "Tokens": number(one.loss.tokens),
+            "Breaks": number(one.loss.breaks),
+        }
+
+    partly = f"of the latest {RECENT_BREAKS:,} breaks; the download has all" if problem.calls > RECENT_BREAKS else ""
+    return table(view, "Conversations", row, rows, note=partly, length=6)
+
+
+def _break(view: View, call: StoredCall) -> Row:
+    """A break counts the smaller losses that led up to it, as the problem's totals do."""
+    broke = call.cache_break
+    assert broke
+    return {
+        "Call": time(call.started, view.link_to(call)),
+        "Wasted ($)": money(None if broke.lost_usd is None else broke.lost_usd + broke.earlier_usd),
+        "Tokens": number(broke.lost_tokens + broke.earlier_tokens),
+        "Conversation": text(call.conversation),
+        "Release": text(call.release),
+        "Lead": text(lead(broke.trigger, [call.server_reason])),
+        "What happened": sentence(broke.detail),
+    }

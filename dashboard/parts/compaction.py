@@ -1,0 +1,71 @@
+"""One compaction, as a row or on a call's card."""
+
+from markupsafe import Markup
+
+from otelctx.records.events import Compaction
+from otelctx.storage.queries import Timeline
+from otelctx.text import counted
+
+from ..markup import dotted, facts, tag
+from ..view import View
+from ..words import amount, lasting, size
+from .tables import Cell, Row, money, number, percent, text, time
+
+KINDS = {"summary": "Summary", "context_edit": "Context edit"}
+
+
+def freed(one: Compaction) -> float | None:
+    return 1 - one.post_tokens / one.pre_tokens if one.pre_tokens and one.post_tokens is not None else None
+
+
+def lacks_call(one: Compaction) -> bool:
+    """An agent's log may leave out the call that wrote the summary, and so its cost."""
+    return one.evidence == "transcript" and one.kind == "summary" and not one.summariser
+
+
+def particulars(one: Compaction) -> Markup:
+    put_back = f"{one.reinjected_tokens:,} re-injected" if one.reinjected_tokens else None
+    summarised = one.messages_summarised and f"{counted(one.messages_summarised, 'message')} summarised"
+    why = "the cache rebuild alone, since the log lacks the summariser's call" if lacks_call(one) else None
+    summariser = None if one.summariser_usd is None else f"{amount(one.summariser_usd)} of it for the summariser"
+    return facts(
+        {
+            "Compaction": dotted(_kind(one), summarised or None, lasting(one.duration) if one.duration else None),
+            "Tokens": None if one.failed else dotted(f"{size(one.pre_tokens)} to {size(one.post_tokens)}", put_back),
+            "Its cost": dotted(amount(one.cost_usd, lacks_call(one)), why, summariser),
+        }
+    )
+
+
+def row(view: View, one: Compaction) -> Row:
+    return {
+        "Time": time(one.time, view.link("conversations", id=one.conversation, call=one.call)),
+        **_figures(one),
+        "Agent": text(one.agent),
+        "Conversation": text(one.conversation, view.link("conversations", id=one.conversation)),
+    }
+
+
+def row_in(view: View, timeline: Timeline, one: Compaction) -> Row:
+    n = timeline.number_of(one)
+    link = view.link("conversations", id=one.conversation, call=timeline.entries[n - 1].id)
+    return {"Call": Cell(n, tag("a", f"Call {n:,}", href=link)), "Time": time(one.time), **_figures(one)}
+
+
+def _kind(one: Compaction) -> str:
+    return ", ".join(filter(None, [KINDS.get(one.kind, one.kind), one.trigger, "failed" if one.failed else None]))
+
+
+def _figures(one: Compaction) -> Row:
+    part = freed(one)
+    return {
+        "Before": number(one.pre_tokens),
+        "After": number(one.post_tokens),
+        "Freed (%)": percent(part)._replace(shown="it grew") if part and part < 0 else percent(part),
+        "Cost ($)": money(one.cost_usd, lacks_call(one)),
+        "Kind": text(_kind(one)),
+        "Re-injected": number(one.reinjected_tokens),
+        "Messages summarised": number(one.messages_summarised),
+        "Messages kept": number(one.messages_kept),
+        "Took (s)": number(one.duration, digits=1),
+    }
