@@ -31,7 +31,8 @@ def command(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, w
     Each host names this server in OTELCTX_SERVER. Findings go to the store, for the report and the dashboard.
     """
     from otelctx.cli.refusal import refusing
-    from otelctx.server.run import Address, CannotServe, serve
+    from otelctx.server.listening import Address, CannotServe
+    from otelctx.server.run import serve
     from otelctx.settings import SettingsError, load
     from otelctx.storage import StoreError
 

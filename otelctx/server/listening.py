@@ -1,0 +1,59 @@
+"""Where the server or the dashboard listens: on loopback unless there is a token, and with TLS if it is asked for."""
+
+import ipaddress
+import os
+import socket
+import ssl
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import uvicorn
+
+
+class CannotServe(Exception):
+    """The message says what to change."""
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+    certificate: Path | None = None
+    key: Path | None = None
+
+
+def listen(address: Address, token: str | None) -> socket.socket:
+    try:
+        family, _, _, _, where = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
+        if not ((token and token.strip()) or ipaddress.ip_address(where[0]).is_loopback):
+            raise CannotServe(
+                f"To listen on {address.host}, set OTELCTX_TOKEN to a secret. Whoever connects will need it."
+            )
+        return socket.create_server(where, family=family)
+    except (socket.gaierror, UnicodeError):
+        raise CannotServe(f"Cannot listen on {address.host!r}: it is not an address or a known name.") from None
+    except OSError as error:
+        reason = os.strerror(error.errno or 0).lower()
+        raise CannotServe(f"Cannot listen on {address.host}, port {address.port}: {reason}.") from None
+
+
+def configured(app: Any, address: Address, **options: Any) -> uvicorn.Config:
+    config = uvicorn.Config(
+        app,
+        log_level="error",
+        access_log=False,
+        server_header=False,
+        ssl_certfile=address.certificate and str(address.certificate),
+        ssl_keyfile=address.key and str(address.key),
+        **options,
+    )
+    try:
+        config.load()
+    except ssl.SSLError:
+        raise CannotServe("--tls-cert and --tls-key must be a PEM certificate and its key.") from None
+    return config
+
+
+def url_of(address: Address, listener: socket.socket) -> str:
+    port = listener.getsockname()[1]
+    host = socket.gethostname() if address.host in ("0.0.0.0", "::") else address.host
+    return f"{'https' if address.certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
