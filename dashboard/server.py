@@ -1,19 +1,18 @@
-"""Streamlit on a loopback socket, with our settings alone."""
+"""Streamlit behind our guard, with our settings alone."""
 
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, chdir, contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import uvicorn
-from starlette.datastructures import Headers
-from starlette.middleware import Middleware
-from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
 
+from otelctx.server.listening import Address, configured, url_of
 from otelctx.storage import Store
+
+from .access import Guard
+from .routes import routes
 
 OPTIONS = {
     "browser.gatherUsageStats": False,
@@ -34,11 +33,12 @@ OPTIONS = {
 }
 # The browser itself then refuses to load anything from another host, or to show the pages in another site's frame.
 POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'"
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-def run(store: Store, listener: socket.socket, ready: Callable[[str], None]) -> None:
-    """Serve until a signal comes. `ready` is given the address."""
+def run(
+    store: Store, address: Address, listener: socket.socket, token: str | None, ready: Callable[[str], None]
+) -> None:
+    """Serve until a signal comes. `ready` is given the URL. Raises `CannotServe`."""
     with _without_user_config():
         import streamlit as st
 
@@ -48,13 +48,12 @@ def run(store: Store, listener: socket.socket, ready: Callable[[str], None]) -> 
 
     @asynccontextmanager
     async def lifespan(_: st.App) -> AsyncIterator[None]:
-        ready(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        ready(url_of(address, listener))
         yield
 
-    app = st.App(lambda: main(store), lifespan=lifespan, middleware=[Middleware(local_only)])
+    app = Guard(st.App(lambda: main(store), lifespan=lifespan, routes=routes(store)), token, listener.getsockname()[1])
     headers = [("Content-Security-Policy", POLICY)]
-    config = uvicorn.Config(app, headers=headers, log_level="error", timeout_graceful_shutdown=3)
-    uvicorn.Server(config).run([listener])
+    uvicorn.Server(configured(app, address, headers=headers, timeout_graceful_shutdown=3)).run([listener])
 
 
 @contextmanager
@@ -73,22 +72,3 @@ def _without_user_config() -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
-
-
-def local_only(app: ASGIApp) -> ASGIApp:
-    """Turn away other sites that the user has open, even one whose name has been pointed at this machine."""
-
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        allowed = scope["type"] == "lifespan" or _is_local(Headers(scope=scope))
-        answer = app if allowed else PlainTextResponse("Open the dashboard at 127.0.0.1 or localhost.", 403)
-        await answer(scope, receive, send)
-
-    return guarded
-
-
-def _is_local(headers: Headers) -> bool:
-    host = headers.get("host", "")
-    try:
-        return urlsplit(f"//{host}").hostname in LOOPBACK and headers.get("origin") in (None, f"http://{host}")
-    except ValueError:
-        return False

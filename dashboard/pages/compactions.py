@@ -4,7 +4,7 @@ from functools import partial
 from statistics import median
 
 from otelctx.storage import queries
-from otelctx.text import counted, share
+from otelctx.text import share
 
 from ..markup import Content, section, tag, tile
 from ..parts import charts, compaction
@@ -29,6 +29,7 @@ def page(view: View) -> Content:
     firing, partial_costs = sum(alert.state == "firing" for alert in episodes), sum(map(compaction.lacks_call, latest))
     cost = "cache rebuilds; logs lack the summariser's call" if partial_costs else "summariser calls and cache rebuilds"
     of = f", over the latest {len(latest):,}" if totals.count > len(latest) else ""
+    which = f"the latest {DRAWN}" if totals.count > DRAWN else ""
     pager = Pager.of(view, "episodes", EPISODES)
     cards = [alert_card(view, alert) for alert in episodes[pager.offset :][:EPISODES]]
     return (
@@ -39,13 +40,8 @@ def page(view: View) -> Content:
             tile("Freed", share(max(median(freed), 0)) if freed else "unknown", f"of the context, at the median{of}"),
             tile("Thrash episodes", f"{len(episodes):,}", f"{firing:,} still firing", bad=bool(firing)),
         ),
-        episodes and section("Thrash episodes", pager.links(len(episodes)), cards),
-        latest
-        and section(
-            "Before and after",
-            f"the latest {counted(DRAWN, 'compaction')}" if totals.count > DRAWN else "",
-            charts.before_and_after(latest[:DRAWN][::-1]),
-        ),
+        section("Thrash episodes", pager.links(len(episodes)), cards) if episodes else None,
+        section("Before and after", which, charts.before_and_after(latest[:DRAWN][::-1])) if latest else None,
         table(
             view,
             "Compactions",

@@ -17,7 +17,7 @@ from ..palette import GREY, PART_COLOURS
 from ..parts import charts
 from ..parts.cards import notice
 from ..parts.controls import drawn_calls
-from ..parts.tables import Row, bar, number, percent, table, text, time
+from ..parts.tables import Row, bar, number, percent, sentence, table, text, time
 from ..view import View
 
 SHORT = 10  # rows on a page, since there are many tables
@@ -60,7 +60,7 @@ def page(view: View) -> Content:
             empty="No tool result is large.",
         ),
         short("Fullest conversations", partial(_full, view), found.fullest, note="choose one to see how it grew"),
-        late and short("Past the compact line", partial(_late, view), late, note="and not compacted"),
+        short("Past the compact line", partial(_late, view), late, note="and not compacted") if late else None,
     )
 
 
@@ -135,5 +135,5 @@ def _late(view: View, call: StoredCall) -> Row:
         "Compact line": number(lines.compact if lines else None),
         "Agent": text(call.agent),
         "Last call": time(call.started),
-        "Window": text(lines and wording.window(lines).replace("`", "")),
+        "Window": sentence(wording.window(lines) if lines else ""),
     }

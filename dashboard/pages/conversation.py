@@ -6,6 +6,7 @@ from functools import partial
 from markupsafe import Markup
 
 from otelctx.records.events import Alert
+from otelctx.records.findings import Break
 from otelctx.records.stored import StoredCall
 from otelctx.report import wording
 from otelctx.storage import queries
@@ -32,11 +33,12 @@ def page(view: View) -> Content:
         others = tag("a", "See all conversations", href=view.link("conversations"))
         return notice("This conversation is not in the store", "Its calls may have been pruned. ", others)
     asked = view.params.get("alert")
-    alerts = sorted(reversed(timeline.alerts), key=lambda alert: (alert.id != asked, alert.state != "firing"))
+    alerts = sorted(timeline.alerts[::-1], key=lambda alert: (alert.id != asked, alert.state != "firing"))
     chosen = _chosen(view, timeline, next((alert for alert in alerts if alert.id == asked), None))
     entries, steps = drawn_calls(view, timeline.entries, chosen.number)
     hint = "click a call to see it; drag to zoom, double-click to zoom out"
     drawn = chart(timeline, queries.records(view.db, entries), chosen.number, _choosing(view, "", keep_chart=True))
+    compacted = partial(compaction.row_in, view, timeline)
     return (
         _about(timeline.conversation),
         _stray(view, timeline),
@@ -44,8 +46,7 @@ def page(view: View) -> Content:
         section("Timeline", dotted(hint, steps), drawn),
         _call(view, timeline, chosen),
         _calls(view, timeline, chosen),
-        timeline.compactions
-        and table(view, "Compactions", partial(compaction.row_in, view, timeline), timeline.compactions),
+        table(view, "Compactions", compacted, timeline.compactions) if timeline.compactions else None,
     )
 
 
@@ -102,22 +103,24 @@ def _call(view: View, timeline: Timeline, chosen: Entry) -> Markup | None:
     }
     steps = [tag("a", name, href=_choosing(view, to.id), data_key=name) for name, to in beside.items() if to]
     window = tag("a", "What fills the window", href=view.link("context", call=call.id)) if call.context else None
-    # One compaction needs no fix, but a run of them does.
-    episode = next((alert for alert in timeline.alerts if _within(alert, timeline, chosen)), None)
-    fix = broke and (episode.fix if episode and broke.expected else broke.fix)
-    compacted = [
-        compaction.particulars(one) for one in timeline.compactions if timeline.number_of(one) == chosen.number
-    ]
-    why = broke and (tag("p.detail", broke.detail), labelled("Fix", fix)), compacted, facts(findings(call))
-    halves = tag("div.columns", particulars(view, found, timeline.numbers), tag("div", why))
+    compacted = [one for one in timeline.compactions if timeline.number_of(one) == chosen.number]
+    why = _explanation(broke, timeline, chosen) if broke else None, map(compaction.particulars, compacted)
+    halves = tag("div.columns", particulars(view, found, timeline.numbers), tag("div", why, facts(findings(call))))
     card = tag("div.card", outcome(view, call), prefix_map(found), halves)
     note = dotted(timeline.threads[chosen.thread], when(call.started), *steps, window)
     return tag("div.call.chosen", section(f"Call {chosen.number:,}", note, card, key="call"))
 
 
-def _within(alert: Alert, timeline: Timeline, entry: Entry) -> bool:
-    span = timeline.number_at(alert.started), timeline.number_at(alert.ended)
-    return alert.thread in (None, entry.thread) and span[0] <= entry.number <= span[1]
+def _explanation(broke: Break, timeline: Timeline, entry: Entry) -> Content:
+    """One compaction needs no fix, but one within an episode of thrash needs the episode's."""
+    fixes = [
+        alert.fix
+        for alert in timeline.alerts
+        if broke.expected
+        and alert.thread in (None, entry.thread)
+        and timeline.number_at(alert.started) <= entry.number <= timeline.number_at(alert.ended)
+    ]
+    return tag("p.detail", broke.detail), labelled("Fix", next(iter(fixes), broke.fix))
 
 
 def _calls(view: View, timeline: Timeline, chosen: Entry) -> Markup:
@@ -148,7 +151,7 @@ def _row(view: View, timeline: Timeline, chosen: int, n: int, call: StoredCall) 
         "Call": Cell(n, tag("a", f"Call {n:,}", href=link, aria_current="true" if n == chosen else "")),
         "Break": cause(broke.cause if broke else None),
         "Paid again ($)": money(broke.lost_usd) if broke else Cell(None, None, "td.figure"),
-        "Lead": text(lead(broke and broke.trigger, [call.server_reason])),
+        "Lead": text(lead(broke.trigger if broke else None, [call.server_reason])),
         "Time": time(call.started),
         "Idle (s)": Cell(call.idle, None if call.idle is None else lasting(call.idle), "td.figure"),
         "Thread": text(timeline.threads[call.thread]),

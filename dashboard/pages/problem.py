@@ -82,7 +82,7 @@ def _example(view: View, problem: Problem) -> Markup | None:
     link = tag("a", "Open this call", href=view.link_to(found.call))
     sized = "blocks are sized by estimated tokens" if found.columns else None
     about = queries.conversation(view.db, found.call.conversation)
-    known = findings(found.call) | {"Session": about and wording.session(about)}
+    known = findings(found.call) | {"Session": wording.session(about) if about else None}
     note = dotted("one of its breaks", when(found.call.started), sized, link)
     return section("Prefix map", note, tag("div.card", prefix_map(found), facts(known)))
 

@@ -58,7 +58,7 @@ def status_badge(problem: Problem) -> Markup:
 def remedy(problem: Problem, appraisal: Appraisal | None, whole: bool = False) -> Content:
     """What is wrong, the fix, and what that saves. Unless `whole`, a closed problem gives only its outcome."""
     standing = problem.standing
-    saved = labelled("Saved", standing.fix_saves and wording.fix_saves(standing.fix_saves))
+    saved = labelled("Saved", wording.fix_saves(standing.fix_saves)) if standing.fix_saves else None
     if not (standing.open or whole):
         return tag("p.quiet", wording.status(problem)), saved
     saving = appraisal.saving(problem.id, problem.lost_tokens) if appraisal and standing.open else None
@@ -67,7 +67,7 @@ def remedy(problem: Problem, appraisal: Appraisal | None, whole: bool = False) -
         tag("p", problem.detail),
         reasons and tag("p", tag("span.quiet", "The server said "), reasons),
         labelled("Fix", problem.fix),
-        saving and ([labelled("Needs", step) for step in saving.steps], labelled("Saves", saving.summary)),
+        ([labelled("Needs", step) for step in saving.steps], labelled("Saves", saving.summary)) if saving else None,
         saved,
     )
 

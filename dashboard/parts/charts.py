@@ -133,7 +133,7 @@ def waste(name: str, trend: Trend, releases: Sequence[Release]) -> Markup | None
         "annotations": [label(clock(at), xanchor="left", **words) for at, words in marks],
     }
     unit = f"{'dollars' if priced else 'tokens'} per {lasting(trend.step).removeprefix('1 ')}"
-    legend = tag("div.legend", map(cause_label, by_cause), marks and tag("span.key", tag("span", "┆"), "Release"))
+    legend = tag("div.legend", map(cause_label, by_cause), tag("span.key", "┆ Release") if marks else None)
     return section(name, unit, plot(name, traces, layout, str(trend.step)), legend)
 
 

@@ -1,11 +1,10 @@
 """`otelctx dashboard`."""
 
-import errno
-import os
 import signal
 import socket
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -13,14 +12,13 @@ import click
 from otelctx.cli.refusal import refusing
 
 if TYPE_CHECKING:
+    from otelctx.server.listening import Address
     from otelctx.storage import Store
 
 PORTS = range(8501, 8521)
+LOOPBACK = "127.0.0.1"
 
-
-class Unavailable(Exception):
-    """The dashboard cannot start. The message says why, in one line."""
-
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 port_option = click.option(
     "--port", type=click.IntRange(1, 65535), metavar="PORT", help="The dashboard's. Default: the first free from 8501."
@@ -31,51 +29,67 @@ browser_option = click.option("--browser/--no-browser", default=True, help="Open
 @click.command("dashboard")
 @port_option
 @browser_option
-def command(port: int | None, browser: bool) -> None:
-    """Explore the store in a browser. Only this machine can connect."""
+@click.option("--host", default=LOOPBACK, metavar="ADDRESS", help="Where to listen. Off loopback, set OTELCTX_TOKEN.")
+@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate.")
+@click.option("--tls-key", type=_FILE, help="Its private key, unless that is in the same file.")
+def command(port: int | None, browser: bool, host: str, tls_cert: Path | None, tls_key: Path | None) -> None:
+    """Explore the store in a browser.
+
+    With OTELCTX_TOKEN set, readers sign in with it. Without it, only this machine can connect.
+    """
     from otelctx.settings import SettingsError, load
     from otelctx.storage import StoreError, open_store
 
+    if tls_key and not tls_cert:
+        raise click.UsageError("--tls-key needs --tls-cert.")
     with refusing(SettingsError, StoreError):
-        store = open_store(load())
-    serve(store, port, browser)
+        store = open_store(settings := load())
+    serve(store, port, browser, host, (tls_cert, tls_key), (settings.token or "").strip())
 
 
 def installed() -> bool:
     return bool(find_spec("streamlit") and find_spec("plotly"))
 
 
-def serve(store: "Store", port: int | None = None, browser: bool = True) -> None:
+def serve(
+    store: "Store",
+    port: int | None = None,
+    browser: bool = True,
+    host: str = LOOPBACK,
+    tls: tuple[Path | None, Path | None] = (None, None),
+    token: str | None = None,
+) -> None:
     """Show the store until Ctrl-C or SIGTERM, then return."""
+    from otelctx.server.listening import Address, CannotServe
     from otelctx.storage import StoreError
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        with refusing(Unavailable, StoreError):
-            if not installed():
-                raise Unavailable("The dashboard is an extra. Install it with: pip install 'otelctx[dashboard]'")
-            with store.reading():
-                listener = _listen(port)
+    with suppress(KeyboardInterrupt), refusing(CannotServe, StoreError):
+        if not installed():
+            raise CannotServe("The dashboard is an extra. Install it with: pip install 'otelctx[dashboard]'")
+        address = Address(host, port or 0, *tls)
+        with store.reading():
+            listener = _listen(address, token)
         with listener:
             from otelctx_dashboard.server import run
 
-            run(store, listener, lambda url: _announce(url, browser))
+            run(store, address, listener, token, lambda url: _announce(url, browser, bool(token)))
 
 
-def _listen(port: int | None) -> socket.socket:
-    for candidate in [port] if port else [*PORTS, 0]:
-        try:
-            return socket.create_server(("127.0.0.1", candidate))
-        except OSError as error:
-            reason = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0).lower()
-    raise Unavailable(f"Cannot listen on port {candidate}: {reason}. Choose another with --port.")
+def _listen(address: "Address", token: str | None) -> socket.socket:
+    from otelctx.server.listening import CannotServe, listen
+
+    for port in () if address.port else PORTS:
+        with suppress(CannotServe):
+            return listen(address._replace(port=port), token)
+    return listen(address, token)
 
 
-def _announce(url: str, browser: bool) -> None:
+def _announce(url: str, browser: bool, guarded: bool) -> None:
     import threading
     import webbrowser
 
-    click.echo(f"\nThe dashboard is at {url} (Ctrl-C stops it).")
+    click.echo(f"\nThe dashboard is at {url} (Ctrl-C stops it).{' Sign in with OTELCTX_TOKEN.' * guarded}")
     if browser:
         # Some browsers do not return until they are closed.
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
