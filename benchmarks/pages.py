@@ -85,6 +85,7 @@ def views(store):
         "one conversation": ("conversations", {"id": conversation.id}),
         "context": ("context", {}),
         "compactions": ("compactions", {}),
+        "compare": ("compare", {"before": f"..{MONTH_AGO}", "after": f"{MONTH_AGO}.."}),
     }
 
 
@@ -109,7 +110,7 @@ def milliseconds(timer, stores, name, filters, db):
     app.query_params.update(params | filters)
     took = timer(app.run)
     assert not app.exception, app.exception
-    assert not any('class="notice"' in html.proto.body for html in app.get("html")), "the page had nothing to show"
+    assert not any("notice" in page.proto.json for page in app.get("bidi_component")), "the page had nothing to show"
     return 1e3 * took
 
 

@@ -1,6 +1,7 @@
 """The Streamlit frame around every page: navigation, filters and refresh."""
 
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from .markup import tag
 from .pages import PAGES, body
 from .parts.cards import notice
 from .view import SHARED, CannotShow, View, address, shared
+from .words import shortened
 
 AGES = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
+LONGEST_CHOICE = 44  # characters that fit in a filter's list
 REFRESH_SECONDS = 3
 CLOCK_SECONDS = 15  # "the last hour" moves on, and alerts expire, even when no call comes
 SUBJECT = ("id", "call", "q", "order", "before", "after")  # what outlasts a change of filter; page numbers do not
@@ -52,7 +55,7 @@ def frame(store: Store, page: str) -> None:
     footer = tag("footer", f"Times are in {time.strftime('%Z')}. Dollars are worked out from usage and list prices.")
     # Streamlit replaces an element whenever it changes, and with it all that the reader opened, scrolled or zoomed.
     draw = st.components.v2.component("page", js=(ASSETS / "page.js").read_text(), isolate_styles=False)
-    draw(key="page", data={"html": str(tag("main.otelctx", content, footer, data_key=subject)), "params": params})
+    draw(key="page", data={"html": str(tag("div.otelctx", content, footer, data_key=subject)), "params": params})
 
 
 def _pins(*subject: object) -> dict[str, str]:
@@ -72,9 +75,16 @@ def _bar(db: Snapshot, page: str, params: dict[str, str]) -> None:
         found = queries.call_counts(db, label)
         # A list with one choice would only take up room, but agent and model are always there to be found.
         if label in ("agent", "model") or len(found) > 1 or params.get(label):
-            _choice(label, label.capitalize(), {name: name for name in sorted(found) if name}, f"All {label}s")
+            _choice(label, label.capitalize(), _labels(sorted(filter(None, found))), f"All {label}s")
     st.session_state.live = params.get("live") != "off"
     st.toggle("Live", key="live", on_change=lambda: _set("live", None if st.session_state.live else "off"))
+
+
+def _labels(names: list[str]) -> dict[str, str]:
+    """A list cuts a long name at its end. Cut it in the middle instead, unless two would then be the same."""
+    short = {name: shortened(name, LONGEST_CHOICE) for name in names}
+    counts = Counter(short.values())
+    return {name: label if counts[label] == 1 else name for name, label in short.items()}
 
 
 def _choice(name: str, label: str, options: dict[str, str], unset: str) -> None:

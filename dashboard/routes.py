@@ -42,7 +42,9 @@ def _download(store: Store, request: Request) -> Response:
 
 
 def _by_id(page: str, request: Request) -> Response:
-    return RedirectResponse(address(page, {**request.query_params, "id": request.path_params["id"]}))
+    if (id := request.path_params["id"]).startswith("_stcore/"):  # Streamlit tries this, to learn its base path
+        return Response(status_code=404)
+    return RedirectResponse(address(page, {**request.query_params, "id": id}))
 
 
 def _plotly(_: Request) -> Response:

@@ -8,12 +8,11 @@ let plotly; // loaded with the first chart
 export default function draw({ data, parentElement }) {
   const root = parentElement.querySelector(".page") ?? parentElement.appendChild(document.createElement("div"));
   const fresh = Object.assign(document.createElement("template"), { innerHTML: data.html }).content;
-  const [before, focused, charts] = [root.firstChild, document.activeElement, [...root.querySelectorAll(".chart")]];
+  const [before, focused] = [root.firstChild, document.activeElement];
   root.className = "page";
   updateChildren(root, fresh);
   if (root.firstChild !== before) scroller().scrollTo(0, 0);
   if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
-  charts.filter((chart) => !chart.isConnected).forEach(release);
   root.querySelectorAll(".chart").forEach(plot);
   root.dataset.params = JSON.stringify(data.params);
 }
@@ -46,7 +45,12 @@ function update(node, fresh) {
   return node;
 }
 
-const resizing = new ResizeObserver((entries) => entries.forEach(({ target }) => Plotly.Plots.resize(target)));
+const resizing = new ResizeObserver((entries) => {
+  for (const { target: chart } of entries) {
+    if (chart.clientWidth) Plotly.Plots.resize(chart);
+    else if (!chart.isConnected) resizing.unobserve(Plotly.purge(chart));
+  }
+});
 
 async function plot(chart) {
   await (plotly ??= new Promise((onload) => {
@@ -62,15 +66,12 @@ async function plot(chart) {
   chart.on("plotly_click", ({ points }) => chart.calls && go(chart.dataset.link, { call: chart.calls[points[0].x] }));
 }
 
-function release(chart) {
-  resizing.unobserve(chart);
-  if (chart.drawn) Plotly.purge(chart);
-}
-
 // Follow a link without loading the page again: Streamlit treats a step in the history as a change of page.
 function go(href, params = {}) {
   const url = new URL(href, location);
-  for (const [name, value] of Object.entries(params)) value ? url.searchParams.set(name, value) : url.searchParams.delete(name);
+  for (const [name, value] of Object.entries(params)) {
+    value ? url.searchParams.set(name, value) : url.searchParams.delete(name);
+  }
   history.pushState(null, "", url);
   dispatchEvent(new PopStateEvent("popstate"));
 }

@@ -20,10 +20,10 @@ from ..parts.call import findings, outcome, particulars
 from ..parts.cards import alert_card, folded, labelled, lead, notice
 from ..parts.controls import drawn_calls, switch
 from ..parts.prefix_map import prefix_map
-from ..parts.tables import Cell, Row, cause, money, number, table, text, time
+from ..parts.tables import Cell, Row, cause, money, number, seconds, table, text, time
 from ..parts.timeline import billed, chart
 from ..view import View
-from ..words import amount, lasting, lost
+from ..words import amount, lost
 
 ALERTS = 2
 
@@ -33,7 +33,7 @@ def page(view: View) -> Content:
         others = tag("a", "See all conversations", href=view.link("conversations"))
         return notice("This conversation is not in the store", "Its calls may have been pruned. ", others)
     asked = view.params.get("alert")
-    alerts = sorted(timeline.alerts[::-1], key=lambda alert: (alert.id != asked, alert.state != "firing"))
+    alerts = sorted(timeline.alerts, key=lambda it: (it.id != asked, it.state != "firing", -(it.started or 0)))
     chosen = _chosen(view, timeline, next((alert for alert in alerts if alert.id == asked), None))
     entries, steps = drawn_calls(view, timeline.entries, chosen.number)
     hint = "click a call to see it; drag to zoom, double-click to zoom out"
@@ -153,7 +153,7 @@ def _row(view: View, timeline: Timeline, chosen: int, n: int, call: StoredCall) 
         "Paid again ($)": money(broke.lost_usd) if broke else Cell(None, None, "td.figure"),
         "Lead": text(lead(broke.trigger if broke else None, [call.server_reason])),
         "Time": time(call.started),
-        "Idle (s)": Cell(call.idle, None if call.idle is None else lasting(call.idle), "td.figure"),
+        "Idle (s)": seconds(call.idle),
         "Thread": text(timeline.threads[call.thread]),
         "Tokens read": number(read),
         "Tokens written": number(written),

@@ -97,7 +97,7 @@ def particulars(view: View, found: PrefixMap, numbers: dict[str, int]) -> Markup
     return facts(
         {
             "Agent": dotted(call.agent, call.model),
-            "Made by": dotted(call.service, call.host, call.release and f"release {call.release}"),
+            "Sent from": dotted(call.service, call.host, call.release and f"release {call.release}"),
             "Billed": dotted(f"{counted(used.prompt, 'token')} in", output, dollars(call.cost_usd)) if used else None,
             "Window": _window(call.context) if call.context else None,
             "Markers": dotted(*markers),

@@ -52,7 +52,7 @@ def plot(alt: str, traces: list[Spec], layout: Spec, key: str = "", link: str = 
 
 def plot_calls(alt: str, traces: list[Spec], layout: Spec, calls: Mapping[int, StoredCall], link: str) -> Markup:
     first, last = min(calls), max(calls)
-    room = {"include": [first - 0.6, max(last, first + FEWEST_BARS - 1) + 0.6]}
+    room = {"minallowed": first - 0.6, "maxallowed": max(last, first + FEWEST_BARS - 1) + 0.6}
     ticks = {"dtick": 1} if last - first < 20 else {"tickformat": ",~f"}
     xaxis = AXIS | ticks | {"title": {"text": "Call", "standoff": 4}, "showgrid": False, "autorangeoptions": room}
     layout = layout | {"xaxis": xaxis | layout.get("xaxis", {}), "hovermode": "x unified"}
@@ -62,7 +62,7 @@ def plot_calls(alt: str, traces: list[Spec], layout: Spec, calls: Mapping[int, S
 
 def upright(x: object, dash: str) -> Spec:
     line = {"color": GREY, "width": 1, "dash": dash}
-    return {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": line}
+    return {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line}
 
 
 def label(x: object, text: str, **more: object) -> Spec:

@@ -9,7 +9,7 @@ from otelctx.text import counted
 from ..markup import dotted, facts, tag
 from ..view import View
 from ..words import amount, lasting, size
-from .tables import Cell, Row, money, number, percent, text, time
+from .tables import Cell, Row, money, number, percent, seconds, text, time
 
 KINDS = {"summary": "Summary", "context_edit": "Context edit"}
 
@@ -67,5 +67,5 @@ def _figures(one: Compaction) -> Row:
         "Re-injected": number(one.reinjected_tokens),
         "Messages summarised": number(one.messages_summarised),
         "Messages kept": number(one.messages_kept),
-        "Took (s)": number(one.duration, digits=1),
+        "Took (s)": seconds(one.duration),
     }

@@ -13,7 +13,7 @@ from otelctx.text import printable, share
 
 from ..markup import Content, dotted, joined, prose, section, tag
 from ..view import View, address
-from ..words import amount
+from ..words import amount, lasting
 from .cards import cause_label
 from .controls import Pager
 
@@ -25,7 +25,7 @@ LENGTH = 25  # rows on a page
 # Where a spreadsheet would see a formula begin. In many countries it also starts a new cell at a semicolon.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 
-_UNIT = re.compile(r" \([$%]\)$")  # of a column: the download needs it, but on the page each cell has its own
+_UNIT = re.compile(r" \([$%s]\)$")  # of a column: the download needs it, but on the page each cell has its own
 
 
 class Cell(NamedTuple):
@@ -47,12 +47,16 @@ def sentence(value: str) -> Cell:
     return Cell(value, prose(value), "td.wrapped")
 
 
-def number(value: float | None, digits: int = 0, floor: bool = False) -> Cell:
-    return _UNKNOWN if value is None else Cell(value, f"{'≥ ' * floor}{value:,.{digits}f}", "td.figure")
+def number(value: int | None, floor: bool = False) -> Cell:
+    return _UNKNOWN if value is None else Cell(value, f"{'≥ ' * floor}{value:,}", "td.figure")
 
 
 def money(usd: float | None, unpriced: int = 0) -> Cell:
     return _UNKNOWN if usd is None else Cell(round(usd, 9), amount(usd, unpriced), "td.figure")
+
+
+def seconds(value: float | None) -> Cell:
+    return Cell(value, None if value is None else lasting(value), "td.figure")
 
 
 def percent(value: float | None) -> Cell:

@@ -3,14 +3,16 @@
 import csv
 
 import pytest
+from otelctx_dashboard.app import LONGEST_CHOICE
 from otelctx_dashboard.parts.tables import as_csv, number, text
+from otelctx_dashboard.words import shortened
 from playwright.sync_api import expect
 
 from otelctx.records.findings import Candidate, Context
 from otelctx.records.prompt import Prompt
-from otelctx.storage import Store
+from otelctx.text import printable
 from tests.support import results
-from tests.support.browser import serving
+from tests.support.browser import serving, store
 
 MARKUP = """"'><img src=/injected> [a](/injected) ![b](/injected) **c** $d$ :smile: %{y} &amp;"""
 
@@ -26,7 +28,14 @@ def shown(kind):
 def findings():
     who = {"agent": name("agent"), "conversation": name("conversation")}
     parts = {f"tool_result:{name('tool')}": 6000, f"mcp:{name('server')}": 4000}
-    common = who | {"model": name("model"), "call_site": name("site"), "context": Context(10_000, parts, results.LINES)}
+    labels = {"service": name("service"), "host": name("host"), "release": name("release")}
+    who_else = {"labels": {"release": "r"}, "cache_break": results.broke()}
+    common = who | {
+        "labels": labels,
+        "model": name("model"),
+        "call_site": name("site"),
+        "context": Context(10_000, parts, results.LINES),
+    }
     answer = results.message(1, "tool_result", size=9000, name=name("tool"))
     before, after = (
         Prompt((results.block(n, "tool", size=90_000, where="tools[0]", name=name("tool")),), messages=(answer,))
@@ -34,6 +43,7 @@ def findings():
     )
     broke = results.broke(
         "tools_changed",
+        usd=0.5,
         problem="p",
         where=name("place"),
         detail=name("detail"),
@@ -45,6 +55,7 @@ def findings():
         results.result(1, prompt=before, **common),
         results.result(2, results.START + 9, prompt=after, parent="1", link="continues", cache_break=broke, **common),
         results.result(3, results.START + 20, cost=None, **common | {"model": name("unpriced")}),
+        results.result(4, results.START - 900, **who | who_else),
         results.compaction(trigger=name("trigger"), **who),
         results.alert(message=name("message"), **who),
     ]
@@ -53,9 +64,7 @@ def findings():
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("names")
-    store = Store(folder / "otelctx.db")
-    store.sink.write(findings())
-    store.close()
+    store(folder, findings())
     with serving(folder) as served:
         yield served.url
 
@@ -69,31 +78,36 @@ def test_names_are_text_on_every_page(tab, url):
 
     tab.open(url)
     check("agent", "place", "detail", "message", "unpriced")
-    tab.choose("Agent", shown("agent"))
-    tab.page.wait_for_function("location.search.includes('agent=')")
+    tab.shows(".chart .annotation", "=relea…")
+    assert "<img" not in str(tab.figure())
+    tab.choose("Agent", printable(shortened(name("agent"), LONGEST_CHOICE)), agent=name("agent"))
     check("agent")
-    tab.follow("Problems", "th", "Last seen")
+    tab.follow("Problems")
     check("agent", "place")
-    tab.follow("Tools changed", "h2", "Prefix map")
+    tab.follow("Tools changed")
     check("agent", "model", "place", "detail", "site", "tool", "parameter", "was", "now", "conversation")
-    tab.follow("Open this call", "h2", "Timeline")
-    check("agent", "model", "place", "detail", "site", "tool", "message", "conversation")
-    tab.follow("Conversations", "th", "Hit rate")
+    tab.follow("Open this call")
+    check("agent", "model", "place", "detail", "site", "tool", "message", "conversation", "service", "host")
+    tab.follow("Conversations")
     check("agent", "model", "conversation")
-    tab.follow("Context", "h2", "How it grows")
+    tab.search(name("conversation")[:30])
+    check("conversation")
+    tab.follow("Context")
     check("tool", "server")
-    tab.follow("Compactions", "h2", "Thrash episodes")
+    tab.follow("Compactions")
     check("agent", "trigger", "message")
+    tab.follow("Compare")
+    check("release")
     assert tab.params() == {"agent": name("agent")}
     assert not [url for url in tab.requests if url.endswith("/injected")]
 
 
 def test_a_download_holds_no_formula(tab, url):
     tab.open(url, "problems")
-    (row,) = csv.DictReader(tab.download("problems").splitlines())
+    row, _ = tab.download("Problems")
     assert row["Agent"].startswith("'=agent")
     assert row["Place"].startswith("'=place")
-    assert float(row["Wasted ($)"]) == results.broke().lost_usd
+    assert float(row["Wasted ($)"]) == 0.5
 
 
 @pytest.mark.parametrize(
@@ -112,5 +126,5 @@ def test_a_download_holds_no_formula(tab, url):
     ],
 )
 def test_text_is_never_a_formula_and_numbers_stay_numbers(value, written):
-    file = as_csv([{"Name": text(value), "Change": number(-5)}]).decode("utf-8-sig")
+    file = "".join(as_csv([{"Name": text(value), "Change": number(-5)}]))
     assert list(csv.reader(file.splitlines())) == [["Name", "Change"], [written, "-5"]]

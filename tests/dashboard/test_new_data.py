@@ -46,10 +46,10 @@ def test_an_empty_store_says_how_to_get_data_and_fills_in_while_an_agent_runs(ta
     with subprocess.Popen([sys.executable, "-c", AGENT], stdin=subprocess.PIPE, text=True) as agent:
         print("Hello.", file=agent.stdin, flush=True)
         expect(tab.tile("Calls")).to_have_text("1")
-        tab.shows("h1", "No cache problems found")
+        tab.shows(".verdict", "too little was repeated to tell")
         print("And again.", file=agent.stdin, flush=True)
         expect(tab.tile("Calls")).to_have_text("2")
-        tab.shows("h1", "System prompt changed in helpdesk")
+        tab.shows(".verdict", "System prompt changed in helpdesk")
     assert agent.returncode == 0
 
 
@@ -74,11 +74,14 @@ def test_imported_transcripts_lead_from_the_overview_to_a_problem_to_a_call(tab,
 
     tab.open(served.url)
     expect(tab.tile("Wasted")).to_have_text(dollars(problem["lost_usd"]))
-    tab.shows("li", f"{len(found['calls'])} calls from transcripts")
-    tab.follow(tab.find("h1 a"), ".summary", "Idle for 2")
-    tab.shows(".map", "A transcript does not show the request")
-    tab.follow("Open this call", ".call", expired)
+    tab.shows("li", "lack the system prompt")
+    tab.follow(tab.find(".verdict a"))
+    tab.shows(".summary", "Idle for 2")
+    tab.shows(".map", "does not show the request")
+    tab.follow("Open this call")
+    tab.shows(".call", expired)
+    tab.shows(".session", "shop, started")
     tab.shows(".call .map", f"Paid again: {problem['lost_tokens']:,} tokens")
     for label in "Subagent 1", "idle 2", "Precompute", "Warn", "Compact", "Blocked":
-        tab.shows(".stPlotlyChart text", label)
+        tab.shows(".chart text", label)
     tab.shows(".legend", "Compacted")

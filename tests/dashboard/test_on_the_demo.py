@@ -1,6 +1,5 @@
 """`otelctx demo` in a browser, checked against the report on the same store."""
 
-import csv
 import json
 import re
 from types import SimpleNamespace
@@ -8,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from otelctx.text import dollars
-from tests.support.browser import Tab, serving
+from otelctx.text import dollars, share
+from tests.support.browser import serving
 from tests.support.commands import otelctx
 
 
@@ -18,29 +17,37 @@ def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     with serving(folder, "demo", TMPDIR=str(folder)) as served:
         (db,) = folder.glob("*/*.db")
-        report = json.loads(otelctx("report", "--json", OTELCTX_DB=str(db), HOME=str(folder)).stdout)
-        yield SimpleNamespace(url=served.url, **report)
+
+        def run(*arguments):
+            return json.loads(otelctx(*arguments, "--json", OTELCTX_DB=str(db), HOME=str(folder)).stdout)
+
+        yield SimpleNamespace(url=served.url, run=run, **run("report"))
 
 
-def test_the_overview_leads_to_the_top_problem_and_on_to_a_call(tab, demo):
+def test_the_overview_leads_with_the_ledger_and_on_to_the_top_problem_and_a_call(tab, demo):
     top, totals = demo.problems[0], demo.totals
     tab.open(demo.url)
-    expect(tab.find("h1")).to_have_text(f"Biggest waste: System prompt changed in support, {dollars(top['lost_usd'])}")
+    rates = f"Hit rate {share(totals['hit_rate'])}, where {share(totals['possible_hit_rate'])} was possible."
+    expect(tab.find("h1")).to_have_text(f"{rates} The gap cost {dollars(totals['ledger_lost_usd'])}.")
+    tab.shows(".verdict", demo.verdict["message"])
+    tab.shows(".ledger", f"Lost: {totals['ledger']['lost']:,}")
     expect(tab.tile("Wasted")).to_have_text(dollars(totals["waste"]["usd"]))
     expect(tab.tile("Spent")).to_have_text(dollars(totals["cost_usd"]))
     expect(tab.tile("Saved by caching")).to_have_text(dollars(totals["saved_usd"]))
-    expect(tab.tile("Hit rate")).to_have_text(f"{totals['hit_rate']:.0%}")
     expect(tab.find(".problem .sum")).to_have_text([dollars(one["lost_usd"]) for one in demo.problems[:5]])
+    steps = [step for one in demo.problems[:5] for step in one["saving"]["steps"]]
+    expect(tab.find(".problem .needs")).to_have_text([f"Needs {step.replace('`', '')}" for step in steps])
     tab.shows(".advice", "saves about $")
 
-    tab.follow(tab.find("h1 a"), "h1", "System prompt changed at system[0]")
-    for words in "looks like a timestamp", top["fix"].replace("`", ""), "agents.py:":
+    tab.follow(tab.find(".verdict a"))
+    saves = f"Saves about {dollars(top['saving_usd'])}"
+    for words in "looks like a timestamp", top["fix"].replace("`", ""), "agents.py:", saves, top["id"][:8]:
         tab.shows(".summary", words)
     tab.shows(".map .pointer", "First change: system[0]")
+    tab.shows("dd", "OTELCTX_EXCERPTS=1")
     expect(tab.find(".map .different")).to_have_count(2)  # one block, in the parent and in this request
-    expect(tab.rows("breaks")).to_have_count(top["calls"])
 
-    tab.follow("Open this call", ".call h3", "System prompt changed")
+    tab.follow("Open this call")
     response = tab.find(".call dt:text-is('Response') + dd").inner_text()
     (call,) = (call for call in demo.calls if call["response_id"] == response)
     assert tab.params()["id"] == call["conversation"]
@@ -50,83 +57,131 @@ def test_the_overview_leads_to_the_top_problem_and_on_to_a_call(tab, demo):
     tab.shows("h1", "System prompt changed at system[0]")
 
 
+def test_each_map_points_at_the_place_that_its_problem_names(tab, demo):
+    changes = [one for one in demo.problems if one["cause"] in ("tools_changed", "history_changed")]
+    assert len(changes) > 1
+    for problem in changes:
+        tab.open(demo.url, "problems", id=problem["id"][:8])
+        expect(tab.find(".pointer code")).to_have_text(problem["where"])
+
+
 def test_an_alert_leads_to_its_timeline_where_a_click_chooses_a_call(tab, demo):
     (alert,) = (alert for alert in demo.alerts if alert["kind"] == "compaction_thrash")
     calls = [call for call in demo.calls if call["conversation"] == alert["conversation"]]
     tab.open(demo.url)
-    tab.follow(tab.find(".alert.firing h3 a"), "h1", alert["conversation"])
-    tab.shows(".alert.firing", "fetch_logs")
+    tab.follow(tab.find(".alert.firing h3 a"))
+    for words in alert["culprit"], f"{alert['calls']} calls", dollars(alert["usd"]):
+        tab.shows(".alert.firing", words)
     for label in "Alert firing", "Precompute", "Warn", "Compact":
-        tab.shows(".stPlotlyChart .annotation", label)
+        tab.shows(".chart .annotation", label)
+    tab.shows(".lines", "comes from the window setting")
 
-    for n in 4, 8:
-        tab.settle()
-        # Plotly takes clicks on a layer above its bars.
-        tab.find(".barlayer .trace").first.locator(".point").nth(n - 1).click(force=True)
-        expect(tab.find(".call h2")).to_have_text(f"Call {n}")
-        tab.shows(".call", calls[n - 1]["response_id"])
-    tab.follow("Next", ".call h3", "Compacted")
-    tab.shows(".call .map", "tool result, removed")
+    first = next(one for one in demo.compactions if one["conversation"] == alert["conversation"])
+    n = 1 + [call["id"] for call in calls].index(first["call"])
+    tab.click_call(n - 1)
+    tab.shows(".call", calls[n - 2]["response_id"])
+    tab.follow("Next")
+    for words in "Compacted", f"{first['pre_tokens']:,} to {first['post_tokens']:,}", dollars(first["cost_usd"]):
+        tab.shows(".call", words)
+    assert tab.column("Compactions", "Call")[0] == f"Call {n}"
 
 
-def test_filters_follow_from_page_to_page_and_into_a_shared_link(tab, browser, demo):
-    (problem,) = (one for one in demo.problems if one["agent"] == "data-analyst")
+def test_a_fixed_release_shows_its_status_its_saving_and_its_comparison(tab, demo):
+    names = [release["name"] for release in demo.releases]
+    fixed = next(one for one in demo.problems if one["status"] == "resolved")
     tab.open(demo.url)
-    tab.choose("Agent", "data-analyst")
+    expect(tab.find(".chart .annotation")).to_have_text(names)
+    tab.follow("Problems")
+    assert tab.column("Problems", "Status") == [one["status"].capitalize() for one in demo.problems]
+    assert tab.column("Problems", "Id") == [one["id"][:8] for one in demo.problems]
+    tab.shows("td", f"saves about {dollars(fixed['fix_saves']['usd_per_call'])} a call")
+
+    tab.follow("Compare")
+    found = demo.run("compare", *names[-2:])
+    tab.shows("h1", f"That saved {dollars(found['saving_usd'])}")
+    assert dollars(found["after"]["cost_per_call_usd"]) in tab.column("Figures", "After")
+    expect(tab.section("Fixed")).to_contain_text(fixed["id"][:8])
+    tab.follow(names[-2], "table")
+    expect(tab.section("Introduced")).to_contain_text(fixed["id"][:8])
+    tab.page.get_by_label("Before").fill("v9")
+    tab.page.get_by_role("button", name="Compare").click()
+    tab.shows(".unjudged", "'v9' is neither a release with calls nor a period")
+
+
+def test_filters_follow_from_page_to_page_and_into_a_shared_link(tab, demo):
+    (problem,) = (one for one in demo.problems if one["cause"] == "tools_changed")
+    tab.open(demo.url)
+    tab.choose("Agent", problem["agent"], agent=problem["agent"])
     expect(tab.tile("Wasted")).to_have_text(dollars(problem["lost_usd"]))
-    tab.choose("Time", "Last 24 hours")
-    expect(tab.page).to_have_url(re.compile("since=24h"))
-    tab.follow("Problems", "th", "Last seen")
-    expect(tab.rows("problems")).to_have_text([re.compile("Tools changed")])
-
-    with browser.new_page() as page:
-        other = Tab(page)
-        other.open(tab.page.url)
-        assert other.params() == {"agent": "data-analyst", "since": "24h"}
-        expect(other.rows("problems")).to_have_text([re.compile("Tools changed")])
-        other.choose("Model", demo.problems[0]["models"][0])
-        other.shows(".notice", "No calls match these filters")
-        other.follow("Clear the filters", "td", "System prompt changed")
-        expect(other.rows("problems")).to_have_count(len(demo.problems))
+    tab.choose("Time", "Last 24 hours", since="24h")
+    tab.follow("Problems")
+    tab.load(tab.page.url)
+    assert tab.params() == {"agent": problem["agent"], "since": "24h"}
+    expect(tab.rows("Problems")).to_have_text([re.compile("Tools changed")])
 
 
-def test_conversations_can_be_searched_and_downloaded(tab, demo):
-    tab.open(demo.url, "conversations", order="cost")
-    rows = list(csv.DictReader(tab.download("conversations").splitlines()))
+def test_conversations_can_be_ordered_searched_and_downloaded(tab, demo):
+    tab.open(demo.url, "conversations")
+    tab.follow("Most spent")
+    rows = tab.download("Conversations")
     spent = [float(row["Spent ($)"]) for row in rows]
     assert {row["Conversation"] for row in rows} == {call["conversation"] for call in demo.calls}
     assert spent == sorted(spent, reverse=True)
-    assert sum(spent) == pytest.approx(demo.totals["cost_usd"], abs=1e-4)
+    assert sum(spent) == pytest.approx(demo.totals["cost_usd"])
+    assert tab.column("Conversations", "Spent")[:9] == [dollars(usd) for usd in spent[:9]]
 
-    box = tab.page.get_by_placeholder("Search by id, agent or model")
-    box.fill("triage")
-    box.press("Enter")
-    expect(tab.rows("conversations")).to_have_text([re.compile("log-triage.*Firing")])
-    assert tab.params()["q"] == "triage"
+    tab.search("triage")
+    expect(tab.rows("Conversations")).to_have_text([re.compile("Firing.*log-triage")])
+    assert tab.params() == {"order": "cost", "q": "triage"}
 
 
 def test_context_and_compactions_agree_with_the_report(tab, demo):
     found = demo.composition
     tab.open(demo.url, "context")
-    expect(tab.find("h1")).to_have_text(f"Tool results: {found['parts'][0]['share']:.0%} of the context")
-    expect(tab.rows("results-by-tool").locator("td:first-child")).to_have_text([it["name"] for it in found["tools"]])
-    expect(tab.rows("schemas-by-mcp-server")).to_have_count(len(found["servers"]))
-    expect(tab.find(".barlayer .trace").first).to_be_visible()
+    tab.shows("h1", f"about {share(found['parts'][0]['share'])} of the context")
+    assert [row["Tool"] for row in tab.download("Results by tool")] == [it["name"] for it in found["tools"]]
+    assert tab.column("MCP servers", "Server") == [it["name"] for it in found["servers"]]
 
-    tab.follow("Compactions", "h2", "Before and after")
+    tab.follow("Compactions")
     expect(tab.tile("Cost")).to_have_text(dollars(sum(one["cost_usd"] for one in demo.compactions)))
-    before = tab.rows("compactions").locator("td:nth-child(4)").all_inner_texts()
-    assert sorted(before) == sorted(f"{one['pre_tokens']:,}" for one in demo.compactions)
+    assert sorted(tab.column("Compactions", "Before")) == sorted(f"{it['pre_tokens']:,}" for it in demo.compactions)
 
 
-@pytest.mark.parametrize(
-    ("page", "params", "words"),
-    [
-        ("", {"since": "yesterday-ish"}, "This link has a bad time"),
-        ("problems", {"id": "gone"}, "This problem has no breaks here"),
-        ("conversations", {"id": "gone"}, "This conversation is not in the store"),
-    ],
-)
-def test_a_bad_link_says_what_is_wrong(tab, demo, page, params, words):
-    tab.open(demo.url, page, **params)
-    expect(tab.find(".notice h2")).to_have_text(words)
+# What is wrong with the page at this width. Tables may scroll within their frames, and the map's labels may be cut.
+FAULTS = """() => {
+    const page = document.querySelector("[data-testid=stMain]"), faults = [];
+    if (page.scrollWidth > page.clientWidth) faults.push("the page scrolls sideways");
+    for (const one of page.querySelectorAll("nav a, input, .page :is(h1, h2, h3, p, dd, .tile, .chart svg, .rows)")) {
+        const { left, right } = one.getBoundingClientRect();
+        if (left < 0 || right > innerWidth) faults.push(`cut off: ${one.outerHTML.slice(0, 80)}`);
+    }
+    const texts = document.createTreeWalker(page.querySelector(".page"), NodeFilter.SHOW_TEXT), word = new Range();
+    while (texts.nextNode()) {
+        for (const { index, 0: letters } of texts.currentNode.data.matchAll(/(?<!\\S)[A-Za-z]{4,14}(?!\\S)/g)) {
+            word.setStart(texts.currentNode, index), word.setEnd(texts.currentNode, index + letters.length);
+            if (new Set([...word.getClientRects()].map((it) => it.top)).size > 1) faults.push(`broken: ${letters}`);
+        }
+    }
+    return faults;
+}"""
+CHARTS_FIT = """() => [...document.querySelectorAll(".chart")].every(
+    (chart) => Math.abs(chart.querySelector("svg").clientWidth - chart.clientWidth) < 2)"""
+BRIGHTNESS = "one => getComputedStyle(one).color.match(/\\d+/g).slice(0, 3).reduce((sum, it) => sum + +it, 0) / 3"
+
+
+@pytest.mark.parametrize("theme", ["dark", "light"])
+def test_every_page_fits_a_phone_half_a_screen_and_a_laptop(tab, demo, theme):
+    tab.page.emulate_media(color_scheme=theme)
+    tab.load(demo.url)
+    views = [(page, {}) for page in ("", "problems", "conversations", "context", "compactions", "compare", "hosts")]
+    views += [
+        ("problems", {"id": demo.problems[0]["id"]}),
+        ("conversations", {"id": demo.compactions[0]["conversation"]}),
+    ]
+    for page, params in views:
+        tab.open(demo.url, page, **params)
+        assert (tab.find("footer").evaluate(BRIGHTNESS) > 128) == (theme == "dark")
+        for width in 390, 720, 1280:
+            tab.page.set_viewport_size({"width": width, "height": 800})
+            tab.page.wait_for_function(CHARTS_FIT)
+            assert tab.page.evaluate(FAULTS) == [], (page, params, width)

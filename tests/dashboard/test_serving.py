@@ -62,7 +62,7 @@ def test_a_busy_port_is_one_line():
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = busy.getsockname()[1]
         done = otelctx("dashboard", "--no-browser", "--port", port, status=2)
-    assert done.stderr == f"otelctx: Cannot listen on port {port}: it is in use. Choose another with --port.\n"
+    assert done.stderr == f"otelctx: Cannot listen on 127.0.0.1, port {port}: address already in use.\n"
 
 
 def test_a_file_that_is_no_store_is_one_line(tmp_path):

@@ -1,15 +1,18 @@
 """The dashboard as a user runs it, and a browser tab to read it in."""
 
+import csv
+import json
 import os
 import re
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from playwright.sync_api import expect
 
+from otelctx.storage import Store
 from tests.support.commands import OTELCTX
 
 PATIENCE = 90_000  # milliseconds; only a failing test waits this long
@@ -23,10 +26,10 @@ def environment(folder):
 
 
 @contextmanager
-def serving(folder, command="dashboard", **variables):
+def serving(folder, command="dashboard", *options, **variables):
     """Run a command that ends in the dashboard, on the store in `folder`."""
     process = subprocess.Popen(
-        [*OTELCTX, command, "--no-browser"],
+        [*OTELCTX, command, "--no-browser", *map(str, options)],
         cwd=folder,
         env=environment(folder) | variables,
         stdout=subprocess.PIPE,
@@ -44,6 +47,24 @@ def serving(folder, command="dashboard", **variables):
             process.terminate()
 
 
+def store(folder, results):
+    with closing(Store(folder / "otelctx.db")) as opened:
+        opened.sink.write([*results])
+
+
+# The page is of the address now shown, Streamlit has nothing more to send, and each chart has its latest figure.
+SETTLED = """() => {
+    if (document.querySelector("[data-testid=stException]")) return true;
+    const main = document.querySelector(".page > div");
+    const asked = Object.fromEntries(new URLSearchParams(location.search));
+    const sorted = (params) => JSON.stringify(Object.entries(params).filter(([, value]) => value).sort());
+    return main?.dataset.key.split("?")[0] === location.pathname
+        && sorted(JSON.parse(main.parentNode.dataset.params)) === sorted(asked)
+        && document.querySelector("[data-testid=stApp]").dataset.testScriptState === "notRunning"
+        && [...main.querySelectorAll(".chart")].every(it => it.drawn === it.dataset.figure && it.querySelector("svg"));
+}"""
+
+
 class Tab:
     def __init__(self, page):
         self.page, self.find, self.requests, self.errors = page, page.locator, [], []
@@ -54,43 +75,103 @@ class Tab:
         # What the page's policy blocks is never requested, but it was still tried.
         page.on("console", lambda line: "Content Security Policy" in line.text and self.errors.append(line.text))
 
-    def open(self, url, page="", **params):
-        self.page.goto(f"{url}/{page}?{urlencode(params)}" if page or params else url)
+    def load(self, url):
+        self.page.goto(url)
         self.settle()
 
+    def open(self, url, page="", **params):
+        """Once the dashboard is loaded, this is a step in its history, which is far quicker than loading it again."""
+        address = f"{url}/{page}?{urlencode(params)}".rstrip("?")
+        if self.page.url.startswith(f"{url}/"):
+            self.page.evaluate(
+                "to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }", address
+            )
+            self.settle()
+        else:
+            self.load(address)
+
     def settle(self):
-        """Wait until the page has been drawn to its end."""
-        expect(self.find("footer.end, [data-testid=stException]").first).to_be_attached()
-        expect(self.find("[data-testid=stApp]")).to_have_attribute("data-test-script-state", "notRunning")
-        expect(self.find("[data-stale=true]")).to_have_count(0)
+        self.page.wait_for_function(SETTLED, polling=50)
         assert self.find("[data-testid=stException]").all_inner_texts() == []
 
     def shows(self, selector, text):
         expect(self.find(selector).filter(has_text=text).first).to_be_visible()
 
-    def follow(self, link, selector, text):
-        """Click a link, and wait for the page that has this text."""
+    def follow(self, link, within="body"):
+        """Click a link, and wait for its page."""
         self.settle()
-        (self.page.get_by_role("link", name=link, exact=True) if isinstance(link, str) else link).first.click()
-        self.shows(selector, text)
+        named = self.find(within).get_by_role("link", name=link, exact=True) if isinstance(link, str) else link
+        named.first.click()
         self.settle()
 
-    def choose(self, label, option):
+    def choose(self, label, option, **params):
+        """Choose a filter, and wait until the address and the page have these parameters."""
         self.settle()
-        self.page.get_by_role("combobox", name=label).click()
+        box = self.page.get_by_role("combobox", name=label)
+        box.click()
+        box.fill(option[:6])  # a long list draws only the choices in view
         self.page.get_by_role("option", name=option, exact=True).click()
+        for pair in params.items():
+            self.page.wait_for_function(
+                "([name, value]) => new URLSearchParams(location.search).get(name) === value", arg=pair
+            )
+        self.settle()
+
+    def search(self, text):
+        self.page.get_by_role("searchbox").fill(text)
+        self.page.get_by_role("searchbox").press("Enter")
+        self.settle()
 
     def tile(self, label):
         return self.find(f".tile:has(> span:text-is('{label}')) > b")
 
-    def rows(self, table):
-        return self.find(f".st-key-table-{table} tbody tr")
+    def section(self, title):
+        return self.find(f"section[data-key='{title}']")
 
-    def download(self, table):
-        self.settle()
+    def rows(self, title):
+        return self.section(title).locator("tbody tr")
+
+    def column(self, title, heading):
+        at = self.section(title).locator("th").all_text_contents().index(heading) + 1
+        return self.rows(title).locator(f"td:nth-child({at})").all_text_contents()
+
+    def download(self, title):
         with self.page.expect_download() as download:
-            self.find(f".st-key-table-{table}").get_by_role("button", name="Download CSV").click()
-        return Path(download.value.path()).read_text("utf-8-sig")
+            self.section(title).get_by_role("link", name="Download CSV").click()
+        return list(csv.DictReader(Path(download.value.path()).read_text("utf-8-sig").splitlines()))
+
+    def figure(self):
+        """What the page's first chart draws."""
+        return json.loads(self.find(".chart").first.get_attribute("data-figure"))
+
+    def zoom(self):
+        return self.find(".chart").first.evaluate("chart => chart.layout.xaxis.range")
+
+    def click_call(self, n):
+        area, (left, right) = self._plot_area(), self.zoom()
+        at = area["x"] + area["width"] * (n - left) / (right - left), area["y"] + area["height"] / 2
+        self.page.mouse.move(*at)  # Plotly reports a click on the point that it has seen the mouse over
+        self.page.wait_for_function("n => document.querySelector('.chart')._hoverdata?.[0].x === n", arg=n)
+        self.page.mouse.click(*at)
+        self.page.wait_for_function(
+            "id => new URLSearchParams(location.search).get('call') === id", arg=self.figure()["calls"][str(n)]
+        )
+        self.settle()
+
+    def drag(self, start, end):
+        """Across the chart, between two shares of its width."""
+        area, before = self._plot_area(), self.zoom()
+        self.page.mouse.move(area["x"] + start * area["width"], middle := area["y"] + area["height"] / 2)
+        self.page.mouse.down()
+        self.page.mouse.move(area["x"] + end * area["width"], middle, steps=4)
+        self.page.mouse.up()
+        self.page.wait_for_function(
+            "left => document.querySelector('.chart').layout.xaxis.range[0] != left", arg=before[0]
+        )
+
+    def _plot_area(self):
+        self.find(".chart").first.scroll_into_view_if_needed()
+        return self.find(".chart .nsewdrag").first.bounding_box()
 
     def params(self):
         return dict(parse_qsl(urlsplit(self.page.evaluate("location.href")).query))

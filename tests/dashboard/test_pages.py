@@ -1,0 +1,312 @@
+"""Each page on findings made to order. Every case has an agent of its own in one store."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from otelctx.records.call import Usage
+from otelctx.records.exchange import HostReport, Origin
+from otelctx.records.findings import Context, Ledger, Result
+from otelctx.text import dollars
+from tests.support.browser import serving, store
+from tests.support.commands import otelctx
+from tests.support.exchanges import HELLO, MESSAGES, tokens
+from tests.support.results import START, alert, broke, compaction, message, prompt, result
+from tests.support.transcripts import Session
+
+LONG = "customer-support-triage-and-escalation-agent-for-region-"
+
+
+def call(agent, n, conversation=None, **fields):
+    return result(f"{agent}-{n}", START + n, agent=agent, conversation=conversation or agent, **fields)
+
+
+def event(make, agent, id, at, **fields):
+    return make(f"{agent}-{id}", START + at, agent=agent, conversation=agent, thread=agent, **fields)
+
+
+def findings():
+    yield from (call("tasks", n, thread=f"task-{n // 2}") for n in range(6))
+    yield from (call("nested", n, thread="sub" if 2 <= n < 7 else "top") for n in range(9))
+    yield call("nested", 20, "other-chat", usage=Usage(500))
+
+    def turn(*sizes):
+        asked = [message(size, "tool_call", name="read", ref=size) for size in sizes]
+        return asked + [message(size, "tool_result", size=size, ref=size) for size in sizes]
+
+    history = turn(40_000, 39_000, 38_000)
+    yield from (call("results", n, prompt=prompt(history + turn(20_000) * bool(n))) for n in range(4))
+    parts = {"mcp:big": 2000, "mcp:wiki": 100, "tool_result:mcp__wiki__get": 5700, "user": 2200}
+    yield call("servers", 0, context=Context(10_000, parts))
+
+    for n in range(2500):
+        breaks = {"cache_break": broke(usd=0.5 if n == 2199 else 0.01, agent="long")} if n in (9, 2199, 2399) else {}
+        yield call("long", n, usage=Usage(176_000 if n == 1234 else 343, 0, 0, 1), **breaks)
+    yield event(compaction, "long", "k", 299, pre_tokens=9000, post_tokens=343)
+
+    small = broke(usd=0.0012345, agent="leaky", earlier_tokens=70, earlier_usd=0.0007)
+    yield from (call("leaky", n, cache_break=small) for n in range(259))
+    yield from (call("many", n, cache_break=broke(usd=0.001 * n, problem=f"p{n}-")) for n in range(231))
+    yield from (call("mixed", n, model=model, cost=1.0) for n, model in enumerate(["opus", "opus", "haiku"]))
+
+    rebuilt = broke("compaction", expected=True, fix="None is needed.")
+    yield from (call("calmed", n, cache_break=rebuilt if n else None) for n in range(4))
+    yield event(alert, "calmed", "a", 1, state="resolved", ended=START + 3)
+    yield event(compaction, "calmed", "k", 1)
+
+    yield call("idle", 0, idle=900, cache_break=broke(agent="idle"))
+    yield call("idle", 1, idle=7200, cache_break=broke("ttl_expired", agent="idle"))
+    yield call("Ärger", 0)
+    yield from (call(LONG + end, 0) for end in ("east", "west"))
+
+    yield call("blind", 0, usage=Usage(9000), ledger=Ledger(unjudged=9000))
+    yield call("healthy", 0)
+    deploy = broke("deploy", usd=0.25, expected=True)
+    for n, name in enumerate("ab"):
+        labels = {"service": f"s-{name}", "host": f"h-{name}", "release": f"r-{name}"}
+        yield call("fleet", n, f"chat-{name}", labels=labels, cache_break=deploy if n else None)
+        yield Result(
+            report=HostReport(Origin(service=f"s-{name}", host=f"h-{name}"), {"unreadable": 7 * n}, time=START)
+        )
+
+
+def transcript():
+    session = Session("logged", gitBranch="fix-login")
+    session.turn()
+    helper = session.subagent("helper")
+    for _ in range(9):
+        helper.turn()
+    session.records += helper.records
+    session.clock = helper.clock
+    session.turn()
+    session.tool("ToolSearch", "x" * 90_000)
+    session.reply(read=0)
+    session.turn(read=0, diagnostics={"cache_miss_reason": {"type": "tools_changed"}})
+    session.compact()
+    session.turn()
+    return session
+
+
+def recording():
+    """A search that the provider ran, and a request with more unused tools than a sentence can list."""
+    searched = [
+        {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}},
+        {"type": "web_search_tool_result", "tool_use_id": "s1", "content": [{"encrypted_content": "x" * 9000}]},
+    ]
+    tools = [{"name": f"spare_{n}", "description": f"Tool {n}. " * 900} for n in range(8)]
+    requests = [("claude-haiku-4-5", {"messages": [*HELLO, {"role": "assistant", "content": searched}, *HELLO]})]
+    requests += [
+        ("claude-opus-4-6", {"tools": tools, "messages": [{"role": "user", "content": f"{n}?"}]}) for n in range(12)
+    ]
+    for n, (model, request) in enumerate(requests):
+        response = {"id": f"msg_r{n}", "usage": tokens(18_000, output=5)}
+        row = {"url": MESSAGES, "request": request | {"model": model}, "response": response}
+        yield json.dumps(row | {"time": f"2026-09-01T10:{n:02}:00Z"}) + "\n"
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    store(folder, findings())
+    (folder / "calls.jsonl").write_text("".join(recording()))
+    files = transcript().save(folder / "-home-dev-shop" / "logged.jsonl"), folder / "calls.jsonl"
+    otelctx("import", *files, OTELCTX_DB=str(folder / "otelctx.db"), HOME=str(folder), CLAUDE_CONFIG_DIR=str(folder))
+    (folder / "otelctx.toml").write_text('[[ignore]]\nagent = "idle"\ncause = "ttl_expired"\nreason = "Overnight."\n')
+    with serving(folder) as served:
+        yield served.url
+
+
+@pytest.mark.parametrize(
+    ("id", "threads"),
+    [("logged", "M" + "S" * 9 + "M" * 5), ("nested", "MMSSSSSMM"), ("tasks", "M" * 6)],
+)
+def test_main_is_the_thread_that_is_no_subagent(tab, url, id, threads):
+    tab.open(url, "conversations", id=id)
+    assert tab.column("Calls", "Thread") == [{"M": "Main", "S": "Subagent 1"}[letter] for letter in threads]
+
+
+def test_results_are_named_ranked_and_summed_by_server(tab, url):
+    tab.open(url, "context", model="claude-haiku-4-5")
+    tab.shows("h1", "Tool results")
+    assert tab.column("Results by tool", "Tool") == ["web_search"]
+    tab.open(url, "context", agent="results")
+    assert tab.column("Largest tool results", "Characters") == ["40,000", "39,000", "38,000", "20,000"]
+    tab.open(url, "context", agent="servers")
+    assert tab.rows("MCP servers").first.locator("td").all_text_contents()[:4] == ["wiki", "58%", "57%", "1%"]
+
+
+def test_a_peak_is_found_among_thousands_of_small_calls(tab, url):
+    tab.open(url, "context", agent="long")
+    assert tab.column("What fills the window", "Peak tokens") == ["176,000"]
+
+
+def test_the_growth_chart_follows_the_filter_and_numbers_calls_as_their_conversation_does(tab, url):
+    tab.open(url, "context", agent="fleet")
+    tab.follow("chat-b", "table")
+    expect(tab.section("How it grows")).to_contain_text("fleet: chat-b")
+    tab.choose("Agent", "calmed", agent="calmed")
+    expect(tab.section("How it grows")).to_contain_text("calmed: calmed")
+    tab.open(url, "context", agent="nested")
+    assert tab.figure()["data"][0]["x"] == [1, 2, 8, 9]
+    tab.click_call(8)
+    expect(tab.find(".call h2")).to_have_text("Call 8")
+    tab.shows(".call", "msg_nested-7")
+
+
+def test_a_download_has_every_row_and_adds_up(tab, url):
+    for page, params, table, count in [
+        ("problems", {"agent": "many"}, "Problems", 231),
+        ("problems", {"agent": "leaky", "id": "leaky:system_changed"}, "Breaks", 259),
+    ]:
+        tab.open(url, agent=params["agent"])
+        total = tab.tile("Wasted").text_content()
+        tab.open(url, page, **params)
+        rows = tab.download(table)
+        assert (len(rows), dollars(sum(float(row["Wasted ($)"]) for row in rows))) == (count, total)
+        tab.follow("Last page")
+        expect(tab.rows(table)).to_have_count(count % 25)
+
+
+def test_filtered_conversations_have_the_figures_that_their_caption_says(tab, url):
+    tab.open(url, "conversations", agent="mixed", model="haiku")
+    tab.shows("header", "only each one's calls with this agent and model")
+    assert tab.column("Conversations", "Spent") == ["$1.00"]
+    tab.open(url, "conversations", q="mixed")
+    tab.shows("header", "whole life")
+    assert tab.column("Conversations", "Spent") == ["$3.00"]
+
+
+def test_every_call_of_a_long_conversation_can_be_reached(tab, url):
+    def compacted_at():
+        return next(trace["x"] for trace in tab.figure()["data"] if trace.get("name") == "compactions")
+
+    tab.open(url, "conversations", id="long")
+    expect(tab.find(".call h2")).to_have_text("Call 2,200")
+    assert "Call 2,200" in tab.column("Calls", "Call")
+    assert compacted_at() == []
+    tab.follow("Next break")
+    expect(tab.find(".call h2")).to_have_text("Call 2,400")
+    tab.follow("Breaks only")
+    assert tab.column("Calls", "Call") == ["Call 10", "Call 2,200", "Call 2,400"]
+    tab.follow("Call 10")
+    assert (compacted_at(), tab.column("Compactions", "Call")) == ([300], ["Call 300"])
+
+
+def test_a_transcript_says_what_it_lacks(tab, url):
+    tab.open(url, "compactions", agent="shop")
+    tab.shows(".tile", "logs lack the summariser's call")
+    expect(tab.tile("Cost")).to_contain_text("≥")
+    tab.follow("Context")
+    expect(tab.section("MCP servers")).to_contain_text("logs lack tool schemas")
+
+
+def test_a_session_is_found_by_its_label_and_its_misses_have_leads(tab, url):
+    tab.open(url, "conversations", q="FIX-LOGIN")
+    found = [tab.column("Conversations", heading) for heading in ("Project", "Branch", "Release")]
+    assert found == [["shop"], ["fix-login"], ["2.1.199"]]
+    tab.follow("logged")
+    tab.shows(".session", "shop on fix-login, started 2026")
+    leads = ["after a tool search", "the server said tools_changed"]
+    assert [lead for lead in tab.column("Calls", "Lead") if lead] == leads
+    tab.open(url, "problems", agent="shop")
+    assert sorted(tab.column("Problems", "Lead")) == leads
+    tab.follow("Unexplained miss")
+    tab.shows(".summary", "1 of 1 calls after such an event missed")
+
+
+def test_an_alert_that_has_ended_leads_to_its_cause_and_fix(tab, url):
+    tab.open(url, "compactions")
+    tab.search("CALMED")
+    assert tab.column("Compactions", "Conversation") == ["calmed"]
+    tab.follow(tab.find(".alert h3 a"))
+    tab.shows(".alert.ended", "It refilled.")
+    expect(tab.find(".call h2")).to_have_text("Call 2")
+    expect(tab.find(".fix")).to_have_text(["Fix Read less."] * 2)
+
+
+def test_only_an_expiry_is_marked_as_idle(tab, url):
+    tab.open(url, "conversations", id="idle")
+    expect(tab.find(".chart .annotation").filter(has_text="idle")).to_have_text(["idle 2 h"])
+
+
+def test_advice_can_list_all_its_names(tab, url):
+    tab.open(url, model="claude-opus-4-6")
+    tab.shows(".advice", "and 2 more")
+    tab.find(".advice summary").click()
+    tab.shows(".advice details", ", ".join(f"spare_{n}" for n in range(8)))
+
+
+def test_the_all_clear_is_earned_and_an_unknown_is_not_zero(tab, url):
+    tab.open(url, agent="healthy")
+    expect(tab.find(".verdict .good")).to_have_text("No cache problems found.")
+    tab.open(url, agent="blind")
+    tab.shows("h1", "Hit rate unknown")
+    tab.shows(".unjudged", "Cache reads are not reported")
+    expect(tab.find(".verdict")).to_have_text("No call could be judged.")
+    for label in "Wasted", "Saved by caching":
+        expect(tab.tile(label)).to_have_text("unknown")
+    tab.follow("Problems")
+    expect(tab.find(".page")).not_to_contain_text("No cache problems")
+
+
+def test_a_problem_that_the_repository_accepts_is_shown_as_ignored(tab, url):
+    tab.open(url, "problems", id="idle:ttl_expired")
+    tab.shows(".status", "Ignored in otelctx.toml: Overnight.")
+
+
+def test_a_fleet_shows_its_hosts_and_its_deploys_and_can_be_filtered(tab, url):
+    tab.open(url, "hosts")
+    assert (tab.column("Hosts", "Host"), tab.column("Hosts", "Calls dropped")) == (["h-b", "h-a"], ["7", "0"])
+    tab.follow("h-b")
+    expect(tab.tile("Cost of deploys")).to_have_text("$0.250")
+    expect(tab.tile("Wasted")).to_have_text("$0.00")
+    tab.follow("Conversations")
+    assert tab.column("Conversations", "Conversation") == ["chat-b"]
+    tab.choose("Release", "r-a", release="r-a")
+    tab.shows(".notice", "No calls match")
+
+
+@pytest.mark.parametrize(
+    ("page", "params", "words"),
+    [
+        ("", {"since": "yesterday-ish"}, "This link has a bad time"),
+        ("problems", {"id": "gone"}, "This problem has no breaks here"),
+        ("conversations", {"id": "gone", "call": "gone"}, "This conversation is not in the store"),
+        ("conversations", {"id": "tasks", "call": "gone"}, "The call in this link is not in the store"),
+        ("conversations", {"id": "tasks", "call": "idle-0"}, "belongs to another conversation"),
+        ("conversations", {"id": "tasks", "calls-page": "99", "chart-page": "99"}, "past the end"),
+        ("conversations", {"agent": "", "id": "", "conversations-page": "x"}, "whole life"),
+    ],
+)
+def test_an_odd_link_shows_a_page_or_says_what_is_wrong(tab, url, page, params, words):
+    tab.open(url, page, **params)
+    tab.shows(".page", words)
+
+
+def test_an_id_may_follow_the_pages_name(tab, url):
+    tab.load(f"{url}/conversations/tasks?live=off")
+    tab.shows("h1", "Conversation tasks")
+    assert tab.params() == {"id": "tasks", "live": "off"}
+
+
+def test_leaving_a_dead_end_keeps_the_filters_and_live_as_they_were(tab, url):
+    tab.open(url, "problems", id="gone", agent="idle", live="off")
+    tab.follow("See all problems")
+    assert tab.params() == {"agent": "idle", "live": "off"}
+    tab.follow("Clear the filters")
+    assert tab.params() == {"live": "off"}
+
+
+def test_names_are_found_in_any_case_and_told_apart_by_their_ends(tab, url):
+    tab.open(url, "conversations")
+    tab.search("ärger")
+    assert tab.column("Conversations", "Agent") == ["Ärger"]
+    tab.search("for-region")
+    tab.page.get_by_role("combobox", name="Agent").press_sequentially("region")
+    options = tab.page.get_by_role("option")
+    expect(options).to_contain_text(["region-east", "region-west"])
+    whole = "all => all.every(it => it.scrollWidth <= it.clientWidth + 1)"
+    assert options.locator("div").evaluate_all(whole)
+    assert tab.find("td .name").evaluate_all(whole)
+    tab.page.keyboard.press("Escape")
