@@ -89,6 +89,8 @@ def _same_call(a: Sighting, b: Sighting) -> bool:
         return False
     if a.witness != b.witness:
         return True
+    if a.visible == b.visible == "messages" and (_within(a, b) or _within(b, a)):
+        return True  # a framework's span around the SDK's, which may start much earlier and retell the reply
     if _differ(a.reply, b.reply):
         return False
     # The same request was sent twice unless the times agree. Two programs that log one call time it a little apart.
@@ -109,6 +111,12 @@ def _overlap(a: Sighting, b: Sighting) -> bool:
     if a.started is None or b.started is None:
         return False
     return abs(a.started - b.started) <= min(a.duration or 0, b.duration or 0) / 2
+
+
+def _within(inner: Sighting, outer: Sighting) -> bool:
+    if inner.started is None or outer.started is None:
+        return False
+    return 0 <= inner.started - outer.started <= (outer.duration or 0) - (inner.duration or 0)
 
 
 def _format_1_id(call: Call) -> str:

@@ -17,8 +17,8 @@ from otelctx.sources.captured import headers_of, model_url
 from otelctx.sources.jsonl import decode, moment, too_long
 from otelctx.sources.source import Batch, Damaged, OpenFile, Sample, Source
 
-_YAML = re.compile(rb"^interactions:\s*(\[\]|#.*\s*)*(-|\Z|^\w)", re.MULTILINE)
-_JSON = re.compile(rb'\s*\{\s*("version"\s*:\s*\d+\s*,\s*)?"interactions"\s*:\s*\[')
+_YAML = re.compile(rb"^interactions:\s*(#.*\n\s*)*[-\[]", re.MULTILINE)
+_JSON = re.compile(rb'\s*\{\s*("version"\s*:[^,]+,\s*)?"interactions"\s*:\s*\[')
 
 _Code = Annotated[int, Meta(ge=0, lt=1000)]
 

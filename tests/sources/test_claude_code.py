@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from otelctx.simulator import Simulator, ToolCall
+from tests.sources.found import bills
 from tests.support import needs
 from tests.support.commands import otelctx, report
 
@@ -34,9 +35,15 @@ def play(claude):
         run("changed", ["Will do."], *changed, "-p", "Be brief.")
         run("compacting", [SUMMARY], *changed, "-p", "/compact")
         run("compacted", ["Hello again."], *changed, "-p", "Go on.")
-    reports["import"] = otelctx("import").stdout
-    reports["imported"] = report()
-    reports["transcript"] = report(os.environ["CLAUDE_CONFIG_DIR"])
+        reports["import"] = otelctx("import").stdout
+        reports["imported"] = report()
+        reports["transcript"] = report(os.environ["CLAUDE_CONFIG_DIR"])
+
+        (skill := Path(".claude/skills/tidy/SKILL.md")).parent.mkdir(parents=True)
+        skill.write_text("---\ndescription: Tidy the notes.\neffort: low\n---\nTidy up.")
+        options = "--model", "claude-sonnet-4-6", "--allowedTools", "Skill"
+        run("skill", [read, ToolCall("Skill", {"skill": "tidy"}), "Tidied."], "-p", "Tidy the notes.", *options)
+        reports["skill's transcript"] = report(os.environ["CLAUDE_CONFIG_DIR"])
     return reports
 
 
@@ -72,6 +79,11 @@ def test_claude_code(scratch_home):
     assert after["imported"]["compactions"] == [compaction]
     # By itself the transcript shows the same loss and the same compaction, but not the cause.
     assert (waste(after["transcript"]), len(after["transcript"]["compactions"])) == (["unknown"], 1)
+    assert [it["trigger"] for it in after["transcript"]["problems"]] == ["resume"]
+    logged = {call["response_id"] for call in after["transcript"]["calls"]}
+    assert bills(after["transcript"]) == bills({"calls": [call for call in calls if call["response_id"] in logged]})
+
+    assert waste(after["skill"])[1:] == waste(after["skill's transcript"])[1:] == ["params_changed"]
 
 
 if __name__ == "__main__":

@@ -18,8 +18,8 @@ from otelctx.sources.source import Batch, Damaged, OpenFile, Sample, Source
 T = TypeVar("T")
 
 _SQLITE = b"SQLite format 3\0"
-_SESSION_ID = re.compile(rb'"id":\s*"ses_')
-_OPENS_WITH_INFO = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"info":')
+_SESSION_ID = re.compile(rb'"(id|sessionID)":\s*"ses_')
+_EXPORT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(info|messages)":')
 
 # Not strict, since log pipelines write 5 as 5.0 or "5".
 _export, _session = Decoder(Export, strict=False), Decoder(SessionInfo, strict=False)
@@ -36,7 +36,7 @@ def _folders() -> list[Path]:
 
 def _recognises(sample: Sample) -> bool:
     start = sample.start
-    session = _OPENS_WITH_INFO.match(start) or (INDENTED.match(start) and b'"projectID"' in start)
+    session = _EXPORT.match(start) or (INDENTED.match(start) and b'"projectID"' in start)
     return start.startswith(_SQLITE) or bool(session and _SESSION_ID.search(start))
 
 
@@ -49,7 +49,7 @@ def _read(file: OpenFile) -> Iterator[Batch]:
             yield _batch(session, messages, _stored, file)
         file.cursor.state = msgpack.encode(stamps)
         yield Batch(started=True)
-    elif _OPENS_WITH_INFO.match(content := document(file.stream, file.limit)):
+    elif _EXPORT.match(content := document(file.stream, file.limit)):
         export = decode(_export, content)
         yield _batch(export.info, export.messages, lambda message: decode(_message, bytes(message)), file)
     else:

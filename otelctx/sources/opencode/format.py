@@ -6,7 +6,7 @@ from msgspec import Meta, Raw, Struct, field
 
 from otelctx.sources.logged import ABSENT, Count
 
-Milliseconds = Annotated[float, Meta(gt=0, lt=2**45)]
+Milliseconds = Annotated[float, Meta(gt=2**35, lt=2**45)]  # from 1971 on, so that seconds are refused
 
 
 class SessionInfo(Struct, gc=False):

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from otelctx.sources.jsonl import Records, document
+from otelctx.sources.jsonl import INDENTED, Records, document
 from otelctx.sources.otlp import calls, spans
 from otelctx.sources.source import Batch, Damaged, OpenFile, Sample, Source
 
 _JSON = re.compile(rb'\s*\{\s*"resourceSpans"\s*:')
-_INDENTED = re.compile(rb"(\xef\xbb\xbf)?\s*\{\s*\n")
 # Field 1, four times over with its length: a request's first resource, down to its first attribute's name.
 _PROTOBUF = re.compile(rb"(?P<length>.{4})??(\n[\x80-\xff]{0,4}[\x00-\x7f]){4}[\w.-]+\x12", re.DOTALL)
 _LENGTH_BYTES = 4
@@ -32,7 +31,7 @@ def _read(file: OpenFile) -> Iterator[Batch]:
         content = document(file.stream, file.limit)
         for number, request in enumerate(_framed(content) if protobuf["length"] else [content], 1):
             found.extend(spans.from_protobuf(request, number))
-    elif _INDENTED.match(start):
+    elif INDENTED.match(start):
         found.extend(spans.from_json(document(file.stream, file.limit), 1))
     else:
         batches = Records(file).batches(read_line)

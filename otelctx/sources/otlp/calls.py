@@ -68,7 +68,7 @@ def _joined(accounts: list[_Account]) -> list[list[_Account]]:
     calls: list[list[_Account]] = []
     running: defaultdict[int | None, list[list[_Account]]] = defaultdict(list)  # by prompt size
     for account in sorted(accounts, key=lambda account: (account.span.start, -account.span.end)):
-        alike = running[count(account.facts.get("prompt"))]
+        alike = running[_prompt_tokens(account.facts)]
         alike[:] = [call for call in alike if call[0].span.end + _CLOCK_STEP >= account.span.start]
         if call := next((call for call in alike if _belongs(account, call)), None):
             call.append(account)
@@ -134,16 +134,18 @@ def _answer(facts: Json, span: Span) -> Answer:
         truncated=bool(_CUT_OFF.search(str(facts.get("finish")))),
         splits_writes="write_long" in facts,
     )
-    prompt, read, write, output, long = (
-        count(facts.get(name)) for name in ("prompt", "read", "write", "output", "write_long")
-    )
+    read, write, output, long = (count(facts.get(name)) for name in ("read", "write", "output", "write_long"))
     if write and read is None:  # Pydantic AI and OpenInference leave out a count of zero
         read = 0
-    if prompt is not None:
-        cached = (read or 0) + (write or 0)
-        # Older instrumentations copy Anthropic's `input_tokens`, which leaves cached tokens out.
-        answer.usage = Usage(prompt + cached if prompt < cached else prompt, read, write, output, long or 0)
+    if (prompt := _prompt_tokens(facts)) is not None:
+        answer.usage = Usage(prompt, read, write, output, long or 0)
     return answer
+
+
+def _prompt_tokens(facts: Json) -> int | None:
+    """Older instrumentations copy Anthropic's `input_tokens`, which leaves cached tokens out."""
+    prompt, cached = count(facts.get("prompt")), sum(count(facts.get(name)) or 0 for name in ("read", "write"))
+    return prompt + cached if prompt is not None and prompt < cached else prompt
 
 
 def _failure(call: list[_Account]) -> tuple[int | None, bytes]:
