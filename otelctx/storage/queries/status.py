@@ -109,7 +109,7 @@ def _standing(spell: Spell, now: float) -> Standing:
     standing = Standing(status.status(spell, now), *status.evidence(spell))
     if standing.status == "regressed":
         return replace(standing, regressed_at=spell.first, regressed_in=spell.first_release)
-    if standing.status != "resolved":
+    if standing.status != "resolved" or spell.broken.calls < status.REPEATS:  # an accident has no rate to project
         return standing
     calls, rate = spell.broken.calls + spell.between.calls, status.monthly(spell.since.calls, now - spell.last)
     usd = None if spell.usd is None else spell.usd / calls
