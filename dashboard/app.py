@@ -52,7 +52,8 @@ def frame(store: Store, page: str) -> None:
         content = notice(*error.args, " ", tag("a", "Show everything", href=f"/{page}"))
     except StoreError as error:
         content = notice("The store cannot be read", str(error))
-    footer = tag("footer", f"Times are in {time.strftime('%Z')}. Dollars are worked out from usage and list prices.")
+    zone = f"Times are in {time.strftime('%Z')}."
+    footer = tag("footer", f"From {store.name}. {zone} Dollars are worked out from usage and list prices.")
     # Streamlit replaces an element whenever it changes, and with it all that the reader opened, scrolled or zoomed.
     draw = st.components.v2.component("page", js=(ASSETS / "page.js").read_text(), isolate_styles=False)
     draw(key="page", data={"html": str(tag("div.otelctx", content, footer, data_key=subject)), "params": params})

@@ -1,6 +1,9 @@
 """One module a page. A page turns a `View` into HTML, and holds layout only: figures come from the queries."""
 
 from collections.abc import Callable
+from dataclasses import replace
+
+from msgspec import structs
 
 from otelctx.report.readable import NEXT_STEPS
 from otelctx.storage import queries
@@ -22,21 +25,33 @@ PAGES: dict[str, tuple[str, Page]] = {
     "hosts": ("Hosts", hosts.page),
 }
 BY_ID: dict[str, Page] = {"problems": problem.page, "conversations": conversation.page}
+# The filters that a page has no use for. They stay in the address, for the next page.
+UNUSED: dict[Page, tuple[str, ...]] = {
+    conversation.page: FILTERS,
+    compare.page: ("since", "until", "release"),
+    hosts.page: ("until", "agent", "model", "release"),
+}
 
 
 def body(view: View) -> Content:
+    page = BY_ID[view.page] if "id" in view.params and view.page in BY_ID else PAGES[view.page][1]
+    unused = UNUSED.get(page, ())
     clear = tag("a", "Clear the filters", href=view.here(**dict.fromkeys(FILTERS)))
-    chosen = [(f"{name} ", tag("b", view.params[name])) for name in FILTERS if name in view.params]
-    return chosen and tag("p.quiet.filters", "Filtered by ", dotted(*chosen, clear)), _content(view)
+    chosen = [
+        (f"{name} ", tag("b", view.params[name]), " (not on this page)" * (name in unused))
+        for name in FILTERS
+        if name in view.params
+    ]
+    view = replace(view, scope=structs.replace(view.scope, **dict.fromkeys(unused)))
+    return chosen and tag("p.quiet.filters", "Filtered by ", dotted(*chosen, clear)), _content(view, page)
 
 
-def _content(view: View) -> Content:
-    if "id" in view.params and view.page in BY_ID:
-        return BY_ID[view.page](view)
-    if view.page == "hosts" or queries.call_count(view.db, view.scope):  # a host may have dropped every call
-        return PAGES[view.page][1](view)
+def _content(view: View, page: Page) -> Content:
+    # A link to one thing says why that is missing, and a host may have dropped every call.
+    if page in (*BY_ID.values(), hosts.page) or queries.call_count(view.db, view.scope):
+        return page(view)
     if queries.call_count(view.db):
         return notice("No calls match these filters", "Choose a longer time, or fewer filters.")
     steps = tag("div.steps", facts({**NEXT_STEPS}))
-    waiting = "Nothing has been recorded in the store. This page fills in as soon as there is."
+    waiting = "Nothing has been recorded in the store named below. This page fills in as soon as there is."
     return notice("No calls yet", waiting, steps), blind_spots(queries.overview(view.db))

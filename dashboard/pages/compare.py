@@ -3,7 +3,6 @@
 from functools import partial
 
 from markupsafe import Markup
-from msgspec.structs import replace
 
 from otelctx.report import comparison
 from otelctx.storage import queries
@@ -20,14 +19,13 @@ HINT = "Each is a release, a day such as `2026-12-01`, or a period such as `14d.
 
 
 def page(view: View) -> Content:
-    scope = replace(view.scope, since=None, until=None, release=None)  # the two sides choose these
-    releases = queries.releases(view.db, scope, RELEASES)
+    releases = queries.releases(view.db, view.scope, RELEASES)
     latest = [release.name for release in releases[-2:]] if len(releases) > 1 else ["", ""]
     names = [view.params.get(side) or view.pinned(side, name) for side, name in zip(SIDES, latest, strict=True)]
     found: Content = None
     if all(names):
         try:
-            before, after = (comparison.chosen(view.db, name, scope) for name in names)
+            before, after = (comparison.chosen(view.db, name, view.scope) for name in names)
             found = _comparison(view, queries.compare(view.db, before, after, view.ignores), names)
         except ValueError as error:
             found = tag("p.unjudged", str(error))

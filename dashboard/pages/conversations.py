@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from otelctx.report import wording
 from otelctx.storage import queries
 from otelctx.storage.queries import ConversationSummary
 from otelctx.storage.queries.conversations import Order
@@ -9,7 +10,7 @@ from otelctx.storage.rows import LABELS
 
 from ..markup import Content, tag
 from ..parts.controls import search, switch
-from ..parts.tables import Cell, Row, money, number, percent, table, text, time
+from ..parts.tables import Cell, Row, captioned, money, number, percent, table, text, time, unshown
 from ..view import View
 
 ORDERS: dict[Order, str] = {"waste": "Most waste", "cost": "Most spent", "recent": "Latest"}
@@ -33,19 +34,19 @@ def page(view: View) -> Content:
 def _row(view: View, one: ConversationSummary) -> Row:
     session, totals = one.session, one.totals
     return {
-        "Conversation": text(one.id, view.link("conversations", id=one.id)),
+        "Conversation": captioned(text(one.id, view.link("conversations", id=one.id)), wording.session(one)),
         "Alerts": Cell(one.open_alerts, tag("span.badge.firing", "Firing") if one.open_alerts else None),
         "Wasted ($)": money(totals.waste.usd if totals.ledger.judged else None, totals.waste.unpriced),
         "Spent ($)": money(totals.cost_usd, totals.unpriced + totals.unmeasured),
         "Hit rate (%)": percent(totals.hit_rate),
-        "Project": text(session.project if session else None),
-        "Branch": text(session.branch if session else None),
+        "Project": unshown(session.project if session else None),
+        "Branch": unshown(session.branch if session else None),
         "Agent": text(", ".join(one.agents)),
-        "Started": time(one.first),
+        "Started": unshown(time(one.first).value),
         "Last call": time(one.last),
         "Calls": number(totals.calls),
         "Compactions": number(one.compactions),
         "Peak tokens": number(one.peak_tokens or None),
         "Model": text(", ".join(one.models)),
-        "Release": text(", ".join(one.releases)),
+        "Release": unshown(", ".join(one.releases)),
     }

@@ -3,13 +3,14 @@
 from functools import partial
 
 from markupsafe import Markup
+from msgspec.structs import replace
 
 from otelctx.analysis.advice import Appraisal, appraise
 from otelctx.records.problems import SHORT_ID
 from otelctx.records.stored import StoredCall
 from otelctx.report import wording
 from otelctx.storage import queries
-from otelctx.storage.queries import Affected, Filter, Problem
+from otelctx.storage.queries import Affected, Problem
 from otelctx.storage.queries.problems import RECENT_BREAKS
 from otelctx.text import counted, period, when
 
@@ -31,15 +32,15 @@ def page(view: View) -> Content:
         every = tag("a", "See all problems", href=view.link("problems"))
         return notice("This problem has no breaks here", why, every)
     appraisal = appraise(queries.traffic(db, scope))
-    alerts = [alert_card(view, it, linked=False) for it in queries.alerts(db, scope) if it.problem == problem.id]
+    own = replace(scope, agent=problem.agent)
+    alerts = [alert_card(view, it, linked=False) for it in queries.alerts(db, own) if it.problem == problem.id]
     advice = [advice_card(view, it) for it in appraisal.advice if it.problem == problem.id]
-    releases = queries.releases(db, Filter(scope.since, scope.until, problem.agent, service=scope.service))
     return (
         _summary(problem, appraisal),
         _example(view, problem),
         tag(
             "div.columns",
-            charts.waste("Trend", queries.waste_over_time(db, scope, problem.id), releases),
+            charts.waste("Trend", queries.waste_over_time(db, scope, problem.id), queries.releases(db, own)),
             _conversations(view, problem),
         ),
         alerts and section("Alerts", "", folded(alerts, 1)),

@@ -9,7 +9,7 @@ from otelctx.storage.queries import Problem
 
 from ..markup import Content, prose, tag
 from ..parts.cards import lead, status_badge
-from ..parts.tables import Cell, Row, cause, money, number, sentence, table, text, time
+from ..parts.tables import Cell, Row, captioned, cause, money, number, sentence, table, text, time, unshown
 from ..view import View
 
 
@@ -26,14 +26,16 @@ def page(view: View) -> Content:
 
 
 def _row(view: View, problem: Problem) -> Row:
-    saving = problem.standing.fix_saves
+    saving, clue = problem.standing.fix_saves, lead(problem.trigger, problem.server_reasons)
     return {
-        "Cause": cause(problem.cause, view.link("problems", id=problem.id)),
+        "Cause": captioned(
+            cause(problem.cause, view.link("problems", id=problem.id)), "; ".join(filter(None, (problem.where, clue)))
+        ),
         "Status": Cell(problem.standing.status, status_badge(problem)),
         "Wasted ($)": money(problem.lost_usd, problem.unpriced),
         "Agent": text(problem.agent),
-        "Place": text(problem.where),
-        "Lead": text(lead(problem.trigger, problem.server_reasons)),
+        "Place": unshown(problem.where),
+        "Lead": unshown(clue),
         "Tokens": number(problem.lost_tokens),
         "Calls": number(problem.calls),
         "Last seen": time(problem.last_seen),

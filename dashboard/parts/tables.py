@@ -43,6 +43,15 @@ def text(value: str | None, href: str = "") -> Cell:
     return Cell(value, value and tag("a.name" if href else "span.name", value, href=href))
 
 
+def unshown(value: str | float | None) -> Cell:
+    """For the download alone."""
+    return Cell(value, None)
+
+
+def captioned(cell: Cell, caption: str | None) -> Cell:
+    return cell._replace(shown=(cell.shown, tag("span.name.quiet", caption))) if caption else cell
+
+
 def sentence(value: str) -> Cell:
     return Cell(value, prose(value), "td.wrapped")
 
@@ -112,10 +121,14 @@ def _drawn(rows: list[Row]) -> Markup:
     labels = [label for label in rows[0] if any(row[label].shown for row in rows)]
     head = [tag("th.figure" if "figure" in rows[0][it].spec else "th", _UNIT.sub("", it)) for it in labels]
     body = [
-        tag("tr", [tag(row[it].spec, row[it].shown) for it in labels], data_key=f"{hash(joined(row[labels[0]].shown))}")
-        for row in rows
+        tag("tr", [tag(row[it].spec, row[it].shown) for it in labels], data_key=_key(row[labels[0]])) for row in rows
     ]
     return tag("div.rows", tag("table", tag("thead", tag("tr", head)), tag("tbody", body)))
+
+
+def _key(first: Cell) -> str:
+    """A row is known by its first cell, which links to what the row is about."""
+    return str(hash(joined(first.shown)))
 
 
 def as_csv(rows: Iterable[Row]) -> Iterator[str]:

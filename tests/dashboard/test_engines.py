@@ -1,11 +1,15 @@
+from contextlib import closing
+
 from otelctx_dashboard.markup import joined
 from otelctx_dashboard.pages import PAGES, body
 from otelctx_dashboard.view import View
+from playwright.sync_api import expect
 
 from otelctx.records.exchange import HostReport, Origin
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
 from otelctx.storage import Store, open_store
+from tests.support.browser import serving
 from tests.support.results import START, alert, compaction, mixed
 
 VIEWS = [
@@ -31,3 +35,15 @@ def test_every_page_and_download_is_the_same_on_clickhouse(new_clickhouse):
     for view, on_sqlite, on_clickhouse in pages:
         assert 'class="notice"' not in on_sqlite[0], view
         assert on_clickhouse == on_sqlite, view
+
+
+def test_the_dashboard_follows_clickhouse_and_never_shows_its_password(tab, new_clickhouse, tmp_path):
+    with serving(tmp_path, OTELCTX_DB=(url := new_clickhouse())) as served:
+        tab.open(served.url)
+        tab.shows(".notice", "No calls yet")
+        with closing(open_store(Settings(db=url))) as store:
+            store.sink.write([*mixed(3)])
+        expect(tab.tile("Calls")).to_have_text("3")
+        tab.shows("footer", "clickhouse://")
+        assert "canary" in url
+        assert "canary" not in tab.page.content()

@@ -1,6 +1,7 @@
 """Each page on findings made to order. Every case has an agent of its own in one store."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -203,14 +204,13 @@ def test_a_transcript_says_what_it_lacks(tab, url):
 
 def test_a_session_is_found_by_its_label_and_its_misses_have_leads(tab, url):
     tab.open(url, "conversations", q="FIX-LOGIN")
-    found = [tab.column("Conversations", heading) for heading in ("Project", "Branch", "Release")]
-    assert found == [["shop"], ["fix-login"], ["2.1.199"]]
+    expect(tab.rows("Conversations")).to_contain_text([re.compile("shop on fix-login, started .* Code 2.1.199")])
     tab.follow("logged")
     tab.shows(".session", "shop on fix-login, started 2026")
     leads = ["after a tool search", "the server said tools_changed"]
     assert [lead for lead in tab.column("Calls", "Lead") if lead] == leads
     tab.open(url, "problems", agent="shop")
-    assert sorted(tab.column("Problems", "Lead")) == leads
+    assert sorted(tab.find("td .name.quiet").all_text_contents()) == leads
     tab.follow("Unexplained miss")
     tab.shows(".summary", "1 of 1 calls after such an event missed")
 
@@ -276,6 +276,7 @@ def test_a_fleet_shows_its_hosts_and_its_deploys_and_can_be_filtered(tab, url):
         ("conversations", {"id": "tasks", "call": "gone"}, "The call in this link is not in the store"),
         ("conversations", {"id": "tasks", "call": "idle-0"}, "belongs to another conversation"),
         ("conversations", {"id": "tasks", "calls-page": "99", "chart-page": "99"}, "past the end"),
+        ("compare", {"agent": "fleet", "release": "gone"}, "from r-a to r-b"),
         ("conversations", {"agent": "", "id": "", "conversations-page": "x"}, "whole life"),
     ],
 )
