@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvicorn
 
-from otelctx.server.listening import Address, configured, url_of
+from otelctx.server.listening import Endpoint, configured, url_of
 from otelctx.storage import Store
 
 from .access import Guard
@@ -36,7 +36,7 @@ POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-an
 
 
 def run(
-    store: Store, address: Address, listener: socket.socket, token: str | None, ready: Callable[[str], None]
+    store: Store, address: Endpoint, listener: socket.socket, token: str | None, ready: Callable[[str], None]
 ) -> None:
     """Serve until a signal comes. `ready` is given the URL. Raises `CannotServe`."""
     with _without_user_config():

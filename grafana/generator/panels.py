@@ -10,10 +10,10 @@ from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from grafana.generator.promql import AGENT, MODEL, RELEASE, SERVICE, series
+from grafana.generator.promql import AGENT, MODEL, RELEASE, SENDER, SERVICE, series
 
 SOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
-VARIABLES = {SERVICE: "service", AGENT: "agent", MODEL: "model", RELEASE: "release"}  # by label
+VARIABLES = {SERVICE: "service", SENDER: "sender", AGENT: "agent", MODEL: "model", RELEASE: "release"}  # by label
 USD, SHARE, COUNT, SECONDS = "currencyUSD", "percentunit", "short", "s"
 
 

@@ -10,6 +10,7 @@ def _flat(name: str) -> str:
 SERVICE = "job"  # the Collector fills it from `service.name`
 AGENT, MODEL, KIND = _flat(metrics.AGENT), _flat(metrics.MODEL), _flat(metrics.KIND)
 CAUSE, OUTCOME, REASON = _flat(metrics.CAUSE), _flat(metrics.OUTCOME), _flat(metrics.REASON)
+SENDER = _flat(metrics.SERVICE)  # behind `otelctx serve`, where the job is the server's
 RELEASE, PART = _flat(metrics.RELEASE), _flat(metrics.PART)
 
 WASTE = f'{_flat(metrics.EXPECTED)}="false"'

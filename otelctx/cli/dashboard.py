@@ -12,7 +12,7 @@ import click
 from otelctx.cli.refusal import refusing
 
 if TYPE_CHECKING:
-    from otelctx.server.listening import Address
+    from otelctx.server.listening import Endpoint
     from otelctx.storage import Store
 
 PORTS = range(8501, 8521)
@@ -60,14 +60,14 @@ def serve(
     token: str | None = None,
 ) -> None:
     """Show the store until Ctrl-C or SIGTERM, then return."""
-    from otelctx.server.listening import Address, CannotServe
+    from otelctx.server.listening import CannotServe, Endpoint
     from otelctx.storage import StoreError
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), refusing(CannotServe, StoreError):
         if not installed():
             raise CannotServe("The dashboard is an extra. Install it with: pip install 'otelctx[dashboard]'")
-        address = Address(host, port or 0, *tls)
+        address = Endpoint(host, port or 0, *tls)
         with store.reading():
             listener = _listen(address, token)
         with listener:
@@ -76,7 +76,7 @@ def serve(
             run(store, address, listener, token, lambda url: _announce(url, browser, bool(token)))
 
 
-def _listen(address: "Address", token: str | None) -> socket.socket:
+def _listen(address: "Endpoint", token: str | None) -> socket.socket:
     from otelctx.server.listening import CannotServe, listen
 
     for port in () if address.port else PORTS:

@@ -31,7 +31,7 @@ def command(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, w
     Each host names this server in OTELCTX_SERVER. Findings go to the store, for the report and the dashboard.
     """
     from otelctx.cli.refusal import refusing
-    from otelctx.server.listening import Address, CannotServe
+    from otelctx.server.listening import CannotServe, Endpoint
     from otelctx.server.run import serve
     from otelctx.settings import SettingsError, load
     from otelctx.storage import StoreError
@@ -47,4 +47,4 @@ def command(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, w
 
     with refusing(CannotServe, SettingsError, StoreError):
         settings = load()
-        serve(settings, Address(host, port, tls_cert, tls_key), wait, ready)
+        serve(settings, Endpoint(host, port, tls_cert, tls_key), wait, ready)

@@ -68,9 +68,10 @@ def unjudged(totals: Totals) -> list[str]:
 def not_measured(overview: Overview) -> list[str]:
     totals = overview.totals
     models = ", ".join(overview.unpriced_models)
+    how = "Give prices in OTELCTX_MODELS, or name a gateway's provider in OTELCTX_HOSTS"
     gaps = {
         "refused by the provider": totals.refused,
-        f"with no price, left out of every dollar figure: {models}. Give prices in OTELCTX_MODELS": totals.unpriced,
+        f"with no price, left out of every dollar figure: {models}. {how}": totals.unpriced,
         **{text: overview.health.get(what, 0) for what, text in HEALTH.items()},
     }
     lines = [f"{counted(n, 'call')} {text}." for text, n in gaps.items() if n]

@@ -14,14 +14,14 @@ class CannotServe(Exception):
     """The message says what to change."""
 
 
-class Address(NamedTuple):
+class Endpoint(NamedTuple):
     host: str
     port: int
     certificate: Path | None = None
     key: Path | None = None
 
 
-def listen(address: Address, token: str | None) -> socket.socket:
+def listen(address: Endpoint, token: str | None) -> socket.socket:
     try:
         family, _, _, _, where = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
         if not ((token and token.strip()) or ipaddress.ip_address(where[0]).is_loopback):
@@ -36,7 +36,7 @@ def listen(address: Address, token: str | None) -> socket.socket:
         raise CannotServe(f"Cannot listen on {address.host}, port {address.port}: {reason}.") from None
 
 
-def configured(app: Any, address: Address, **options: Any) -> uvicorn.Config:
+def configured(app: Any, address: Endpoint, **options: Any) -> uvicorn.Config:
     config = uvicorn.Config(
         app,
         log_level="error",
@@ -53,7 +53,7 @@ def configured(app: Any, address: Address, **options: Any) -> uvicorn.Config:
     return config
 
 
-def url_of(address: Address, listener: socket.socket) -> str:
+def url_of(address: Endpoint, listener: socket.socket) -> str:
     port = listener.getsockname()[1]
     host = socket.gethostname() if address.host in ("0.0.0.0", "::") else address.host
     return f"{'https' if address.certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"

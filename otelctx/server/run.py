@@ -13,7 +13,7 @@ from otelctx.export.outputs import Output
 from otelctx.export.telemetry import Telemetry
 from otelctx.server.app import App
 from otelctx.server.consumer import Consumer
-from otelctx.server.listening import Address, CannotServe, configured, listen, url_of
+from otelctx.server.listening import CannotServe, Endpoint, configured, listen, url_of
 from otelctx.server.routes import routes
 from otelctx.settings import Settings
 from otelctx.storage import open_store
@@ -23,7 +23,7 @@ MAX_CONNECTIONS = 2000  # each may buffer 64 KB before its token is looked at
 CLOSE_SECONDS = 5
 
 
-def serve(settings: Settings, address: Address, wait: float, ready: Callable[[str], None]) -> None:
+def serve(settings: Settings, address: Endpoint, wait: float, ready: Callable[[str], None]) -> None:
     """Until Ctrl-C or SIGTERM. `ready` is given the URL. Raises `CannotServe` and `StoreError`."""
     store = open_store(settings)
     assert store.path
@@ -53,7 +53,7 @@ def serve(settings: Settings, address: Address, wait: float, ready: Callable[[st
             raise CannotServe(f"Stopped with calls not stored. They stay in {spool.path} for the next start.")
 
 
-def _config(app: App, address: Address) -> uvicorn.Config:
+def _config(app: App, address: Endpoint) -> uvicorn.Config:
     return configured(
         app,
         address,

@@ -34,7 +34,7 @@ class Encoded(NamedTuple):
     data: bytes
 
 
-class Delivery(NamedTuple):
+class Receipt(NamedTuple):
     trouble: str = ""  # empty if all was accepted
     retry: bool = False
 
@@ -49,18 +49,18 @@ class Client:
         if token:
             self._headers["Authorization"] = f"Bearer {token.strip()}"
 
-    def post(self, records: Iterable[Encoded]) -> Delivery:
+    def post(self, records: Iterable[Encoded]) -> Receipt:
         try:
             with closing(self._connect()) as connection:
                 connection.request("POST", self._path, request_body(records), self._headers)
                 response = connection.getresponse()
                 status, reply = response.status, response.read(_LONGEST_REPLY)
         except (OSError, HTTPException, ValueError) as error:
-            return Delivery(getattr(error, "strerror", None) or type(error).__name__, retry=True)
+            return Receipt(getattr(error, "strerror", None) or type(error).__name__, retry=True)
         if status // 100 == 2:
-            return Delivery(_explanation(reply, accepted=True))
+            return Receipt(_explanation(reply, accepted=True))
         # These two are about the batch itself. Anything else, a wrong token included, can be put right meanwhile.
-        return Delivery(f"HTTP {status} {_explanation(reply, accepted=False)}".strip(), retry=status not in (400, 413))
+        return Receipt(f"HTTP {status} {_explanation(reply, accepted=False)}".strip(), retry=status not in (400, 413))
 
 
 def request_body(records: Iterable[Encoded]) -> bytes:

@@ -19,7 +19,7 @@ from otelctx.storage.clickhouse.schema import REPLACING, columns, stored
 from otelctx.storage.errors import StoreError
 from otelctx.storage.rows import MEASURES, decode_call
 from otelctx.storage.sqlite import state
-from otelctx.storage.sqlite.outbox import Batch, Outbox, Row
+from otelctx.storage.sqlite.outbox import Outbox, Row, Shipment
 
 SEQ_BITS = 40  # of a `seq` are the writer's own. The rest are its number, so that no two writers share a `seq`.
 NEARBY = 300  # seconds either side of a call in which another writer's account of it is looked for
@@ -32,7 +32,7 @@ class Delivery:
         self._outbox = outbox
         self._sent_chunks: set[tuple[int, float]] = set()
 
-    def send(self, client: Client, batch: Batch) -> None:
+    def send(self, client: Client, batch: Shipment) -> None:
         writer = _writer_number(client, batch.writer)
         for rows in batch.rows.values():
             for row in rows:
@@ -78,7 +78,7 @@ def _writer_number(client: Client, name: str) -> int:
     return int(number)
 
 
-def _stored_calls(client: Client, batch: Batch) -> list[Row]:
+def _stored_calls(client: Client, batch: Shipment) -> list[Row]:
     """The rows that stand for the batch's calls already. Naming their times spares reading every id."""
     if not batch.rows["calls"]:
         return []

@@ -22,19 +22,19 @@ FORMAT = 1
 REMEMBERED_INSERTS = 1000  # ClickHouse ignores an insert that is the same as one of these
 
 
-class Table(NamedTuple):
+class Replacing(NamedTuple):
     key: str
     final: bool = True  # whether the view must hide a replaced row that ClickHouse has yet to merge away
 
 
 REPLACING = {
-    "compactions": Table("id"),
-    "alerts": Table("id"),
-    "health": Table("at, what, writer"),
-    "ignores": Table("problem"),
-    "hosts": Table("service, host, writer"),
-    "states": Table("seq", final=False),
-    "chunks": Table("id", final=False),
+    "compactions": Replacing("id"),
+    "alerts": Replacing("id"),
+    "health": Replacing("at, what, writer"),
+    "ignores": Replacing("problem"),
+    "hosts": Replacing("service, host, writer"),
+    "states": Replacing("seq", final=False),
+    "chunks": Replacing("id", final=False),
 }
 
 _TYPES = {"INTEGER": "Int64", "REAL": "Float64", "TEXT": "String", "BLOB": "String"}

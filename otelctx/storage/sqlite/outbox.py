@@ -45,7 +45,7 @@ _Changes = dict[str, tuple[list[str], list[tuple[Any, ...]]]]
 _decode = msgpack.Decoder(_Changes).decode
 
 
-class Batch(Struct, frozen=True):
+class Shipment(Struct, frozen=True):
     writer: str  # a random name for this file
     version: int  # of its last entry
     # By table, oldest first, each with its `version`. "replaced" has the times of the calls that these replace.
@@ -80,7 +80,7 @@ class Outbox(Database):
 
         return self.read(find) or 0
 
-    def take(self) -> Batch | None:
+    def take(self) -> Shipment | None:
         """The oldest entries. Every process is given the very same ones until they are removed."""
 
         def mark(db: Connection) -> tuple[str, list[tuple[int, bytes]]]:
@@ -97,9 +97,9 @@ class Outbox(Database):
         for version, changes in entries:
             for table, (columns, values) in _decode(changes).items():
                 rows[table] += [dict(zip(columns, row, strict=True), version=version) for row in values]
-        return Batch(writer, entries[-1][0], rows) if entries else None
+        return Shipment(writer, entries[-1][0], rows) if entries else None
 
-    def remove(self, batch: Batch) -> None:
+    def remove(self, batch: Shipment) -> None:
         self.write(lambda db: db.execute("DELETE FROM outbox WHERE version <= ?", (batch.version,)))
 
 
