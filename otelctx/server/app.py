@@ -16,7 +16,7 @@ from otelctx.export.forwarding.client import PROTOBUF
 from otelctx.faults import log
 from otelctx.records import wire
 from otelctx.records.exchange import HostReport, Origin
-from otelctx.server.routes import JSON, Received, Route
+from otelctx.server.routes import JSON, Intake, Received
 from otelctx.sources.source import Damaged
 from otelctx.storage import StoreError
 from otelctx.storage.spool import Spool
@@ -37,7 +37,7 @@ class _Refusal(Exception):
 class App:
     """Bodies are decoded on the event loop, and so one at a time, which bounds the memory that decoding takes."""
 
-    def __init__(self, spool: Spool, token: str | None, routes: Mapping[str, Route]) -> None:
+    def __init__(self, spool: Spool, token: str | None, routes: Mapping[str, Intake]) -> None:
         self._spool, self._routes = spool, routes
         self._token = token.strip().encode() if token else None
         self._arriving = 0

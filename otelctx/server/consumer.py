@@ -21,7 +21,7 @@ from otelctx.records.exchange import HostReport, Origin
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
 from otelctx.storage import Store, StoreError
-from otelctx.storage.spool import Entry, Spool
+from otelctx.storage.spool import Spool, Spooled
 
 HELD_BYTES = 32 * 2**20  # of records; with more than this in memory, the oldest stop waiting
 STEP_SECONDS = 0.5
@@ -92,7 +92,7 @@ class Consumer:
         if not self._held:
             self._ingest.release_store()
 
-    def _add(self, entry: Entry) -> None:
+    def _add(self, entry: Spooled) -> None:
         records = [wire.decode(data) for data in entry.records]
         senders = {(record.origin.service, record.origin.host) for record in records}
         records += [HostReport(Origin(service=service, host=host)) for service, host in senders if host]

@@ -46,7 +46,7 @@ class Received:
         self.why = self.why or why
 
 
-class Route(NamedTuple):
+class Intake(NamedTuple):
     # By content type. Each is given the decompressed body, and may raise `Damaged` or protobuf's `DecodeError`.
     readers: dict[str, Callable[[bytes], Received]]
     limit: int
@@ -90,10 +90,10 @@ def traces(parse: Callable[[bytes, int], list[Span]], reader: Reader, body: byte
     return received
 
 
-def routes(settings: Settings) -> dict[str, Route]:
+def routes(settings: Settings) -> dict[str, Intake]:
     reader = Reader(replace(settings, excerpts=False))
     parsers = {PROTOBUF: spans.from_protobuf, JSON: spans.from_json}
     return {
-        PATH: Route({PROTOBUF: logs}, MAX_LOGS_BYTES),
-        "/v1/traces": Route({kind: partial(traces, it, reader) for kind, it in parsers.items()}, MAX_TRACES_BYTES),
+        PATH: Intake({PROTOBUF: logs}, MAX_LOGS_BYTES),
+        "/v1/traces": Intake({kind: partial(traces, it, reader) for kind, it in parsers.items()}, MAX_TRACES_BYTES),
     }

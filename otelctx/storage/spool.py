@@ -17,7 +17,7 @@ from otelctx.storage.errors import StoreError
 LIMIT = 2**30  # bytes
 
 
-class Entry(NamedTuple):
+class Spooled(NamedTuple):
     number: int  # in order of arrival
     time: float
     records: list[bytes]
@@ -53,10 +53,10 @@ class Spool:
             self._db.execute("INSERT INTO batches VALUES (NULL, ?, ?)", (time, data))
             self.size += len(data)
 
-    def after(self, number: int) -> Entry | None:
+    def after(self, number: int) -> Spooled | None:
         with self._using():
             row = self._db.execute("SELECT * FROM batches WHERE number > ? ORDER BY 1 LIMIT 1", (number,)).fetchone()
-        return Entry(row[0], row[1], msgpack.decode(row[2]), len(row[2])) if row else None
+        return Spooled(row[0], row[1], msgpack.decode(row[2]), len(row[2])) if row else None
 
     def remove_through(self, number: int) -> None:
         with self._using():
