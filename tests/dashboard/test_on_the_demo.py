@@ -2,9 +2,11 @@
 
 import json
 import re
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
+from playwright import sync_api as playwright
 from playwright.sync_api import expect
 
 from otelctx.text import dollars, share
@@ -184,4 +186,6 @@ def test_every_page_fits_a_phone_half_a_screen_and_a_laptop(tab, demo, theme):
         for width in 390, 720, 1280:
             tab.page.set_viewport_size({"width": width, "height": 800})
             tab.page.wait_for_function(CHARTS_FIT)
+            with suppress(playwright.TimeoutError):  # Streamlit lays out its frame a moment after a resize
+                tab.page.wait_for_function(f"!({FAULTS})().length", polling=100)
             assert tab.page.evaluate(FAULTS) == [], (page, params, width)
