@@ -12,12 +12,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from otelctx.faults import Faults
+from otelctx.ingest import Ingest
+from otelctx.records.exchange import Exchange
+from otelctx.settings import Settings
 from otelctx.sources import BadInput
 from otelctx.sources.opencode.database import connect
 from otelctx.storage import Store, queries
 from tests.sources.found import bills, data, found_in, imported, waste
 from tests.support.commands import OTELCTX, otelctx, report
-from tests.support.logs import START, Codex, Gemini, OpenCode
+from tests.support.logs import HEAD, START, Codex, Gemini, OpenCode
 from tests.support.mutations import mutated
 from tests.support.receivers import Inbox, until
 from tests.support.transcripts import Session
@@ -108,6 +112,42 @@ def test_a_session_has_a_label_and_no_text_is_kept(new_log, scratch_home, tmp_pa
     assert (session.session.branch, session.releases) == (log.branch, [log.version] if log.version else [])
     assert START < session.first < START + 10
     assert CANARY not in repr([path.read_bytes() for path in tmp_path.glob("kept.db*")])
+
+
+def test_labels_and_miss_rates_on_each_engine(new_store, scratch_home):
+    log = turn(Codex())
+    for read in 0, None:
+        log.add("event_msg", type="turn_aborted")
+        turn(log, read).save(scratch_home)
+    imported(store := new_store())
+    store.close()
+    with store.reading() as db:
+        assert [it.session.branch for it in queries.conversations(db, search="main")] == ["main"]
+        assert [(it.trigger_rate.misses, it.trigger_rate.calls) for it in queries.problems(db)] == [(1, 2)]
+
+
+@pytest.mark.parametrize("first", ["log", "proxy"])
+@pytest.mark.parametrize(("sent", "calls"), [(-1, 1), (-90, 2), (90, 2)])
+def test_the_proxys_call_and_the_logs_are_one_if_their_counts_and_times_agree(first, sent, calls, scratch_home):
+    def proxy():
+        usage = {"input_tokens": HEAD, "input_tokens_details": {"cached_tokens": 0}, "output_tokens": 50}
+        request = {"model": log.model, "input": "Go on."}
+        response = {"id": "resp_1", "object": "response", "output": [], "usage": usage}
+        bodies = {"request": json.dumps(request).encode(), "response": json.dumps(response).encode()}
+        ingest = Ingest(Settings(), [store], Faults(strict=True))
+        ingest.add(Exchange("https://api.openai.com/v1/responses", **bodies, started=minute + sent))
+        ingest.commit({})
+
+    log, store, minute = Codex(), Store(None), START // 60 * 60 + 120
+    log.clock = minute - 2.9  # so the prompt is logged just after the minute
+    log.user()
+    log.reply()
+    log.save(scratch_home)
+    for step in [proxy, partial(imported, store)][:: 1 if first == "proxy" else -1]:
+        step()
+    found = data(store)["calls"]
+    assert [call["prompt_tokens"] for call in found] == [HEAD] * calls
+    assert sum(call["request_seen"] for call in found) == 1
 
 
 def test_import_finds_every_agents_logs_and_says_so(scratch_home):
@@ -232,6 +272,13 @@ def test_a_gemini_document_and_the_lines_that_resume_it_count_once(scratch_home)
     assert (len(found["calls"]), waste(found, "trigger")) == (4, {2: "resume"})
 
 
+def test_gemini_compacts_at_half_its_window_unless_it_has_gone_past_that(scratch_home):
+    log = turn(Gemini())
+    log.pending = 600_000
+    *_, early, late = [it["context"]["lines"] for it in found_in(turn(log).save(scratch_home))["calls"][:3]]
+    assert (early["compact"], late["source"]) == (early["window"] // 2, "model")
+
+
 def test_a_gemini_subagent_is_a_thread_of_its_parents_conversation(scratch_home):
     parent = turn(Gemini())
     for log in parent, turn(Gemini(parent, start=parent.clock)):
@@ -283,6 +330,14 @@ def test_an_opencode_fork_and_subagent_add_only_their_own_calls(scratch_home):
     found = found_in(path)
     assert [call["conversation"] for call in found["calls"]] == [parent.id] * 5 + [fork.id] * 2 + [parent.id] * 2
     assert (len(found["compactions"]), waste(found, "trigger")) == (1, {5: "fork"})
+
+
+def test_an_opencode_summary_that_fails_is_a_failed_compaction_and_one_that_is_aborted_is_none(scratch_home):
+    log = turn(OpenCode())
+    for error in "MessageAbortedError", "APIError":
+        log.add("user", {"type": "compaction", "auto": True})
+        log.add("assistant", summary=True, error={"name": error})
+    assert [it["failed"] for it in found_in(log.save(scratch_home))["compactions"]] == [True]
 
 
 def test_a_gateways_call_costs_what_opencode_says(scratch_home):

@@ -39,7 +39,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_the_findings_and_the_warnings_are_the_same(folder, start):
     done = subprocess.run([sys.executable, "-c", POOLED, start, "import", folder], capture_output=True, text=True)
-    assert (done.returncode, done.stderr.count("\n"), "table.jsonl: not a recording" in done.stderr) == (0, 1, True)
+    assert (done.returncode, done.stderr.count("\n"), "table.jsonl: not in a known" in done.stderr) == (0, 1, True)
     assert report() == report(folder)
 
 

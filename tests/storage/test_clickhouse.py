@@ -19,6 +19,7 @@ from otelctx.cli import app
 from otelctx.records.call import Usage
 from otelctx.records.exchange import HostReport, Origin
 from otelctx.records.findings import Context, Result
+from otelctx.records.logs import SessionLabel
 from otelctx.settings import Settings
 from otelctx.storage import Store, StoreError, open_store, queries
 from otelctx.storage.clickhouse import courier, schema
@@ -227,6 +228,15 @@ def test_several_writers_share_a_database(url, tmp_path):
         assert queries.overview(db).health == {"dropped": 8}
         assert [len(queries.prefix_map(db, name).columns) for name in ("shop", "mail")] == [7, 9]
     assert not (tmp_path / "reader.db").exists()
+
+
+def test_another_writers_log_of_a_call_does_not_displace_its_request(url, tmp_path):
+    logged = result(1, seen=False, labels={"session": SessionLabel("Codex", "shop")})
+    for name, found in ("proxy", result(1)), ("log", logged):
+        (store := opened(url, tmp_path / f"{name}.db")).sink.write([found])
+        deliver(store)
+    with store.reading() as db:
+        assert [call.seen for call in queries.calls(db)] == [True]
 
 
 NAMES = (

@@ -175,7 +175,7 @@ class RolloutReader:
         if isinstance(last, Call) and (local or last.response_id == compacted.compaction_response_id):
             self._items[-1] = replace(last, origin=replace(last.origin, compacting=True))
             summariser, log.previous_id = last.response_id, last.previous_id
-            size = last.usage and last.usage.prompt  # it was sent the whole context, with the latest results
+            size = last.usage.prompt if last.usage else None  # the whole context, with the latest results
         note = CompactionNote(
             id=made_up_id("codex", state.turn_id, log.previous_id, self._time),
             origin=replace(state.origin, line=self._number),

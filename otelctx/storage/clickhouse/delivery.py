@@ -102,7 +102,8 @@ def _standing(accounts: Iterable[Row]) -> dict[str, Row]:
     standing: dict[str, Row] = {}
     for row in accounts:
         if (earlier := standing.setdefault(row["id"], row)) is not row:
-            call = decode_call(earlier["record"])
-            if revised_call(call, decode_call(row["record"])) is not call:
+            call, later = decode_call(earlier["record"]), decode_call(row["record"])
+            # Rows stand whole, so a log's account must not displace a request for the sake of its label.
+            if revised_call(call, later) is not call and (later.seen or not call.seen):
                 standing[row["id"]] = row
     return standing
