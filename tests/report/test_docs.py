@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from otelctx.simulator import Simulator
+from tests.sources.chat import chat
+from tests.sources.test_captures import FORMS
 from tests.support.needs import ROOT
 from tests.support.results import alert, broke, compaction, result
 from tests.support.transcripts import Session
@@ -29,6 +31,8 @@ def shell(tmp_path, scratch_home):
     """A folder with the files that the examples name. Its `claude` stands in for the real one."""
     (tmp_path / "calls.jsonl").write_text(line := blocks("recordings", "json"))
     (tmp_path / "calls.jsonl.gz").write_bytes(compress(line.encode()))
+    (tmp_path / "tests/cassettes").mkdir(parents=True)
+    (tmp_path / "tests/cassettes/test_chat.yaml").write_text(FORMS["cassette"](chat([{}, {}])))
     (tmp_path / "agent.py").write_text(blocks("recordings", "python"))
     (tmp_path / "claude").write_text("#!/bin/sh\n")
     (tmp_path / "claude").chmod(0o755)
@@ -47,7 +51,7 @@ def shell(tmp_path, scratch_home):
 
 @pytest.mark.parametrize(
     ("name", "says"),
-    [("report", "1 call, "), ("store", "prune"), ("claude-code", "Imported 1 new call"), ("recordings", "1 call, ")],
+    [("report", "1 call, "), ("store", "prune"), ("coding-agents", "Imported 1 new call"), ("recordings", "1 call, ")],
 )
 def test_the_shell_examples_run(shell, name, says):
     assert says in shell(blocks(name, "sh"))

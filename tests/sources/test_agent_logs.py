@@ -135,7 +135,7 @@ def test_the_proxys_call_and_the_logs_are_one_if_their_counts_and_times_agree(fi
         response = {"id": "resp_1", "object": "response", "output": [], "usage": usage}
         bodies = {"request": json.dumps(request).encode(), "response": json.dumps(response).encode()}
         ingest = Ingest(Settings(), [store], Faults(strict=True))
-        ingest.add(Exchange("https://api.openai.com/v1/responses", **bodies, started=minute + sent))
+        ingest.add(Exchange("https://api.openai.com/v1/responses", **bodies, status=200, started=minute + sent))
         ingest.commit({})
 
     log, store, minute = Codex(), Store(None), START // 60 * 60 + 120
