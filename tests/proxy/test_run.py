@@ -54,7 +54,7 @@ def test_an_agent_runs_unchanged_and_the_report_follows(simulator, tmp_path):
         done = otelctx(*python(AGENT), status=3, **collector.variables)
         assert len([span for span in collector.spans() if "otelctx.agent" in str(span)]) == 3
     assert done.stdout == "1 answer\n"
-    assert done.stderr.startswith("the agent's last words\n\n3 calls")
+    assert done.stderr.startswith("the agent's last words\n\nHit rate")
     assert "system_changed" in done.stderr
     assert CANARY in str(simulator.requests[0].headers)
     calls = report()["calls"]
