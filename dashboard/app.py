@@ -56,7 +56,9 @@ def frame(store: Store, page: str) -> None:
     footer = tag("footer", f"From {store.name}. {zone} Dollars are worked out from usage and list prices.")
     # Streamlit replaces an element whenever it changes, and with it all that the reader opened, scrolled or zoomed.
     draw = st.components.v2.component("page", js=(ASSETS / "page.js").read_text(), isolate_styles=False)
-    draw(key="page", data={"html": str(tag("div.otelctx", content, footer, data_key=subject)), "params": params})
+    html = str(tag("div.otelctx", content, footer, data_key=subject))
+    # The time makes each run's data new, so that the script hears of every one.
+    draw(key="page", data={"html": html, "path": f"/{page}", "params": params, "time": time.time()})
 
 
 def _pins(*subject: object) -> dict[str, str]:

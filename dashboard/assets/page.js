@@ -3,7 +3,9 @@
 
 const CHART = { displayModeBar: false, showTips: false, doubleClick: "autosize" };
 const scroller = () => document.querySelector("[data-testid=stMain]");
+const RETRIES = 3;
 let plotly; // loaded with the first chart
+let bound; // where the reader is going, until that page is drawn
 
 export default function draw({ data, parentElement }) {
   const root = parentElement.querySelector(".page") ?? parentElement.appendChild(document.createElement("div"));
@@ -15,6 +17,7 @@ export default function draw({ data, parentElement }) {
   if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
   root.querySelectorAll(".chart").forEach(plot);
   root.dataset.params = JSON.stringify(data.params);
+  if (bound) checkArrival(data.path);
 }
 
 function updateChildren(parent, fresh) {
@@ -75,6 +78,21 @@ function go(href, params = {}) {
   history.pushState(null, "", url);
   dispatchEvent(new PopStateEvent("popstate"));
 }
+
+// A refresh that crosses a step to another page makes Streamlit go back to the old one. So take the step again.
+function checkArrival(path) {
+  if (bound.url.pathname === path || bound.retries === RETRIES) {
+    bound = document.body.ariaBusy = null;
+  } else if (bound.url.pathname !== location.pathname) {
+    history.replaceState(null, "", bound.url);
+    dispatchEvent(new PopStateEvent("popstate", { state: { retries: bound.retries + 1 } }));
+  }
+}
+
+addEventListener("popstate", ({ state }) => {
+  bound = { url: new URL(location), retries: state?.retries ?? 0 };
+  document.body.ariaBusy = "true";
+});
 
 document.addEventListener("click", (event) => {
   const link = event.target.closest(".otelctx a[href]:not([download])");
