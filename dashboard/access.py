@@ -19,7 +19,7 @@ FORM = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Sign in ·
 <button style="font: inherit; padding: 0.4rem">Sign in</button><p role="alert">{problem}</p></form></html>"""
 
 
-class Guard:
+class AccessGuard:
     """With a token, it admits those who have signed in. Without one, it admits only this machine's own names.
 
     Either way it turns away other sites that the user has open, even one whose name has been pointed at this machine.

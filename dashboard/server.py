@@ -11,7 +11,7 @@ import uvicorn
 from otelctx.server.listening import Endpoint, configured, url_of
 from otelctx.storage import Store
 
-from .access import Guard
+from .access import AccessGuard
 from .routes import routes
 
 OPTIONS = {
@@ -51,7 +51,9 @@ def run(
         ready(url_of(address, listener))
         yield
 
-    app = Guard(st.App(lambda: main(store), lifespan=lifespan, routes=routes(store)), token, listener.getsockname()[1])
+    app = AccessGuard(
+        st.App(lambda: main(store), lifespan=lifespan, routes=routes(store)), token, listener.getsockname()[1]
+    )
     headers = [("Content-Security-Policy", POLICY)]
     uvicorn.Server(configured(app, address, headers=headers, timeout_graceful_shutdown=3)).run([listener])
 
