@@ -132,7 +132,8 @@ class Analyser:
         memory.fetch([key("thread", state.source or state.branch) for state in quoted[:2]])
         if summary := summaries.find(request, link, quoted, memory):
             return summary.link, summary
-        if link and link.same_branch:
+        # One summariser quotes the last one's reply, and still belongs to the conversation, not to that summariser.
+        if link and link.same_branch and (request.turns or not link.parent.source):
             return link, None
         side_call = side_calls.find(request, quoted, memory)
         # An agent that keeps its history in its system prompt quotes its own last call, and is no side call.
@@ -185,6 +186,8 @@ class Analyser:
         if call.overflow:
             reserved = failures.overflows_by_output(call)
             branch = replace(branch, failing_for="reserved_output" if reserved else "")
+            if not (failure or placed.source):
+                branch = measure.overflowed(branch, placed.request, placed.link)
         branch = replace(branch, other_calls=branch.other_calls + 1)
         result = Result(_analysed(placed), (failure,) if failure else ())
         return self._finish(branch, call.started, result, eventful=call.overflow)
@@ -200,7 +203,7 @@ class Analyser:
         branch = self._triggers.learn(branch, call, found)
         context, branch = measure.context(request, filled, branch, self._settings.window, found)
         parts = context.parts if context else measure.estimated_parts(request, filled)
-        branch = tracking.applied(branch, found, summary, link, loss, parts, self._settings)
+        branch = tracking.applied(branch, request, found, summary, link, loss, parts, self._settings)
 
         state = measure.state(request, call_id, link, loss, filled, branch, source)
         self._memory.add(state, link.parent if link and link.same_branch else None)
@@ -209,7 +212,8 @@ class Analyser:
         if retried := failures.retried(request, call_id, link, branch, side_call=bool(source)):
             found = (*found, retried)
             branch = replace(thrash.record(branch, retried, None, self._settings), failing_for="cut_off")
-        branch = measure.counted(branch, request, state, parts, side_call=bool(source))
+        branch = failures.noted(branch, request, call_id, side_call=bool(source))
+        branch = measure.counted(branch, request, parts, side_call=bool(source))
 
         analysed = replace(
             _analysed(placed),

@@ -220,6 +220,8 @@ def _break(name: str, blamed: Suspect, found: Evidence, could: Reusable, others:
     fix = cause.fixes.get(variant, cause.fix)
     if variant in cause.hinted and name in found.rules.hints and found.seen:
         fix = f"{fix} {found.rules.hints[name]}"
+    if variant == "never" and not found.new.markers and "no_marker" in found.rules.hints:
+        fix = f"{found.rules.hints['no_marker']} {fix}"
     if variant in ("replicas", "routing") and "routing" in found.rules.hints:
         fix = f"{fix} {found.rules.hints['routing']}"
     # A fault in the tools or the history moves along with them, and is still one problem.

@@ -69,7 +69,8 @@ def grew(old: Block, new: Block, call: Call) -> bool:
     """Whether `new` is `old` with more at its end."""
     edit = edit_between(old, new, call) if new.size > old.size else None
     if edit and edit.lines:  # an outline cannot see into the last chunk, which the new text has joined
-        return edit.start > 0 and edit.start >= old.size - unpack(old.outline)[-1].size
+        last = unpack(old.outline)[-1].size  # less growth than that is as likely another question on the same text
+        return edit.start > 0 and edit.start >= old.size - last and new.size - old.size > last
     return edit is not None and edit.start == old.size
 
 

@@ -38,6 +38,9 @@ def turns_missed(request: Request, link: Link | None, summary: Summary | None) -
     turns, before = 0, False
     for message in request.prompt.messages:
         fresh = message.from_model and message.digest not in known and summarising.isdisjoint(message.blocks)
+        seen = message.digest in known or message.reply == link.parent.reply.digest
+        if seen and message.from_model and any(block.ref for block in message.blocks):
+            turns, before = 0, False  # what stands before a tool call that the parent held or made is older than it
         turns, before = turns + (fresh and not before), fresh
     grew = len(request.prompt.messages) > len(link.parent.prompt.messages)
     edited_in_place = link.kind == "continues" and link.diverges is not None and grew
@@ -50,20 +53,20 @@ def advanced(branch: Branch, missed: int) -> Branch:
     return replace(branch, missed=branch.missed + missed, stride=max(branch.stride, missed + 1)) if missed else branch
 
 
-def counted(branch: Branch, request: Request, state: CallState, parts: dict[str, int], side_call: bool) -> Branch:
+def counted(branch: Branch, request: Request, parts: dict[str, int], side_call: bool) -> Branch:
     """The branch with this call added. A side call is paid for by its conversation, but is no turn of it."""
     call = request.call
     usd = branch.usd if call.cost_usd is None else (branch.usd or 0) + call.cost_usd
-    cut_off = (state.id, call.cost_usd) if call.reply.truncated else None
     if side_call:
-        return replace(branch, other_calls=branch.other_calls + 1, usd=usd, cut_off=cut_off)
+        return replace(branch, other_calls=branch.other_calls + 1, usd=usd)
+    # The call after a refusal may be a summariser that is shown less, so the refused prompt still says what built up.
+    tokens, parts = (None, {}) if branch.refusals else (request.tokens, parts)
     return replace(
         branch,
         calls=branch.calls + 1,
         usd=usd,
-        cut_off=cut_off,
         refusals=0,
-        tokens=request.tokens or branch.tokens,
+        tokens=tokens or branch.tokens,
         shortest=min(filter(None, (branch.shortest, request.tokens)), default=None),
         window=call.rules.window,
         parts=parts or branch.parts,
@@ -169,11 +172,13 @@ def filling(request: Request, link: Link | None, summary: tuple[int, ...]) -> Fi
     changing = link.parent.changing if link and link.kind != "side_call" else ()
     if link and link.kind != "side_call":
         parent = link.parent
-        if parent.head != request.head:
+        # A summariser that has neither the agent's tools nor its system prompt is no change to that prompt.
+        if parent.head != request.head and bool(parent.prompt.tools) == bool(prompt.tools):
             before = {block.digest for block in parent.prompt.system}
             changing = tuple(b.where for b in prompt.system if b.where in changing or b.digest not in before)
         if link.same_branch:
-            summary, unseen = summary or parent.summary, parent.unseen
+            earlier = request.digests.intersection(parent.summary) if summary else ()  # some agents pile them up
+            summary, unseen = (*earlier, *summary) if summary else parent.summary, parent.unseen
             if link.direct and link.kind != "compacts":
                 added, sizes = added[len(parent.prompt.messages) :] if request.head else added, parent.sizes
     sizes = composition.history_sizes(added, summary, sizes)
@@ -190,6 +195,13 @@ def estimated_parts(request: Request, filled: Filling) -> dict[str, int]:
         return {}
     sizes = composition.head_sizes(request.prompt, filled.changing, filled.summary) | filled.sizes
     return {part: size // CHARACTERS_PER_TOKEN for part, size in sizes.items()}
+
+
+def overflowed(branch: Branch, request: Request, link: Link | None) -> Branch:
+    """A prompt that is refused as too long may be the only one to hold what filled the window."""
+    parts = estimated_parts(request, filling(request, link, ()))
+    stated = request.call.overflow_size and request.call.overflow_size.prompt
+    return replace(branch, parts=parts, tokens=stated or sum(parts.values())) if parts else branch
 
 
 def context(

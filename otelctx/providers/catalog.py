@@ -15,6 +15,7 @@ from otelctx.records.call import Rates, Rules, Usage
 from otelctx.settings import ModelSettings, Settings, SettingsError
 
 UNKNOWN = "unknown"
+_MAY_NEED_A_MARKER = "No `{marker}` was sent, and the model behind this name may cache nothing without one."
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 # A provider goes by its `gen_ai.provider.name` where OpenTelemetry has one, and otherwise by its price list's id.
 _NAMES = {price_list: provider for _, provider, price_list in reversed(HOSTS)}
@@ -78,6 +79,8 @@ class Catalog:
         listing = prices.find_listing(price_list, host, model, family) if price_list else None
 
         rules = on_provider(rules_of(family) if vendor or provider else None, provider, host)
+        if marker and not rules.needs_marker and not rules.known:  # an alias may hide a model that needs one
+            rules = replace(rules, hints=rules.hints | {"no_marker": _MAY_NEED_A_MARKER})
         marker = marker or ("cache_control" if vendor == "anthropic" else "prompt_cache_breakpoint")
         hints = {cause: hint.replace("{marker}", marker) for cause, hint in rules.hints.items()}
         window = input_limit(family, listing.window) if listing and listing.window else rules.window
@@ -109,6 +112,8 @@ class Catalog:
         costs = [prices.cost(usage, found) for (_, usage), found in zip(parts, rates, strict=True) if found]
         if answer.side_passes or not usage:
             usage = _total([usage for _, usage in parts])
+        if profile.own_prices and not profile.own_prices.prices_output and usage.output:
+            return Bill(usage, rates[0])
         if answer.charged_usd is not None and profile.provider in _STATE_THEIR_CHARGE and not profile.own_prices:
             return Bill(usage, rates[0], answer.charged_usd)
         if answer.billed_usage and rates[0]:

@@ -1,6 +1,7 @@
 """How one version of a text became the next, to the character, said without quoting either."""
 
 import re
+from collections import Counter
 
 from otelctx.providers.fields import PATTERNS
 from otelctx.records.call import Looks, TextEdit
@@ -27,6 +28,8 @@ def text_edit(digests: tuple[int, int], old: str, new: str, show_text: bool) -> 
 def _looks_like(old: str, new: str, start: int, old_end: int, new_end: int) -> Looks | None:
     if "".join(old[start:old_end].split()) == "".join(new[start:new_end].split()):
         return "whitespace"
+    if old_end == new_end > start + _CONTEXT and Counter(old[start:old_end]) == Counter(new[start:new_end]):
+        return "a reordering"
     text, end = (new, new_end) if new_end > start else (old, old_end)
     if end - start > _WIDEST_FIELD:
         # Two fields far apart make one wide change. Judge the first, if the rest of its line is the same.

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from otelctx.providers.dialect import Json, count
+from otelctx.providers.dialect import Json, count, dig, word
 from otelctx.providers.hashing import digest
 from otelctx.providers.rules import default_params
 from otelctx.records.exchange import ROUTING_HEADERS
@@ -73,6 +73,8 @@ def output_limit(params: Json) -> int | None:
 def fingerprint_params(params: Json, headers: dict[str, str], family: str) -> dict[str, str]:
     """Headers and fields that steer routing come under names that start with `ROUTING`."""
     kept = {ROUTING + name: _hashed(value) for name, value in headers.items() if name in ROUTING_HEADERS}
+    if user := word(dig(params, "metadata", "user_id")):  # Messages' name for `user`
+        kept[f"{ROUTING}metadata.user_id"] = _hashed(user)
     model_defaults = default_params(family)
     for path, value in params.items():
         name = path.rpartition(".")[2]

@@ -51,6 +51,7 @@ class Tariff(Struct, frozen=True):
 
     thresholds: tuple[int, ...]
     rates: tuple[Rates, ...]
+    prices_output: bool = True  # if not, a loss still has a price, but a call's whole cost is unknown
 
     def at(self, prompt_tokens: int) -> Rates:
         return self.rates[bisect_left(self.thresholds, prompt_tokens)]
@@ -87,7 +88,7 @@ def own_tariff(own: ModelSettings) -> Tariff | None:
     write = own.input if own.write is None else own.write
     read = own.input if own.read is None else own.read
     prices = (own.input, read, write, own.write_long or write, own.output or 0)
-    return Tariff((), (Rates(*(price / MILLION for price in prices)),))
+    return Tariff((), (Rates(*(price / MILLION for price in prices)),), own.output is not None)
 
 
 def find_listing(price_list: str, host: str, model: str, family: str) -> Listing | None:

@@ -77,7 +77,7 @@ class OverflowSize(Struct, frozen=True, gc=False):
     output: int | None = None  # reserved for the reply, where the error counts that against the window
 
 
-Looks = Field | Literal["whitespace"]
+Looks = Field | Literal["whitespace", "a reordering"]
 
 
 class TextEdit(Struct, frozen=True, array_like=True, gc=False):

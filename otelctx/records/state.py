@@ -129,9 +129,10 @@ class Branch(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     pending: Compaction | None = None  # announced, and waiting for the call that shows its effect
     clearing: Clearing | None = None
     summarisers: tuple[str, ...] = ()  # the calls whose replies its latest compactions used
-    cut_off: tuple[str, float | None] | None = None  # the id and cost of its last call, if that reply was cut off
+    cut_off: tuple[str, float | None] | None = None  # the id and cost of its latest summariser, if that was cut off
     summary_dropped: bool = False  # the provider's last summary was not sent back
 
+    history_back: bool = False  # the history that its latest summary replaced has been sent again
     samples: tuple[CompactionSample, ...] = field(default=(), name="sheds")
     failures: int = 0  # in a row, like `refusals` and `edits`
     refusals: int = 0

@@ -187,3 +187,53 @@ def test_releases_side_by_side_are_no_flapping_prompt_and_hide_no_clock(world, a
             each.send()
     assert_no_waste(world.sent[::2])
     assert [sent.found and sent.found.cause for sent in world.sent[1::2]] == [None, *["system_changed"] * 3]
+
+
+@on("messages", "chat-intervals")
+def test_a_note_that_is_kept_a_few_turns_from_the_end_has_only_moved(world, agent, wire):
+    note = [wire.user(world.prose(200))]
+    agent.steps(3)
+    for _ in range(2):
+        stored = agent.history
+        agent.history = [*stored[:-2], note, *stored[-2:]]
+        sent = agent.step()
+        agent.history.remove(note)
+    assert_break(sent, "history_changed", detail="only moved")
+
+
+@on("messages", "chat-intervals")
+def test_a_window_slides_over_replies_that_are_all_the_same(world, agent, wire):
+    for _ in range(7):
+        sent = agent.send("OK")
+        agent.history = [*agent.history, wire.reply(sent.data)[0], [wire.user(world.prose(1_500))]][-7:]
+    assert_break(sent, "history_changed", detail="slid")
+
+
+@on("messages", "chat-intervals")
+def test_a_list_in_the_system_prompt_is_shuffled(world, agent):
+    skills = [world.prose(50) for _ in range(20)]
+    for _ in range(2):
+        agent.system[1] = ", ".join(world.random.sample(skills, len(skills)))
+        sent = agent.step()
+        agent.step()
+    assert_break(sent, "system_changed", detail="reordering")
+    assert sent.found.fix.startswith("Sort")
+
+
+@on("messages")
+def test_a_gateway_that_routes_by_the_user_in_the_metadata(world, agent):
+    agent.url = "https://gateway.example/v1/messages"
+    for number in range(2):
+        agent.provider, agent.params = world.new_provider(), {"metadata": {"user_id": f"secret-{number}"}}
+        sent = agent.step()
+    assert_break(sent, "route_changed", "metadata.user_id")
+    assert "secret" not in repr(sent.analysed)
+
+
+@on("messages")
+def test_an_alias_that_never_reads_and_has_no_marker_is_told_of_markers(world, agent):
+    agent.url, agent.model = "https://gateway.example/v1/messages", "house"
+    agent.edit = lambda body: body.update(json.loads(json.dumps(body).replace('"cache_control"', '"other"')))
+    agent.served = lambda body: body.update(model=agent.wire.model)
+    agent.reported = lambda data: data.update(model="house")
+    assert agent.steps(2)[-1].found.fix.startswith("No `cache_control` was sent")

@@ -149,3 +149,11 @@ def test_a_history_that_is_kept_in_the_system_prompt(world, agent, wire):
         agent.system[1] += f"User: {question}\nAssistant: {answer}\n"
     assert all(sent.analysed.ledger.lost > 2_000 for sent in world.sent[1:])
     assert {sent.found.cause for sent in world.sent[1:]} <= {"system_changed", "marker_misplaced"}
+
+
+@on("messages")
+def test_questions_that_share_a_block_with_one_document_are_no_growing_message(world, agent):
+    document = world.prose(3_000)
+    for length in (10, 14, 8, 18, 22, 12, 26):
+        agent.send(world.prose(50), [[agent.wire.user(f"{document}\n{world.prose(length)}")]])
+    assert conversations(world) == len(world.sent)

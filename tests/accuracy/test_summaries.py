@@ -409,3 +409,56 @@ def test_a_single_quoted_answer_starts_a_conversation_of_its_own(world, agent):
     agent.steps(2)
     helper(agent).send("Übersetzt.", [[agent.wire.user(answer(agent))]])
     assert len(conversations(world)) == 2
+
+
+def test_short_tasks_that_each_open_with_a_summary_of_something(world, agent):
+    for _ in range(4):
+        agent.replace_history(f"Summary of previous tickets:\n{world.prose(200)}")
+        agent.steps(2, tokens=300)
+        answer(agent)
+    assert world.compactions == []
+
+
+def test_a_summary_whose_making_was_not_seen_is_replaced_by_a_summary_of_it(world, agent):
+    agent.replace_history(world.prose(500))
+    for _ in range(2):
+        agent.steps(2, tokens=1_000)
+        flattened(agent, summary := world.prose(300), keep=len(agent.history) - 1)
+        agent.history[0] = [agent.wire.user(summary)]
+    agent.step()
+    assert len(world.compactions) == 2
+
+
+def test_a_chat_is_summarised_again_after_one_question(world, agent):
+    agent.chat(300)
+    agent.chat(300)
+    for _ in range(3):
+        compact(agent, "flattened")
+        agent.chat(300)
+    assert len(world.compactions) == 3
+
+
+def test_a_summariser_that_quotes_the_last_summary_does_not_continue_the_last_summariser(world, agent):
+    for _ in range(3):
+        agent.steps(2, tokens=2_000)
+        sent = compact(agent, "flattened", "after_the_task")
+        assert (sent.found.variant, sent.analysed.parent) == ("flattened", agent.last.analysed.id)
+
+
+def test_a_summariser_with_another_head_is_not_told_to_add_a_marker(world, agent):
+    agent.steps(3)
+    other = helper(agent)
+    other.edit = lambda body: [
+        part.pop("cache_control") for part in (body["system"][0], *body["messages"][-1]["content"])
+    ]
+    sent = other.send(summary := world.prose(300), [*agent.history, [agent.wire.user("Notizen, bitte.")]])
+    agent.replace_history(summary)
+    assert (sent.found.cause, sent.found.variant) == ("tools_changed", "summariser")
+    assert "system_changing" not in agent.step().analysed.context.parts
+
+
+def test_a_summariser_is_linked_to_a_conversation_that_was_seen_only_once(world, agent):
+    agent.history += [made_up_turn(agent, ToolCall("read_file"), world.prose(500)) for _ in range(6)]
+    agent.step()
+    sent = helper(agent).send(world.prose(300), [[agent.wire.user(transcript(agent.history[2:5]))]])
+    assert sent.analysed.link == "side_call"

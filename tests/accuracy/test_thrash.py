@@ -9,8 +9,8 @@ from otelctx.settings import ModelSettings
 from otelctx.simulator import Failure, Reply
 from otelctx.storage import Store, queries
 from otelctx.text import dollars
-from tests.support.compactors import SUMMARISERS, compact, small_agent
-from tests.support.traffic import World, assert_no_waste, on
+from tests.support.compactors import SUMMARISERS, compact, helper, small_agent, transcript
+from tests.support.traffic import Agent, World, assert_no_waste, on
 from tests.support.wires import WIRES
 
 each_summariser = pytest.mark.parametrize("summariser", SUMMARISERS)
@@ -399,3 +399,93 @@ def test_a_server_that_holds_the_history_needs_no_block_sent_back(world):
         agent.params["previous_response_id"] = agent.step(8_000).data["id"]
         agent.history = [agent.history[-1][-1:]]
     assert [alert.culprit.startswith("results of read_file") for alert in world.thrash] == [True]
+
+
+@each_summariser
+@pytest.mark.parametrize("wrapped", ["{}", "<system-reminder>{}</system-reminder>"])
+def test_instructions_that_open_every_context_are_reinjected(world, summariser, wrapped):
+    agent = small_agent(world)
+    agent.history[0] = [agent.wire.user(wrapped.format(world.prose(8_000)))]
+    for _ in range(3):
+        agent.steps(2, tokens=300)
+        compact(agent, summariser, "after_the_task")
+    agent.step(50)
+    assert blamed(world) == ("re-injected text", about(8_000))
+
+
+def test_summaries_that_pile_up_are_blamed_together(world):
+    agent, notes = small_agent(world), []
+    for _ in range(3):
+        agent.steps(2, tokens=1_000)
+        notes.append([agent.wire.user(agent.summarise(1_500)[0])])
+        agent.history = list(notes)
+    agent.step(50)
+    assert blamed(world) == ("the summary itself", about(4_500))
+
+
+def test_the_head_is_not_blamed_while_the_history_has_more_room(world):
+    agent = Agent(world, WIRES["messages"])
+    for _ in range(3):
+        for tool in ("read_file", "search_code", "fetch_page"):
+            agent.step(4_000 if tool == "fetch_page" else 3_000, tool)
+        compact(agent)
+    agent.step(50)
+    assert blamed(world) == ("results of fetch_page", about(4_000))
+
+
+@each_summariser
+def test_a_result_that_only_a_refused_prompt_held_is_blamed(world, summariser):
+    agent = small_agent(world)
+    for _ in range(3):
+        agent.steps(2, tokens=100)
+        agent.step(8_000, "fetch_page")
+        agent.send(Failure(400, "prompt is too long"))
+        del agent.history[-1]
+        compact(agent, summariser)
+    agent.step(50)
+    assert (world.thrash[0].reason, *blamed(world)) == ("refill", "results of fetch_page", about(8_000))
+
+
+def test_a_prompt_that_no_longer_fits_has_its_largest_part_named(world):
+    agent = small_agent(world)
+    agent.step(8_000, "fetch_page")
+    for _ in range(3):
+        agent.send(Failure(400, "prompt is too long"))
+    assert "Tool results (fetch_page), about 8,000 tokens" in world.thrash[0].fix
+
+
+@each_summariser
+@pytest.mark.parametrize("sent_whole", [False, True], ids=["to_the_summariser", "to_the_agent"])
+def test_a_summary_that_is_never_saved(world, summariser, sent_whole):
+    agent = small_agent(world)
+    agent.steps(8, tokens=1_000)
+    for _ in range(3):
+        stored = agent.history
+        compact(agent, summariser, keep=1)
+        agent.step(300)
+        agent.history = [*stored, agent.history[-1]]
+        agent.steps(sent_whole, tokens=300)
+    assert "not saved" in world.thrash[0].culprit
+
+
+@pytest.mark.parametrize(
+    ("answer", "culprit"), [(Reply("Notes. " * 100, cut_off=True), "cut off"), (Failure(400, "No."), "that fail")]
+)
+@pytest.mark.parametrize(("turns", "alerts"), [(100, [True]), (3, [])], ids=["summariser", "judge"])
+def test_a_side_call_fails_on_every_turn_while_the_agent_goes_on(world, answer, culprit, turns, alerts):
+    agent = small_agent(world)
+    agent.steps(8, tokens=500)
+    for _ in range(4):
+        agent.step(100)
+        helper(agent).send(answer, [[agent.wire.user(transcript(agent.history[-turns:]))]])
+    assert [culprit in alert.culprit for alert in world.thrash] == alerts
+
+
+@pytest.mark.parametrize("verdict", ["Safe.", Reply("Safe", cut_off=True)])
+def test_a_classifier_after_each_reply_that_is_cut_off_is_no_summariser(world, verdict):
+    agent = small_agent(world)
+    for _ in range(5):
+        sent = agent.send(Reply(world.prose(300), cut_off=True))
+        agent.history.append([*agent.wire.reply(sent.data)[0], agent.wire.user(world.prose(300))])
+        SUMMARISERS["flattened"](agent, verdict)
+    assert world.compactions == []

@@ -298,3 +298,8 @@ def test_so_is_a_refusal_that_a_fallback_follows(category, dollars):
     block = {"type": "fallback", "from": {"model": refused}, "trigger": {"category": category}}
     response = {"content": [block], "usage": tokens(1_000, iterations=passes)}
     assert read(MESSAGES, {"model": refused, "messages": HELLO}, response).cost_usd == approx(dollars)
+
+
+def test_a_price_without_output_leaves_the_cost_unknown_and_losses_priced():
+    call = claude(tokens(1_000, output=500), "house-7b", models={"house-*": {"input": 1}})
+    assert (call.cost_usd, call.rates.input) == (None, approx(1e-6))

@@ -65,6 +65,7 @@ CAUSES = {
         "Keep the system prompt constant, and send changing facts in the newest message.",
         {
             "whitespace": "Build the system prompt once and reuse the string: whitespace counts.",
+            "order": "Sort the lists that go into the system prompt, such as files, skills or documents.",
             "billing": "Have the gateway strip the block, or set `CLAUDE_CODE_ATTRIBUTION_HEADER=0`.",
             "static_behind": _STATIC_FIRST,
             "summariser": _SUMMARISER,

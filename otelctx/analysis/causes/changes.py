@@ -9,6 +9,9 @@ from otelctx.analysis.wording import duration, listing
 from otelctx.providers.params import ROUTING
 from otelctx.records.prompt import Block, Marker
 
+# A clock, a stray space, a shuffled list and a rewording are different faults, even in one block.
+_SYSTEM_FAULTS = {"whitespace": "whitespace", "a reordering": "order", None: "wording"}
+
 
 def model(found: Evidence) -> Iterator[Suspect]:
     parent, call = found.parent, found.call
@@ -89,8 +92,7 @@ def system(found: Evidence) -> Iterator[Suspect]:
             yield Suspect(Rank.CHANGE, new[at].where, "The block was added.", start + at, "rebuilt")
         else:
             edit = found.edit(old[at], new[at])
-            # A clock, a stray space and a rewording are three faults, even in one block.
-            variant = {"whitespace": "whitespace", None: "wording"}.get(edit.looks, "") if edit else ""
+            variant = _SYSTEM_FAULTS.get(edit.looks, "") if edit else ""
             detail = edited(old[at], new[at], found)
             if found.link.hidden:
                 variant, detail = "static_behind", static_behind(found)

@@ -23,7 +23,9 @@ def no_marker(found: Evidence) -> Iterator[Suspect]:
         slow = lifetime and idle > lifetime
         if lifetime and slow:
             detail += f" Calls come {duration(idle)} apart, and a plain marker lasts only {duration(lifetime)}."
-        yield Suspect(Rank.DECISIVE, None, detail, -1, "slow" if slow else "")
+        # Where the parent was cached, a marker alone would only pay to write a prefix that has also changed.
+        rank = Rank.CIRCUMSTANCE if found.parent.cached else Rank.DECISIVE
+        yield Suspect(rank, None, detail, -1, "slow" if slow else "")
 
 
 def below_minimum(found: Evidence) -> Iterator[Suspect]:

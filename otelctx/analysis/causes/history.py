@@ -1,5 +1,6 @@
 """Tests for differences from the parent in the messages."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -81,6 +82,8 @@ def _what_happened(found: Evidence, at: int, same_block: bool) -> tuple[str, str
     if dropped := _messages_dropped(found, at):
         return "slid", f"The window slid: {dropped} earlier message{'s were' if dropped > 1 else ' was'} dropped."
     noun = _NOUNS.get(before.kind, "A message")
+    if resumes and displaced:
+        return "moved", f"{noun} has only moved: it is sent again further down."
     if resumes or not after:
         return "edited", f"{noun} was removed."
     if displaced:
@@ -100,7 +103,8 @@ def _moved_on(found: Evidence, at: int) -> int:
 
 def _messages_dropped(found: Evidence, at: int) -> int:
     """How far the first of the parent's later messages to come back has moved towards the start."""
-    places = {message.digest: index for index, message in reversed(list(enumerate(found.new.messages)))}
+    sent = Counter(message.digest for message in found.old.messages)  # one that recurs, such as "OK", has no one place
+    places = {message.digest: index for index, message in enumerate(found.new.messages) if sent[message.digest] == 1}
     for index, message in enumerate(found.old.messages):
         at -= len(message.blocks)
         if at < 0 and (now := places.get(message.digest)) is not None:

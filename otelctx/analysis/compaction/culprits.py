@@ -39,6 +39,10 @@ CULPRITS = {
         "the provider's compaction block, which is never sent back",
         "Append the whole response to the history, compaction block included, and not only its text and tool calls.",
     ),
+    "history_back": (
+        "a summary that is not saved, so the whole history comes back",
+        "Replace the stored history with the summary, not only the copy that goes into one request.",
+    ),
     "failures": (
         "compactions that fail",
         "Stop after a few failures. Compact earlier, so that the history still fits the summariser's window.",
@@ -89,9 +93,16 @@ def left(after: dict[str, int], found: Compaction) -> dict[str, int]:
 def name(branch: Branch, reason: str, recent: int) -> Culprit:
     """`recent` is the number of compactions that make an episode."""
     if reason == "failing":
-        return Culprit(*CULPRITS[branch.failing_for or ("failures" if branch.failures else "refusals")])
+        label, fix = CULPRITS[why := branch.failing_for or ("failures" if branch.failures else "refusals")]
+        if why == "refusals" and branch.parts:
+            [(part, tokens)] = Counter(branch.parts).most_common(1)
+            kind, _, name = part.partition(":")
+            fix += f" Its largest part: {PARTS[kind]}{f' ({name})' if name else ''}, about {tokens:,} tokens."
+        return Culprit(label, fix)
     if reason == "clearing" or branch.summary_dropped:
         return Culprit(*CULPRITS["clearing" if reason == "clearing" else "summary_dropped"])
+    if branch.history_back:
+        return Culprit(*CULPRITS["history_back"])
     last, (kind, culprit) = branch.samples[-1], _largest(branch.samples)
     if last.pre and last.pre < _STALE * max(sample.pre or 0 for sample in branch.samples[-recent - 1 :]):
         # The sizes also differ when one huge result overshot the trigger, and smaller ones reach it since.
@@ -110,7 +121,10 @@ def _largest(samples: tuple[CompactionSample, ...]) -> tuple[str, Culprit]:
     settled = next((sample for sample in reversed(samples) if f"{_KEPT}head" in sample.fillers), samples[-1])
     kept = {part.removeprefix(_KEPT): n for part, n in settled.fillers.items() if part.startswith(_KEPT)}
     gained = {part: n for part, n in samples[-1].fillers.items() if not part.startswith(_KEPT)}
-    [(part, tokens)] = (Counter(kept) + Counter(gained) or Counter(head=0)).most_common(1)
+    parts = Counter(kept) + Counter(gained)
+    if 2 * parts["head"] < parts.total():  # the history had more room than the head, so the trigger is not at fault
+        del parts["head"]
+    [(part, tokens)] = (parts or Counter(head=0)).most_common(1)
     kind, _, tool = part.partition(":")
     mostly_kept = kept.get(part, 0) > gained.get(part, 0)
     if known := (mostly_kept and CULPRITS.get(_KEPT + kind)) or CULPRITS.get(kind):

@@ -13,6 +13,7 @@ from otelctx.analysis.request import FROM_MODEL, Request, history_of, size_of
 from otelctx.records.prompt import Block
 from otelctx.records.state import Branch, CallState
 
+WORTH_SUMMARISING = 40_000  # characters of history, or about 10,000 tokens; triggers are rarely set lower
 _SLIDING_BLOCKS = 10  # a sliding window drops a few turns at a time
 _SLIDING_SHARE = 0.7  # and keeps much of what it held
 _LONG_ARGUMENTS = 500  # characters; more than a path or a command
@@ -99,6 +100,8 @@ def with_nothing_kept(request: Request, memory: Memory) -> Replacement | None:
     if declared:
         return Replacement(before, "declared", worded or added[:1])
     out_of_room = branch.refusals or ("compact" in branch.crossed and before.reply.tool_calls)
+    if not (out_of_room or before.reply.tool_calls or size_of(history_of(before.prompt)) >= WORTH_SUMMARISING):
+        return None  # a short task was finished, and the next one may well open with a summary of something
     blocks = worded or (added[:1] if out_of_room else [])
     shrank = _turns_in(request.history) <= 1 <= _turns_in(history_of(before.prompt))
     shrank = shrank and size_of(request.history) < size_of(history_of(before.prompt))

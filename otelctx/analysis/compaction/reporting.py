@@ -85,7 +85,7 @@ def from_summary(summary: Summary, request: Request, call_id: str, branch: Branc
     per_character = usage.prompt / max(size_of(request.blocks), 1) if usage else 1 / CHARACTERS_PER_TOKEN
     record = replace(
         record,
-        pre_tokens=record.pre_tokens or summary.pre_tokens,
+        pre_tokens=record.pre_tokens or max(summary.pre_tokens or 0, branch.tokens or 0) or None,
         messages_summarised=max(0, len(before.prompt.messages) - len(kept)),
         messages_kept=len(kept),
         kept_tokens=round(size_of(kept_blocks) * per_character),
@@ -108,14 +108,19 @@ def _beside(summary: Summary) -> int:
 
 def _kept_and_put_back(summary: Summary, request: Request) -> tuple[list[Block], list[Block]]:
     """Text that was there before is kept if it still follows the same turn, and put back if it has moved."""
-    old, new, prefix = history_of(summary.link.parent.prompt), request.history, summary.link.diverges or 0
+    parent = summary.link.parent
+    old, new, prefix = history_of(parent.prompt), request.history, summary.link.diverges or 0
     known = {block.digest for block in old}
     neighbours = {(a.digest, b.digest) for a, b in pairwise(old)}
     first_turn = next((index for index, block in enumerate(old) if block.kind in FROM_MODEL), len(old))
     opening = {block.digest for block in old[:first_turn]}
     # What follows the model's last turn is the conversation going on.
     last_turn = max((index for index, block in enumerate(new) if block.kind in FROM_MODEL), default=len(new))
-    kept, put_back = list(new[:prefix]), []
+    # Text that opens every context weighs the same whether it is kept in place or put back.
+    standing = [
+        b for b in new[: min(prefix, first_turn)] if b.kind in ("user", "reminder") and b.digest not in parent.summary
+    ]
+    kept, put_back = [block for block in new[:prefix] if block not in standing], standing
     for index in range(prefix, len(new)):
         block = new[index]
         in_place = any((a.digest, b.digest) in neighbours for a, b in pairwise(new[max(0, index - 1) : index + 2]))

@@ -17,7 +17,7 @@ def find(request: Request, quoted: list[CallState], memory: Memory) -> Link | No
     marks = set(chain.from_iterable(request.call.quotes.get(block.digest, ()) for block in carriers))
     # Only a few blocks of each call are indexed, so the conversations that were last active are tried too.
     named = list(dict.fromkeys(state.source or state.branch for state in quoted))[:_BRANCHES_TRIED]
-    active = [branch.id for branch in memory.recent_branches(_BRANCHES_TRIED) if branch.calls > 1] if marks else []
+    active = [branch.id for branch in memory.recent_branches(_BRANCHES_TRIED) if branch.calls] if marks else []
     for branch in dict.fromkeys(named + active):
         tip = memory.latest(key("thread", branch))
         if not tip or tip.conversation not in (None, request.call.origin.conversation):

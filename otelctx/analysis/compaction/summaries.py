@@ -23,7 +23,7 @@ from otelctx.records.prompt import Block
 from otelctx.records.state import CallState
 
 _OPENING_MESSAGES = 4  # a summary that is sent as the model's turn follows at most the task and a made-up question
-_WORTH_SUMMARISING = 40_000  # characters of history, or about 10,000 tokens; triggers are rarely set lower
+_MOSTLY = 0.75  # of a summariser's input; the rest is its instruction
 
 
 class Summary(Struct, frozen=True):
@@ -151,7 +151,7 @@ def _ordinary_turn(state: CallState, request: Request, block: Block, memory: Mem
     # In a chat, a request for a summary looks like any other question, and a new chat may quote the last answer.
     same_question = memory.find([key("message", state.prompt.messages[-1].digest)])
     stock = any(other.prompt.messages != state.prompt.messages for other in same_question)
-    return not stock and size_of(history) < _WORTH_SUMMARISING
+    return not stock and size_of(history) < replacements.WORTH_SUMMARISING
 
 
 def _dropped(before: CallState, request: Request) -> list[Block]:
@@ -166,15 +166,17 @@ def _replaces(request: Request, before: CallState, summariser: CallState, block:
     if request.turns and block in last_turn(request.prompt)[1]:
         # Beside the newest question, a quotation is more often a rewritten query. Then the window merely slid.
         return replacements.collapsed(dropped, history_of(before.prompt))
-    # One block that is refreshed on every turn holds notes, and a last message that passes is no history.
-    passing = [] if summariser is before else last_turn(before.prompt)[1]
-    return len([other for other in dropped if other not in passing]) > 1
+    passing = [] if summariser is before else last_turn(before.prompt)[1]  # a last message that passes is no history
+    dropped = [other for other in dropped if other not in passing]
+    # One block that is written anew from the whole history holds notes. If from itself alone, it is an earlier summary.
+    condensed = size_of(dropped) >= _MOSTLY * size_of(history_of(summariser.prompt))
+    return len(dropped) > 1 or (condensed and block.size >= DISTINCTIVE) or any(it.kind == "summary" for it in dropped)
 
 
 def _starts_anew(request: Request, before: CallState, summariser: CallState, block: Block, memory: Memory) -> bool:
     """None of the model's turns is kept, so this may also be a new task that is given an old answer."""
-    worded = _asked(summariser) or block.kind == "summary"
-    worked = before.reply.tool_calls or any(other.kind in FROM_MODEL for other in _dropped(before, request))
+    worded, dropped = _asked(summariser) or block.kind == "summary", _dropped(before, request)
+    worked = before.reply.tool_calls or any(it.kind in FROM_MODEL or it.digest in before.summary for it in dropped)
     if not (worded or worked):
         return False  # one question and its answer, as in a loop of writer and critic
     # A summariser may have a head of its own, so go by the other calls of the conversation, if there are any.

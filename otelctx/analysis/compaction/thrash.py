@@ -48,7 +48,7 @@ def record(
     if after and sample.stride == 1 and not (pre or post):  # no usage is reported, so compare the estimates
         pre, post = sum(branch.parts.values()), sum(after.values())
     samples = (*samples[1 - _SAMPLES_KEPT :], replace(sample, pre=pre, post=post, fillers=fillers))
-    return replace(branch, samples=samples, parts_after=after or {}, failures=0, refusals=0, edits=0)
+    return replace(branch, samples=samples, parts_after=after or {}, failures=0, refusals=0, edits=0, cut_off=None)
 
 
 def refusal(branch: Branch, time: float | None, settings: Settings) -> Branch:

@@ -9,7 +9,7 @@ from otelctx.analysis.attribution import Loss
 from otelctx.analysis.compaction import clearing, failures, reporting, thrash
 from otelctx.analysis.compaction.summaries import Summary
 from otelctx.analysis.lineage import Link
-from otelctx.analysis.request import Request
+from otelctx.analysis.request import Request, history_of, size_of
 from otelctx.records.events import Compaction
 from otelctx.records.findings import Break
 from otelctx.records.state import Branch, CallState
@@ -43,6 +43,7 @@ def charged(branch: Branch, summariser: CallState | None) -> Branch:
 
 def applied(
     branch: Branch,
+    request: Request,
     found: Sequence[Compaction],
     summary: Summary | None,
     link: Link | None,
@@ -54,11 +55,14 @@ def applied(
     if link and link.parent.compacted:
         resent = link.kind == "continues" and link.diverges is None and not link.parent.held
         branch = replace(branch, summary_dropped=resent)
+    if link and link.parent.summary and link.diverges is not None and link.same_branch:
+        branch = replace(branch, history_back=_history_back(branch, request, link.parent, summary))
     summarisers = summary.summarisers if summary else ()
     if summary and summarisers:
         branch = branch if branch.pending else charged(branch, summarisers[0])
         used = (*branch.summarisers, *(state.id for state in summarisers))[-_SUMMARISERS_KEPT:]
-        branch = replace(branch, summarisers=used, parts=dict(Counter(branch.parts) + Counter(summary.unsent)))
+        unsent = {} if branch.refusals else summary.unsent  # a refused prompt has shown them already
+        branch = replace(branch, summarisers=used, parts=dict(Counter(branch.parts) + Counter(unsent)))
     for each in found:
         if parts and not each.settled:  # this call is the summariser, so it shows what had built up
             branch = replace(branch, parts=parts)
@@ -67,3 +71,16 @@ def applied(
         if not each.failed:
             branch = replace(branch, pending=None if each.settled else each, failing_for="")
     return branch
+
+
+def _history_back(branch: Branch, request: Request, before: CallState, summary: Summary | None) -> bool:
+    """Whether the history that was last summarised is still being sent, by the agent or to its next summariser."""
+    held = history_of(before.prompt)
+    if not any(block.digest in before.summary for block in held):
+        return branch.history_back  # the call that dropped the summary has told
+    if not summary:
+        dropped = before.head == request.head and request.digests.isdisjoint(before.summary)
+        return dropped and len(request.history) > 2 * len(held) and size_of(request.history) > size_of(held)
+    # Every turn is in one of the two requests, so a summariser that was shown more than both had another source.
+    shown = max((size_of(history_of(state.prompt)) for state in summary.summarisers), default=0)
+    return before.reply.digest in request.all_replies and shown > size_of(held) + size_of(request.history)
