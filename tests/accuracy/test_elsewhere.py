@@ -41,7 +41,7 @@ def test_another_process_finds_the_same_from_the_records_alone(world, agent):
 def test_a_newer_record_and_a_damaged_one_are_refused_clearly():
     with pytest.raises(encoding.WireError, match="upgrade"):
         encoding.decode(msgspec.msgpack.encode((encoding.VERSION + 1, {})))
-    with pytest.raises(encoding.WireError, match="not a call"):
+    with pytest.raises(encoding.WireError, match="damaged"):
         encoding.decode(b"\x92\x01")
 
 
