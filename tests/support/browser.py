@@ -58,7 +58,7 @@ SETTLED = """() => {
     const main = document.querySelector(".page > div");
     const asked = Object.fromEntries(new URLSearchParams(location.search));
     const sorted = (params) => JSON.stringify(Object.entries(params).filter(([, value]) => value).sort());
-    return !document.body.ariaBusy && main?.dataset.key.split("?")[0] === location.pathname
+    return main && !document.body.ariaBusy && main.dataset.key.split("?")[0] === location.pathname
         && sorted(JSON.parse(main.parentNode.dataset.params)) === sorted(asked)
         && document.querySelector("[data-testid=stApp]").dataset.testScriptState === "notRunning"
         && [...main.querySelectorAll(".chart")].every(it => it.drawn === it.dataset.figure && it.querySelector("svg"));
