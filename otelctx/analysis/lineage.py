@@ -126,7 +126,9 @@ def _by_history(request: Request, state: CallState) -> tuple[Link, int] | None:
     prefix = shared_prefix(old, new)
     diverges = prefix if prefix < len(old) else None
     if state.conversation in (None, request.call.origin.conversation):
-        if diverges is None and (grew or state.turn or (len(new) > len(old) and heads_alike(request, state))):
+        # Agents in a group chat each get the same task, and the others' replies as a user's words.
+        answered = grew and (request.turns or state.head == request.head)
+        if diverges is None and (answered or state.turn or (len(new) > len(old) and heads_alike(request, state))):
             direct = request.turns[:1] == [len(state.prompt.messages)]
             return Link(state, "continues", whole=True, direct=direct), prefix
         if diverges is not None:

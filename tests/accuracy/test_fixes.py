@@ -237,3 +237,14 @@ def test_an_alias_that_never_reads_and_has_no_marker_is_told_of_markers(world, a
     agent.served = lambda body: body.update(model=agent.wire.model)
     agent.reported = lambda data: data.update(model="house")
     assert agent.steps(2)[-1].found.fix.startswith("No `cache_control` was sent")
+
+
+@on("messages", "chat-intervals")
+def test_parallel_results_come_back_in_another_order(world, agent, wire):
+    agent.step(6_000, calls=2)
+    agent.step()
+    turn = agent.history[1]
+    results = turn[-1]["content"] if wire.bills_writes else turn
+    results[-2:] = results[:-3:-1]
+    sent = agent.step()
+    assert_break(sent, "history_changed", detail="another order")

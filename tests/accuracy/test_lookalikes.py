@@ -157,3 +157,22 @@ def test_questions_that_share_a_block_with_one_document_are_no_growing_message(w
     for length in (10, 14, 8, 18, 22, 12, 26):
         agent.send(world.prose(50), [[agent.wire.user(f"{document}\n{world.prose(length)}")]])
     assert conversations(world) == len(world.sent)
+
+
+@on("chat-intervals")
+def test_retrieved_text_that_goes_with_one_question_only_is_not_lost(world, agent, wire):
+    for _ in range(4):
+        question = world.prose(30)
+        sent = agent.send(world.prose(60), [*agent.history, [wire.user(f"{world.prose(3_000)}\n{question}")]])
+        agent.history.append([wire.user(question), *wire.reply(sent.data)[0]])
+    assert_healthy(world)
+
+
+@on("messages", "chat-intervals")
+def test_agents_in_a_group_chat_each_keep_their_own_cache(world, wire):
+    agents, said = [Agent(world, wire) for _ in range(3)], [(None, world.prose(100))]
+    for speaker in agents * 3:
+        history = [{"role": "assistant" if who is speaker else "user", "content": text} for who, text in said]
+        speaker.send(text := world.prose(300), [history])
+        said.append((speaker, text))
+    assert_healthy(world)

@@ -91,6 +91,7 @@ CAUSES = {
         {
             "slid": "Drop old messages rarely and in large steps, or summarise them, rather than on every turn.",
             "key_order": _KEY_ORDER,
+            "order": "Keep parallel tool calls and their results in the order in which they were first sent.",
             "thinking": "Send thinking blocks back unchanged.",
             "thinking_stripped": "Send thinking back unchanged, on a model that keeps it from turn to turn.",
             "image": "Keep old images, or drop them rarely and many at a time.",

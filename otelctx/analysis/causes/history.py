@@ -75,7 +75,11 @@ def _what_happened(found: Evidence, at: int, same_block: bool) -> tuple[str, str
     if live and (moved := _moved_on(found, at)):
         tokens = found.tokens_before(0, moved)
         return "moved", f"The same {tokens:,} tokens have only moved: they follow the newest message on every call."
-    if live and (not same_block or resumes or displaced):
+    if after and resumes and displaced and before.ref and after.ref:
+        return "order", "Tool calls or their results came back in another order."
+    # Most of a long message is gone, as when retrieved text is sent with a question only once.
+    stripped = after is not None and before.size - after.size > max(STATIC_SIZE, after.size)
+    if live and (not same_block or resumes or displaced or (stripped and not before.ref)):
         return "passing", "The last request ended with content that did not become history."
     if live and after and (grew(before, after, found.call) or (after.size > before.size and not found.request.turns)):
         return "growing", f"The last block grows in place, by {after.size - before.size:,} characters."
