@@ -195,7 +195,7 @@ class Analyser:
     def _answered(self, placed: _Placed) -> Result:
         call_id, request, link, summary, branch, source = placed
         call = request.call
-        missed = measure.turns_missed(request, link, summary)
+        missed = measure.turns_missed(request, link, summary, branch)
         branch = measure.advanced(branch, missed)
         loss, branch = self._attribute(request, link, branch)
         filled = measure.filling(request, link, tuple([block.digest for block in summary.blocks]) if summary else ())

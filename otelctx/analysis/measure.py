@@ -29,10 +29,12 @@ class Filling(Struct, frozen=True, gc=False):
     summary: tuple[int, ...]
 
 
-def turns_missed(request: Request, link: Link | None, summary: Summary | None) -> int:
+def turns_missed(request: Request, link: Link | None, summary: Summary | None, branch: Branch) -> int:
     """The calls between the parent and this one that went to another host. The history still shows their replies."""
     if not link or link.direct or link.parent.held or link.kind not in ("continues", "compacts"):
         return 0
+    if summary and branch.stride == 1 and branch.calls > 1:
+        return 0  # every turn so far was seen, so these were made up, as when files are put back as tool results
     known = {message.digest for message in link.parent.prompt.messages}
     summarising = set(summary.blocks if summary else ())
     turns, before = 0, False

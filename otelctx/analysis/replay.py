@@ -32,7 +32,7 @@ UNEXPLAINED = ""  # in place of a cause, for a barrier that no break accounts fo
 NOMINAL = Rates(input=1, read=0.1, write=1.25, write_long=2, output=5)
 _NOT_SEEN = Layout(0, 0, 0, 1, (), 0)
 # The changes that a break may list without blaming them, each of which would have stopped the read somewhere.
-_CHANGES = ("route_changed", "tools_changed", "system_changed", "params_changed", "history_changed")
+CHANGES = ("route_changed", "tools_changed", "system_changed", "params_changed", "history_changed")
 
 
 class Mark(NamedTuple):
@@ -181,7 +181,7 @@ def _barriers(call: StoredCall, usage: Usage, parent: Step) -> dict[str, int]:
     )
     # A change to a deferred tool or a billing block is listed too, though it leaves the prefix as it was.
     harmless = ("tools_changed", "system_changed") if call.head == parent.call.head else ()
-    causes = [other.cause for other in broke.also if other.cause in _CHANGES and other.cause not in harmless]
+    causes = [other.cause for other in broke.also if other.cause in CHANGES and other.cause not in harmless]
     if broke.cause != "ttl_expired":  # which the replay works out for itself
         causes.append(broke.cause)
     return {cause: max(ahead_of.get(cause, 0), usage.read or 0) for cause in causes}
@@ -194,6 +194,6 @@ def _calibrated(step: Step, modelled: int, parent: Step | None) -> Step:
     missed = read < (ESTIMATE_FLOOR * modelled if modelled <= step.head + FRAMING else modelled - FRAMING)
     if missed:
         # Where two versions take turns, the call after a change reads an older entry, and loses too little to break.
-        changed = next((cause for cause in (parent.barriers if parent else ()) if cause in _CHANGES), UNEXPLAINED)
+        changed = next((cause for cause in (parent.barriers if parent else ()) if cause in CHANGES), UNEXPLAINED)
         step = replace(step, barriers=step.barriers | {broke.cause if broke else changed: read})
     return replace(step, floor=read) if missed or read > modelled else step

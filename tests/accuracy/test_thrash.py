@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from otelctx.settings import ModelSettings
-from otelctx.simulator import Failure, Reply
+from otelctx.simulator import Failure, Reply, ToolCall
 from otelctx.storage import Store, queries
 from otelctx.text import dollars
-from tests.support.compactors import SUMMARISERS, compact, helper, small_agent, transcript
+from tests.support.compactors import SUMMARISERS, compact, helper, made_up_turn, small_agent, transcript
 from tests.support.traffic import Agent, World, assert_no_waste, on
 from tests.support.wires import WIRES
 
@@ -489,3 +489,22 @@ def test_a_classifier_after_each_reply_that_is_cut_off_is_no_summariser(world, v
         agent.history.append([*agent.wire.reply(sent.data)[0], agent.wire.user(world.prose(300))])
         SUMMARISERS["flattened"](agent, verdict)
     assert world.compactions == []
+
+
+def test_files_that_are_put_back_as_tool_results_are_no_turns_on_another_host(world):
+    agent, files = small_agent(world), [world.prose(2_000) for _ in range(4)]
+    for _ in range(3):
+        agent.steps(2, tokens=100)
+        compact(agent)
+        agent.history += [made_up_turn(agent, ToolCall("fetch_page"), text) for text in files]
+    agent.step(50)
+    assert "fetch_page" in world.thrash[0].culprit
+
+
+def test_a_stale_count_stays_the_culprit_however_long_the_episode(world):
+    agent = small_agent(world)
+    agent.steps(4, tokens=5_000)
+    for _ in range(7):
+        compact(agent)
+        agent.step(100)
+    assert "stale" in world.results[-1].branch.alert.culprit

@@ -147,7 +147,7 @@ def test_a_sample_is_scaled_up_and_says_so(new_agent, monkeypatch):
     assert "the latest 8 calls" in saving.summary
 
 
-@pytest.mark.parametrize("seed", [*range(16), 60, 118])
+@pytest.mark.parametrize("seed", [*range(16), 60, 118, 131])
 def test_any_pauses_lifetimes_and_faults(new_agent, seed):
     choose = random.Random(seed)
     faults = choose.sample(list(FAULTS), choose.choice([0, 1, 1, 2]))

@@ -12,7 +12,7 @@ from otelctx.analysis.advice import fixes
 from otelctx.analysis.advice.changes import Change, Replay, effective, lifetimes, marker_moved_back
 from otelctx.analysis.advice.fixes import Fix, Steps
 from otelctx.analysis.causes import CAUSES
-from otelctx.analysis.replay import UNEXPLAINED, Step
+from otelctx.analysis.replay import CHANGES, UNEXPLAINED, Step
 from otelctx.records.findings import Break
 from otelctx.text import counted, dollars
 
@@ -141,7 +141,8 @@ def _own_fix(steps: Steps, cause: str, variant: str, broken: Sequence[tuple[Step
     # The same fault also shows on calls that missed for another reason first, or by too little to be a break.
     calls = blamed | {step.id for step in steps if not step.call.cache_break or step.call.cache_break.cause != cause}
     parts: list[Fix] = [partial(fixes.unblocked, cause=cause, calls=calls)]
-    if any(broke.earlier_tokens for _, broke in broken):
+    # A small loss has no cause on record, so it is taken to go with a change that does.
+    if cause in CHANGES or any(broke.earlier_tokens for _, broke in broken):
         small = {step.id for step in steps if step.call.ledger and step.call.ledger.lost}
         parts.append(partial(fixes.unblocked, cause=UNEXPLAINED, calls=small))
     if _resizes(cause, variant):

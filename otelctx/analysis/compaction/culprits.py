@@ -91,7 +91,7 @@ def left(after: dict[str, int], found: Compaction) -> dict[str, int]:
 
 
 def name(branch: Branch, reason: str, recent: int) -> Culprit:
-    """`recent` is the number of compactions that make an episode."""
+    """`recent` is the number of compactions in the episode."""
     if reason == "failing":
         label, fix = CULPRITS[why := branch.failing_for or ("failures" if branch.failures else "refusals")]
         if why == "refusals" and branch.parts:

@@ -116,7 +116,7 @@ def _ineffective(samples: tuple[CompactionSample, ...], settings: Settings) -> b
 
 
 def _alert(branch: Branch, episode: Episode, reason: str, settings: Settings) -> Alert:
-    culprit = culprits.name(branch, reason, settings.refill_compactions)
+    culprit = culprits.name(branch, reason, episode.events)
     calls = branch.all_calls - episode.calls_before
     usd = branch.usd - episode.usd_before if branch.usd and branch.usd > episode.usd_before else None
     burnt = f"{calls} calls" + ("" if usd is None else f" and {dollars(usd)}")
