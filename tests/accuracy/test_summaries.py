@@ -439,8 +439,9 @@ def test_a_chat_is_summarised_again_after_one_question(world, agent):
 
 
 def test_a_summariser_that_quotes_the_last_summary_does_not_continue_the_last_summariser(world, agent):
+    agent.new_task(8_000)
     for _ in range(3):
-        agent.steps(2, tokens=2_000)
+        agent.steps(2, tokens=1_000)
         sent = compact(agent, "flattened", "after_the_task")
         assert (sent.found.variant, sent.analysed.parent) == ("flattened", agent.last.analysed.id)
 
