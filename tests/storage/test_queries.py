@@ -339,6 +339,17 @@ def test_a_peak_is_not_left_to_the_sample(reading, monkeypatch):
     assert found.fullest[0].id == "full"
 
 
+def test_the_search_for_large_results_ends_among_countless_copies_of_one(reading, monkeypatch):
+    monkeypatch.setattr(context, "MOST_COPIES", 4)
+    sizes = [*[40_000] * 8, 20_000]
+    calls = [result(n, START + n, prompt=prompt([message(it, "tool_result", size=it)])) for n, it in enumerate(sizes)]
+    with reading(*calls) as db:
+        assert [[it.characters for it in queries.largest_tool_results(db, limit=n)] for n in (2, None)] == [
+            [40_000],
+            [40_000, 20_000],
+        ]
+
+
 @pytest.mark.parametrize("limit", [2, 4, 5, None])
 def test_each_large_tool_result_is_listed_once_however_often_it_is_sent(reading, limit):
     def turn(*sizes):

@@ -10,7 +10,7 @@ from otelctx.records.prompt import Prompt
 from otelctx.records.stored import StoredCall, Traffic
 from otelctx.storage import prompts
 from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope, labelled, timed
-from otelctx.storage.queries.tables import CALLS, CHUNKS, COMPACTIONS, STATES, Snapshot, constant
+from otelctx.storage.queries.tables import CALLS, CHUNKS, COMPACTIONS, STATES, Snapshot, constant, leading
 from otelctx.storage.queries.totals import by_model
 from otelctx.storage.rows import decode_call
 
@@ -87,9 +87,9 @@ def traffic(db: Snapshot, scope: Filter = EVERYTHING) -> list[Traffic]:
     # The smallest go first, and leave what they do not need of their share to the rest.
     for rank, pair in enumerate(sorted(chosen, key=lambda pair: pair.totals.calls)):
         query = select(CALLS.c.record).where(in_scope(replace(scope, agent=pair.agent, model=pair.model)))
-        records = db.scalars(query.order_by(*LATEST_FIRST).limit(min(spare // (len(chosen) - rank), PAIR_CALLS))).all()
+        records = leading(db, query.order_by(*LATEST_FIRST), min(spare // (len(chosen) - rank), PAIR_CALLS))
         spare -= len(records)
-        measured = [call for record in reversed(records) if (call := decode_call(record)).usage]
+        measured = [call for _, record in reversed(records) if (call := decode_call(record)).usage]
         latest = {call.head: call.id for call in measured}
         heads = Counter(call.head for call in measured if call.head).most_common(PAIR_PROMPTS)
         shown = {head: whole for head, _ in heads if (whole := prompt(db, latest[head]))}

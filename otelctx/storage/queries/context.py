@@ -12,12 +12,13 @@ from otelctx.analysis.composition import mcp_server
 from otelctx.records.findings import Context
 from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope, series, timed
-from otelctx.storage.queries.tables import CALLS, Snapshot, constant, unindexed
+from otelctx.storage.queries.tables import CALLS, Snapshot, constant, leading, unindexed
 from otelctx.storage.queries.totals import call_count
 from otelctx.storage.rows import INDEXED_SLOTS, SCATTER, SLOTS, decode_call
 
 SAMPLE = 1000  # calls, about
 LARGEST = 100  # calls that are read as well, for the peaks that a sample would miss
+MOST_COPIES = 64  # calls read for each place in a list of results; a whole fleet may be sent the same one
 FULLEST = 10  # conversations
 
 
@@ -77,7 +78,8 @@ def composition(db: Snapshot, scope: Filter = EVERYTHING) -> Composition:
     query = select(CALLS.c.seq, CALLS.c.record).where(in_scope(scope), slot < slots)
     found = db.execute(query.where(slot < constant(INDEXED_SLOTS)) if slots <= INDEXED_SLOTS else query)
     sample = _measured(record for _, record in sorted(found))
-    largest = _measured(db.scalars(_largest(CALLS.c.prompt, scope).limit(LARGEST))) if slots < SLOTS else []
+    fullest_calls = leading(db, _largest(CALLS.c.prompt, scope), LARGEST) if slots < SLOTS else []
+    largest = _measured(record for _, record in fullest_calls)
     unread = min((context.tokens for context, _ in largest), default=0)  # no call that was not read is larger
     total = sum(context.tokens for context, _ in sample)
 
@@ -111,7 +113,7 @@ def largest_tool_results(
     query = _largest(CALLS.c.tool_result, scope)
     length = wanted = limit and offset + limit
     while True:
-        calls = [decode_call(record) for record in db.scalars(query.limit(length))]
+        calls = [decode_call(record) for _, record in leading(db, query, length)]
         found: dict[object, ToolResult] = {}
         for call in sorted(calls, key=lambda call: call.started or 0):
             for at, result in enumerate(call.large_results):
@@ -119,7 +121,8 @@ def largest_tool_results(
         ranked = sorted(found.values(), key=lambda result: -result.characters)
         # Once the last place is at least as large as the smallest call's largest, no further call can take it.
         floor = calls[-1].large_results[0].size if calls else 0
-        if not length or len(calls) < length or sum(it.characters >= floor for it in ranked) >= (wanted or 0):
+        settled = sum(it.characters >= floor for it in ranked) >= (wanted or 0)
+        if settled or not length or len(calls) < length or length >= MOST_COPIES * (wanted or 0):
             return ranked[offset:wanted]
         length *= 4
 

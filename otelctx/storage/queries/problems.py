@@ -14,7 +14,7 @@ from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.calls import LATEST_FIRST
 from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, sums, timed
 from otelctx.storage.queries.status import Standing, standings
-from otelctx.storage.queries.tables import CALLS, Snapshot, constant, paged
+from otelctx.storage.queries.tables import CALLS, Snapshot, constant, leading, paged
 from otelctx.storage.queries.totals import LOSS, BreakTotals
 from otelctx.storage.queries.triggers import TriggerRate, trigger_rate
 from otelctx.storage.rows import decode_call
@@ -161,11 +161,11 @@ def _variant(call: StoredCall) -> str:
 
 def _described(db: Snapshot, scope: Filter, id: str, shares: list[_Share], standing: Standing) -> Problem:
     def one(query: Select[Any]) -> StoredCall:
-        return decode_call(db.scalars(query.limit(1)).one())
+        return decode_call(leading(db, query, 1)[0][1])
 
     loss, costliest = _total(shares), _costliest_variant(shares)
     every = _latest(CALLS.c.problem == id, shares, scope)
-    recent = [decode_call(record) for record in db.scalars(every.limit(VERDICTS))]
+    recent = [decode_call(record) for _, record in leading(db, every, VERDICTS)]
     first = one(every.order_by(None).order_by(CALLS.c.at, CALLS.c.seq))
     example = one(_latest(CALLS.c.variant == costliest[0].variant, costliest, scope))
     if _variant(example) == "never":  # all that can be said until the route does read; a pattern of reads says more

@@ -14,7 +14,7 @@ from otelctx.analysis import status
 from otelctx.records.problems import CallCounts, Ignore, Spell, Status
 from otelctx.storage.queries.calls import LATEST_FIRST
 from otelctx.storage.queries.scope import Filter, facts, in_scope, sums
-from otelctx.storage.queries.tables import CALLS, IGNORES, Snapshot, constant
+from otelctx.storage.queries.tables import CALLS, IGNORES, Snapshot, constant, leading
 from otelctx.storage.queries.totals import LOSS, MAX_POINTS, STEPS, BreakTotals
 from otelctx.storage.rows import SPANS, decode_call, decode_ignore
 
@@ -118,11 +118,10 @@ def _standing(spell: Spell, now: float) -> Standing:
 
 def _steps(db: Snapshot, agent: Filter) -> list[_Step]:
     """All of one agent's calls, oldest first."""
-    query = select(CALLS.c.at, CALLS.c.record).where(in_scope(agent)).order_by(*LATEST_FIRST)
-    recent = db.execute(query.limit(RECENT_CALLS)).all()
+    recent = leading(db, select(CALLS).where(in_scope(agent)).order_by(*LATEST_FIRST), RECENT_CALLS)
     steps, cut = [], -1.0
     if len(recent) == RECENT_CALLS:
-        cut = recent[-1].at
+        cut = recent[-1][0]
         steps = _periods(db, replace(agent, until=math.nextafter(cut, math.inf)))
     for at, record in reversed(recent):
         if at > cut:

@@ -7,7 +7,7 @@ and no reliance on NULL or on the order of ties. Times are floats, and labels th
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, TableClause, column, literal_column, table
+from sqlalchemy import ColumnElement, Connection, Select, TableClause, column, literal_column, select, table
 
 from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES, SPANS
 
@@ -58,3 +58,18 @@ def batches(values: Sequence[str]) -> Iterator[Sequence[str]]:
 
 def paged(query: Select[Any], limit: int | None, offset: int) -> Select[Any]:
     return query.limit(limit).offset(offset or None)
+
+
+def leading(db: Snapshot, query: Select[Any], limit: int | None) -> list[tuple[float, bytes]]:
+    """The times and records of the first calls that an ordered query finds.
+
+    They are chosen first and fetched after, or ClickHouse would read the record of every call that it sorts.
+    """
+    if limit is None or limit > BATCH:
+        return [
+            (at, record) for at, record in db.execute(query.with_only_columns(*CALLS.c["at", "record"]).limit(limit))
+        ]
+    times = dict(db.execute(query.with_only_columns(CALLS.c.seq, CALLS.c.at).limit(limit)).all())
+    fetch = select(CALLS.c.seq, CALLS.c.record).where(CALLS.c.seq.in_(times), CALLS.c.at.in_({*times.values()}))
+    records = dict(db.execute(fetch).all())
+    return [(at, records[seq]) for seq, at in times.items() if seq in records]
