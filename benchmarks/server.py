@@ -7,6 +7,7 @@ The peer does the same with each call decoded and stored unanalysed. Calls come 
 """
 
 import argparse
+import gc
 import gzip
 import math
 import resource
@@ -58,7 +59,7 @@ def bodies(conversations, turns):
 
     def sent(conversation, turn):
         host = (conversation // BATCH + turn) % HOSTS
-        origin = Origin(service="shop", host=f"web-{host}")
+        origin = Origin(service="shop", host=f"web-{host}", call_site="app.py:7")
         return readers[host].read(replace(exchange(conversation, turn), origin=origin))
 
     calls = (sent(conversation, turn) for turn in range(turns) for conversation in range(conversations))
@@ -119,6 +120,7 @@ BENCHES = {"wire": bench_wire, "cpu": bench_cpu, "memory": bench_memory}
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("which", nargs="*", help=f"some of: {', '.join(BENCHES)} (default: all)")
+    gc.set_threshold(50_000)  # as the command does
     for name in parser.parse_args().which or BENCHES:
         with tempfile.TemporaryDirectory() as folder:
             BENCHES[name](Path(folder))

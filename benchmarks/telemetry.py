@@ -22,7 +22,7 @@ def measure(case: str) -> float:
     from tests.support.emitted import broke, called
 
     if case == "bare span":
-        provider = private.provider("traces", ["otlp_proto_http"], None)
+        provider = private.prepare("traces", ["otlp_proto_http"])(None)
         tracer = provider.get_tracer("peer")
         call, flush = lambda: tracer.start_span("call").end(), provider.force_flush
     else:

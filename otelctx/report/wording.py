@@ -71,7 +71,7 @@ def not_measured(overview: Overview) -> list[str]:
     how = "Give prices in OTELCTX_MODELS, or name a gateway's provider in OTELCTX_HOSTS"
     gaps = {
         "refused by the provider": totals.refused,
-        f"with no price, left out of every dollar figure: {models}. {how}": totals.unpriced,
+        f"with no price, left out of the spend: {models}. {how}": totals.unpriced,
         **{text: overview.health.get(what, 0) for what, text in HEALTH.items()},
     }
     lines = [f"{counted(n, 'call')} {text}." for text, n in gaps.items() if n]

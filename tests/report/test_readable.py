@@ -101,7 +101,7 @@ def test_what_was_not_measured_is_said_and_is_not_called_healthy(cli, store):
     assert "No cache problems" not in said
     store(result(3, model="own", cost=None))
     said = flat(cli("report"))
-    assert "Too much went unjudged" in said and "1 call with no price, left out of every dollar figure: own" in said
+    assert "Too much went unjudged" in said and "1 call with no price, left out of the spend: own" in said
 
 
 def test_an_empty_report_gives_a_next_step(cli, store):
