@@ -1,11 +1,15 @@
 import itertools
 import os
+import signal
 
 import pytest
 
 from otelctx.settings import Settings
 from otelctx.storage import Store, open_store
 from tests.support import clickhouse
+
+# A shell's background job ignores Ctrl-C, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

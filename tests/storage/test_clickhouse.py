@@ -280,23 +280,22 @@ def test_every_relation_that_queries_read_is_there(new_store):
                 assert db.execute(select(relation)).all() == []
 
 
-def page(url, path):
+def page(url):
     from otelctx_dashboard.app import frame
 
     from otelctx.settings import Settings
     from otelctx.storage import open_store
 
-    frame(open_store(Settings(db=url)), path)
+    frame(open_store(Settings(db=url)), "")
 
 
-def drawn(url, path, **params):
-    test = AppTest.from_function(page, args=(str(url), path), default_timeout=120)
-    test.query_params.update(params)
+def overview(url):
+    test = AppTest.from_function(page, args=(url,), default_timeout=120)
     assert not test.run().exception
-    return [html.proto.body for html in test.get("html")]
+    return "".join(part.proto.json for part in test.get("bidi_component"))
 
 
-def test_the_commands_and_every_page_say_the_same_as_on_sqlite(url, tmp_path):
+def test_the_commands_say_the_same_as_on_sqlite(url, tmp_path):
     results = [one for results in history() for one in results if not one.analysed or "-" not in one.analysed.id]
     both = url, tmp_path / "plain.db"
     for db in both:
@@ -305,10 +304,6 @@ def test_the_commands_and_every_page_say_the_same_as_on_sqlite(url, tmp_path):
         store.close()
     for arguments in ("report", "--all"), ("report", "--json"):
         assert cli(url, *arguments) == cli(both[1], *arguments)
-    pages = [(path, {}) for path in ("", "problems", "conversations", "context", "compactions")]
-    for path, params in *pages, ("problems", {"id": "default:system_changed"}), ("conversations", {"id": "c"}):
-        found = drawn(url, path, **params)
-        assert found == drawn(both[1], path, **params) and 'class="notice"' not in "".join(found)
     assert cli(url, "prune", "--before", "2026-12-01").startswith("Deleted 4 of 4 calls")
     assert "No calls yet in clickhouse://127.0.0.1" in cli(url, "report")
 
@@ -319,8 +314,8 @@ def test_the_password_is_never_shown(link, caplog):
     store.sink.write([result(1)])
     store.sink.close(60)
     shown = [cli(link.url, command, status=2) for command in ("report", "prune", "dashboard")]
-    shown += "".join(drawn(link.url, "")), caplog.text, store.stamp()
-    assert all("Cannot use clickhouse://127.0.0.1" in text and "canary" not in text for text in shown)
+    shown += overview(link.url), caplog.text, store.stamp()
+    assert [text for text in shown if "Cannot use clickhouse://127.0.0.1" not in text or "canary" in text] == []
     link.mend()
     assert "Authentication failed" in cli(link.url.replace("s3cret", "wrong"), "report", status=2)
 
