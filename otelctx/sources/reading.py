@@ -83,6 +83,8 @@ def _recognise(stream: BinaryIO, limit: int) -> Source:
             if not start.lstrip().startswith(b"{"):
                 break  # there may be no end to it
         elif not record.isspace():
+            if b"}\r{" in record:
+                raise Damaged("its lines end in a bare carriage return, and JSON Lines needs LF or CRLF")
             try:
                 if source := _source_of(Sample(start, frozenset(jsonl.decode(_keys, record)))):
                     return source

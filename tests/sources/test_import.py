@@ -141,6 +141,7 @@ def test_with_nothing_to_import_it_says_where_it_looked(project):
         (b"name,tokens\na,1\n", "not in a known format .* reads recordings, .*HAR files"),
         (b'{"type": "span"}\n', "without the fields"),
         ('{"url": "u", "request": {}}\n'.encode("utf-16"), "UTF-8"),
+        (b'{"url": "u", "request": {}}\r' * 2, "carriage return"),
         (b'{"url": "https://h/v1/messages", "request": {}, "time": "1/2/26"}\n', r"line 1 \(its time is not ISO 8601"),
     ],
 )
