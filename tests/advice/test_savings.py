@@ -147,6 +147,18 @@ def test_a_sample_is_scaled_up_and_says_so(new_agent, monkeypatch):
     assert "the latest 8 calls" in saving.summary
 
 
+def test_one_models_saving_is_not_scaled_up_to_another_that_its_fix_cannot_help(new_agent):
+    def run(lifetime):
+        agent = new_agent()
+        for agent.model, pause, ttl in ("claude-sonnet-4-6", 900, lifetime), ("claude-opus-4-6", 7200, "1h"):
+            agent.edit = markers(ttl, ttl, ttl)
+            work(agent, pauses=[pause] * 8)
+        return agent
+
+    saving = check(run("5m"), run("1h"), "ttl_expired")
+    assert "on claude-sonnet-4-6 alone. For the rest, no lifetime" in saving.summary
+
+
 @pytest.mark.parametrize("seed", [*range(16), 60, 118, 131])
 def test_any_pauses_lifetimes_and_faults(new_agent, seed):
     choose = random.Random(seed)

@@ -70,14 +70,21 @@ class Appraisal:
         plans = [(replay, plan) for replay, plan in tried if isinstance(plan, Plan)]
         if not plans:
             return Saving(None, None, str(tried[0][1]) if tried else "it is not among the calls that were replayed")
-        scale = max(lost_tokens / sum(plan.lost_tokens for _, plan in plans), 1)
+        # What was replayed and has no plan saves nothing that is known, so it must not be scaled up as if it did.
+        unplanned = [(replay, why) for replay, why in tried if isinstance(why, str)]
+        replayed = sum(plan.lost_tokens for _, plan in plans) + sum(_lost(it)[problem] for it, _ in unplanned)
+        scale = max(lost_tokens / replayed, 1)
         calls = counted(sum(len(replay.steps) for replay, _ in plans), "call")
         basis = f"scaled up from a replay of the latest {calls}" if scale > 1 else f"by replaying {calls}"
+        basis += plans[0][1].assumption
+        if unplanned:
+            models = ", ".join(replay.traffic.model for replay, _ in plans)
+            basis += f". That is on {models} alone. For the rest, {unplanned[0][1]}"
         priced = [plan.cost for replay, plan in plans if replay.priced]
         return Saving(
             usd=scale * sum(priced) if priced else None,
             tokens=round(scale * sum(plan.tokens for _, plan in plans)),
-            basis=basis + plans[0][1].assumption,
+            basis=basis,
             steps=tuple(dict.fromkeys(step for _, plan in plans for step in plan.steps)),
             sampled=scale > 1,
         )
@@ -103,13 +110,18 @@ def highlights(ranked: Sequence[Advice]) -> list[Advice]:
     return list(best.values())
 
 
-def _problems(replay: Replay, cause: str | None = None) -> list[str]:
-    """Their ids, by tokens lost."""
+def _lost(replay: Replay, cause: str | None = None) -> Counter[str]:
+    """Tokens, by problem."""
     lost = Counter[str]()
     for step in replay.steps:
         if (broke := step.call.cache_break) and not broke.expected and cause in (None, broke.cause):
-            lost[broke.problem] += broke.lost_tokens
-    return [problem for problem, _ in lost.most_common()]
+            lost[broke.problem] += broke.lost_tokens + broke.earlier_tokens
+    return lost
+
+
+def _problems(replay: Replay, cause: str | None = None) -> list[str]:
+    """Their ids, by tokens lost."""
+    return [problem for problem, _ in _lost(replay, cause).most_common()]
 
 
 def _advice(replay: Replay, plans: Sequence[Plan]) -> Iterator[Advice]:
