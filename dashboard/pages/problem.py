@@ -110,8 +110,8 @@ def _break(view: View, call: StoredCall) -> Row:
     assert broke
     return {
         "Call": time(call.started, view.link_to(call)),
-        "Wasted ($)": money(None if broke.lost_usd is None else broke.lost_usd + broke.earlier_usd),
-        "Tokens": number(broke.lost_tokens + broke.earlier_tokens),
+        "Wasted ($)": money(broke.total_usd),
+        "Tokens": number(broke.total_tokens),
         "Conversation": text(call.conversation),
         "Release": text(call.release),
         "Lead": text(lead(broke.trigger, [call.server_reason])),

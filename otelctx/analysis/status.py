@@ -44,8 +44,8 @@ def spell_of(call: StoredCall, at: float) -> Spell:
         last=at,
         first_release=call.release,
         last_release=call.release,
-        tokens=broke.lost_tokens + broke.earlier_tokens,
-        usd=None if broke.lost_usd is None else broke.lost_usd + broke.earlier_usd,
+        tokens=broke.total_tokens,
+        usd=broke.total_usd,
         broken=counts_of(call),
     )
 

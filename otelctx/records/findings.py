@@ -38,6 +38,15 @@ class Break(Struct, frozen=True, kw_only=True):
     trigger: str | None = None  # where the request was not seen: an event just before it that is known to bring misses
     by_server: bool = False  # the cause is the provider's verdict, since the request was not seen
 
+    @property
+    def total_tokens(self) -> int:
+        """With the earlier losses."""
+        return self.lost_tokens + self.earlier_tokens
+
+    @property
+    def total_usd(self) -> float | None:
+        return None if self.lost_usd is None else self.lost_usd + self.earlier_usd
+
 
 class Ledger(Struct, frozen=True, array_like=True, gc=False):
     """Where prompt tokens went. The six parts add up to the prompt exactly."""

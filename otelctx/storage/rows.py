@@ -138,8 +138,7 @@ def _measures(call: StoredCall) -> Measures:
     else:
         row.unmeasured = 1
     if broke := call.cache_break:
-        usd = None if broke.lost_usd is None else broke.lost_usd + broke.earlier_usd
-        loss = 1, int(usd is None), broke.lost_tokens + broke.earlier_tokens, _nanodollars(usd)
+        loss = 1, int(broke.total_usd is None), broke.total_tokens, _nanodollars(broke.total_usd)
         if broke.expected:
             row.rebuilds, row.unpriced_rebuilds, row.rebuilt, row.rebuild_cost = loss
         else:

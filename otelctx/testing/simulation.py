@@ -148,7 +148,7 @@ def _paragraph(title: str, fields: dict[str, str | None]) -> str:
 
 def _describe(breaks: list[tuple[int, Analysed, Break]]) -> str:
     _, call, first = breaks[0]
-    lost = sum(found.lost_tokens + found.earlier_tokens for _, _, found in breaks)
+    lost = sum(found.total_tokens for _, _, found in breaks)
     numbers = ", ".join(str(number) for number, _, _ in breaks)
     excerpt = excerpt_facts(first.excerpt)
     also = (f"{it.cause}{f' at {it.where}' if it.where else ''}: {it.detail}" for it in first.also)

@@ -115,7 +115,7 @@ def _lost(replay: Replay, cause: str | None = None) -> Counter[str]:
     lost = Counter[str]()
     for step in replay.steps:
         if (broke := step.call.cache_break) and not broke.expected and cause in (None, broke.cause):
-            lost[broke.problem] += broke.lost_tokens + broke.earlier_tokens
+            lost[broke.problem] += broke.total_tokens
     return lost
 
 

@@ -71,7 +71,7 @@ def plan(replay: Replay, problem: str) -> Plan | str:
         return "the calls that it should have read from are not among those replayed"
     variants = Counter[str]()
     for _, broke in broken:
-        variants[broke.variant] += broke.lost_tokens + broke.earlier_tokens
+        variants[broke.variant] += broke.total_tokens
     ((variant, _),) = variants.most_common(1)
     longer = _longer_lifetimes(replay.steps, [step for step, _ in broken])
     if cause == "ttl_expired" and not longer:
@@ -80,7 +80,7 @@ def plan(replay: Replay, problem: str) -> Plan | str:
         return "an earlier version of otelctx stored these calls"
 
     own = _own_fix(replay.steps, cause, variant, broken)
-    wasted = sum(replay.miss_cost(step, broke.lost_tokens + broke.earlier_tokens) for step, broke in broken)
+    wasted = sum(replay.miss_cost(step, broke.total_tokens) for step, broke in broken)
     lasting: list[Changes] = [(change,) for change in longer]
     # For these, a longer lifetime is the fix itself, and what remains is to choose one.
     simple: list[Changes] = lasting if lasting and (cause == "ttl_expired" or variant == "slow") else [()]

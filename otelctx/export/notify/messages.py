@@ -23,8 +23,7 @@ MENTION = re.compile(r"(?<![\w.])@(?=\w)")
 
 def break_warning(call: Call, lost: Break) -> str:
     place = f" at {lost.where}" if lost.where else ""
-    tokens = lost.lost_tokens + lost.earlier_tokens
-    price = dollars(None if lost.lost_usd is None else lost.lost_usd + lost.earlier_usd)
+    tokens, price = lost.total_tokens, dollars(lost.total_usd)
     return _paragraph(
         f"otelctx: prompt cache break in agent {call.origin.agent}: {lost.cause}{place}",
         {

@@ -140,7 +140,7 @@ class Metrics:
         if lost := analysed.cache_break:
             why = (*sender, lost.cause, lost.expected)
             self._add("otelctx.breaks", 1, why)
-            self._add("otelctx.lost_tokens", lost.lost_tokens + lost.earlier_tokens, why)
+            self._add("otelctx.lost_tokens", lost.total_tokens, why)
             self._add("otelctx.lost_usd", (lost.lost_usd or 0) + lost.earlier_usd, why)
 
     def compaction(self, compaction: Compaction) -> None:
