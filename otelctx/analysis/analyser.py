@@ -13,7 +13,7 @@ from otelctx.analysis.causes.evidence import Evidence
 from otelctx.analysis.compaction import clearing, failures, reporting, side_calls, summaries, thrash, tracking
 from otelctx.analysis.compaction.summaries import Summary
 from otelctx.analysis.lineage import Link
-from otelctx.analysis.memory import Memory, StateStore, branch_name, key
+from otelctx.analysis.memory import Memory, StateStore, hex_key, key
 from otelctx.analysis.request import Request, named_keys
 from otelctx.analysis.waste import WasteWatch
 from otelctx.records.call import Call
@@ -65,7 +65,7 @@ class Analyser:
         before = memory.recall(*(key(name, value) for name, value in scopes if value))
         if before and origin.conversation and before.conversation not in (None, origin.conversation):
             before = before if origin.line else memory.recall(key("conversation", origin.conversation))
-        named = branch_name(origin.conversation, origin.thread or origin.run)
+        named = hex_key(origin.conversation, origin.thread or origin.run)
         branch = self._branch(before.branch if before and not origin.thread else named, origin)
         summariser = memory.latest(key("compactor", origin.run))
         if summariser and (summariser.started or 0) < (note.time or 0) - (note.duration or 0) - 1:
@@ -151,11 +151,11 @@ class Analyser:
             return branch
         # A first call that is refused and sent again is one conversation.
         attempts = self._memory.branch(
-            attempt := branch_name(origin.conversation, request.head ^ origin.isolation, request.opening)
+            attempt := hex_key(origin.conversation, request.head ^ origin.isolation, request.opening)
         )
         if (attempts and not attempts.calls) or not (call.answered or attempts):
             return self._branch(attempt, origin)
-        return Branch(id=(name := branch_name(call_id)), conversation=origin.conversation or name, agent=origin.agent)
+        return Branch(id=(name := hex_key(call_id)), conversation=origin.conversation or name, agent=origin.agent)
 
     def _branch(self, branch_id: str, origin: Origin) -> Branch:
         if not (branch := self._memory.branch(branch_id)):
@@ -273,4 +273,4 @@ def _ends(keys: list[int], count: int) -> list[int]:
     return keys[:count] + keys[-count:]
 
 
-_logged_branch = lru_cache(maxsize=1_024)(branch_name)  # a log names the same one on every line
+_logged_branch = lru_cache(maxsize=1_024)(hex_key)  # a log names the same one on every line

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 from otelctx.analysis.causes import CAUSES, server
 from otelctx.analysis.causes.evidence import BREAK_TOKENS, Evidence, Rank, Suspect
 from otelctx.analysis.causes.triggers import TRIGGERS, trigger
-from otelctx.analysis.memory import key
+from otelctx.analysis.memory import hex_key
 from otelctx.analysis.reusable import FRAMING, Reusable, rebuild_usd, repeated, reusable
 from otelctx.records.findings import Break, Candidate
 from otelctx.records.state import SmallLosses
@@ -232,7 +232,7 @@ def _break(name: str, blamed: Suspect, found: Evidence, could: Reusable, others:
         lead = trigger(found)
         place, fix = lead or "", TRIGGERS[lead].fix if lead else CAUSES["unknown"].fix
     return Break(
-        problem=f"{key(found.call.origin.agent, name, place, cause.same_fault.get(variant, variant)):016x}",
+        problem=hex_key(found.call.origin.agent, name, place, cause.same_fault.get(variant, variant)),
         cause=name,
         variant=variant,
         expected=cause.expected,

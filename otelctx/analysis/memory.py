@@ -32,7 +32,8 @@ def key(*parts: object) -> int:
     return xxh3_64_intdigest(repr(parts).encode()) >> 1
 
 
-def branch_name(*parts: object) -> str:
+def hex_key(*parts: object) -> str:
+    """For the ids of branches, problems and calls. They are stored, so it must never change."""
     return f"{key(*parts):016x}"
 
 

@@ -14,8 +14,7 @@ no response ids. Its record and the proxy's are twins (see `analysis.twins`), an
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 
-from xxhash import xxh3_64_intdigest
-
+from otelctx.analysis.memory import hex_key
 from otelctx.analysis.twins import twin_keys
 from otelctx.records.call import Call
 from otelctx.records.sighting import Sighting
@@ -61,11 +60,11 @@ class CallIndex:
             return old_id, holder
         # With neither an id nor a time, only its line tells a repeated record from a request that was sent again.
         line = None if response_id or call.started is not None else call.origin.line
-        by_request = _hash(response_id, call.status, sighting.request, sighting.tokens, line)
+        by_request = hex_key(response_id, call.status, sighting.request, sighting.tokens, line)
         holder = self._holder(by_request)
         if not holder or (_same_call if response_id else _same_call_without_id)(holder, sighting):
             return by_request, holder
-        by_send = _hash(by_request, call.started, call.duration, sighting.reply, call.origin.run)
+        by_send = hex_key(by_request, call.started, call.duration, sighting.reply, call.origin.run)
         return by_send, self._holder(by_send)
 
     def _twin(self, call: Call) -> tuple[str, Sighting] | None:
@@ -122,8 +121,4 @@ def _within(inner: Sighting, outer: Sighting) -> bool:
 def _format_1_id(call: Call) -> str:
     """The id that store format 1 gave a call that could not use its response id."""
     origin, last = call.origin, [message.digest for message in call.prompt.messages[-1:]]
-    return _hash(call.response_id, call.started, call.duration, origin.line, origin.run, call.usage, last)
-
-
-def _hash(*parts: object) -> str:
-    return f"{xxh3_64_intdigest(repr(parts).encode()) >> 1:016x}"
+    return hex_key(call.response_id, call.started, call.duration, origin.line, origin.run, call.usage, last)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from otelctx.analysis.memory import branch_name
+from otelctx.analysis.memory import hex_key
 from otelctx.records.call import Reply, Usage
 from otelctx.records.findings import Context, Ledger
 from otelctx.records.prompt import Marker
@@ -220,7 +220,7 @@ def test_the_main_line_is_not_the_longest_thread(reading):
             link = "side_call" if thread == "s" else None
             yield result(f"{conversation}{n}", START + n, conversation=conversation, thread=thread, link=link)
 
-    logged = branch_name("logged", "main")
+    logged = hex_key("logged", "main")
     asks, helps = calls("waiting", "ab")
     asking = replace(asks.analysed.call, reply=Reply(tool_calls=(block(0, "tool_call"),)))
     waiting = (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from sqlalchemy import TableClause, select
 
-from otelctx.analysis.memory import branch_name
+from otelctx.analysis.memory import hex_key
 from otelctx.analysis.revisions import alert_at
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.logs import MAIN
@@ -80,7 +80,7 @@ def _thread_names(db: Snapshot, id: str, entries: list[Entry]) -> dict[str, str]
     firsts = {entry.thread: entry for entry in reversed(entries)}
     lasts = {entry.thread: entry for entry in entries}
     spans = [(firsts[thread], last) for thread, last in lasts.items() if firsts[thread].link != "side_call"]
-    logged = branch_name(id, MAIN)  # an agent's log says which is which
+    logged = hex_key(id, MAIN)  # an agent's log says which is which
     main = {logged} if logged in lasts else _in_a_row(db, spans)
     subagents = [first.thread for first, _ in spans if first.thread not in main]
     names = dict.fromkeys(sorted(main), MAIN_LINE) | {thread: f"Subagent {n}" for n, thread in enumerate(subagents, 1)}
