@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+AlertKind = Literal["compaction_thrash", "waste_rate", "new_problem", "regression"]
+
 
 class Compaction(Struct, frozen=True, kw_only=True):
     """Reported as soon as it is known, and again under the same id when the next call settles its figures."""
@@ -35,7 +37,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     """Reported once when it fires and once, under the same id, when it resolves. A notice only fires."""
 
     id: str
-    kind: Literal["compaction_thrash", "waste_rate", "new_problem", "regression"]
+    kind: AlertKind
     reason: str  # "refill", "ineffective", "failing" or "clearing"; for the other kinds, the cause
     state: Literal["firing", "resolved"] = "firing"
     agent: str

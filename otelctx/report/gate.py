@@ -3,15 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
+from typing import get_args
 
 from otelctx.analysis.causes import CAUSES
-from otelctx.records.events import Alert
+from otelctx.records.events import Alert, AlertKind
 from otelctx.records.problems import Ignore
 from otelctx.storage import Store, queries
 from otelctx.storage.queries import Comparison, Filter, Problem, Snapshot
 from otelctx.text import counted, dollars, printable
-
-ALERTS = ("compaction_thrash", "waste_rate", "new_problem", "regression")
 
 _NUMBER = r"((?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)"
 _AMOUNT, _RISE = re.compile(rf"\$?{_NUMBER}(?:usd)?"), re.compile(rf"\+?{_NUMBER}%")
@@ -25,7 +24,7 @@ class Gate:
 
         When `comparing`, it may also be a percentage or `inconclusive`.
         """
-        known = [*CAUSES, *ALERTS, *(["inconclusive"] if comparing else [])]
+        known = [*CAUSES, *get_args(AlertKind), *(["inconclusive"] if comparing else [])]
         self.names: set[str] = set()
         amounts: list[float] = []
         rises: list[float] = []

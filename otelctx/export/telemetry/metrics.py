@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 from weakref import WeakKeyDictionary
 
 from otelctx.export.telemetry.attributes import SERVICE, Attributes, clean
 from otelctx.export.telemetry.events import error_type
 from otelctx.records.call import Usage
 from otelctx.records.events import Alert, Compaction
+from otelctx.records.exchange import Fault
 from otelctx.records.findings import Analysed
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ KIND, OUTCOME, REASON = "otelctx.kind", "otelctx.outcome", "otelctx.reason"
 CAUSE, EXPECTED = "otelctx.cause", "otelctx.expected"
 RELEASE, PART = "otelctx.release", "otelctx.part"
 
-FAULTS = ("dropped", "oversized", "unreadable", "failed", "unstored")
 
 # Users choose agent and model names, perhaps a new one for every call. Past these limits a name becomes OTHER.
 MAX_NAMES = 50
@@ -107,7 +107,7 @@ class Metrics:
         self._combinations: set[Values] = set()
         self._releases: dict[str, float] = {}  # when each last made a call
         self._open: dict[str, Values] = {}
-        self._sums["otelctx.faults"].update({(fault,): 0 for fault in FAULTS})
+        self._sums["otelctx.faults"].update({(fault,): 0 for fault in get_args(Fault)})
 
     @staticmethod
     def of(meter: "Meter") -> "Metrics":
