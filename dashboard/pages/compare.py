@@ -72,11 +72,11 @@ def _comparison(view: View, found: Comparison, names: list[str]) -> Content:
 
 
 def _release(view: View, previous: Release | None, release: Release) -> Row:
-    totals, priced = release.totals, release.totals.measured - release.totals.unpriced
+    totals = release.totals
     link = view.link("compare", before=previous.name, after=release.name) if previous else ""
     return {
         "Release": text(release.name, link),
-        "Cost per call ($)": money(totals.cost_usd / priced if priced and totals.cost_usd is not None else None),
+        "Cost per call ($)": money(totals.cost_per_call_usd),
         "Hit rate (%)": percent(totals.hit_rate),
         "Calls": number(totals.calls),
         "Cost of the deploy ($)": money(release.deploy.usd, release.deploy.unpriced),

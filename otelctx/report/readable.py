@@ -194,11 +194,10 @@ def _releases(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
     shown = found[-few:] if few else found
     for release in shown:
         totals = release.totals
-        priced = totals.measured - totals.unpriced
         facts = [
             f"since {when(release.first_seen)}",
             counted(totals.calls, "call"),
-            f"{dollars(totals.cost_usd / priced)} a call" if priced and totals.cost_usd is not None else None,
+            None if totals.cost_per_call_usd is None else f"{dollars(totals.cost_per_call_usd)} a call",
             None if totals.hit_rate is None else f"hit rate {share(totals.hit_rate)}",
             f"deployed for {dollars(release.deploy.usd)}" if release.deploy.usd else None,
         ]

@@ -14,8 +14,8 @@ from otelctx.records.problems import CallCounts, Ignore, Spell
 from otelctx.storage.queries.events import CompactionTotals, compaction_totals
 from otelctx.storage.queries.problems import Problem, problems
 from otelctx.storage.queries.releases import deploy_cost
-from otelctx.storage.queries.scope import Filter, facts, in_scope, sums
-from otelctx.storage.queries.tables import CALLS, Snapshot
+from otelctx.storage.queries.scope import Filter, facts, first_and_last, sums
+from otelctx.storage.queries.tables import Snapshot
 from otelctx.storage.queries.totals import BreakTotals, Totals, overview
 from otelctx.storage.rows import MEASURES, NANODOLLARS, Measures
 from otelctx.text import counted
@@ -79,8 +79,7 @@ def compare(db: Snapshot, before: Filter, after: Filter, ignores: Sequence[Ignor
         return Comparison(*sides, _doubt(*sides), None, None, None, {}, outcomes)
     per_call = cost_per_call(old.bills) - cost_per_call(new.bills)
     saving = per_call * sum(bill.calls for bill in new.bills.values())
-    times = select(CALLS.c.at).where(in_scope(after)).limit(1)
-    first, last = (db.scalars(times.order_by(order)).one() for order in (CALLS.c.at, CALLS.c.at.desc()))
+    first, last = (db.scalars(time).one() for time in first_and_last(after))
     monthly = status.monthly(saving, last - first)
     return Comparison(*sides, _doubt(*sides), per_call, saving, monthly, explain(old.bills, new.bills), outcomes)
 

@@ -4,8 +4,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
-from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, in_scope, sums
-from otelctx.storage.queries.tables import CALLS, Snapshot
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, first_and_last, sums
+from otelctx.storage.queries.tables import Snapshot
 from otelctx.storage.queries.totals import BreakTotals, Totals
 from otelctx.storage.rows import MEASURES, SPANS
 
@@ -27,8 +27,7 @@ def releases(db: Snapshot, scope: Filter = EVERYTHING, limit: int = 20) -> list[
     found = []
     for name, *values in db.execute(query.order_by(func.min(rows.c.at).desc(), rows.c.release.desc()).limit(limit)):
         one = replace(scope, release=name)
-        times = select(CALLS.c.at).where(in_scope(one)).limit(1)
-        first, last = (db.scalars(times.order_by(order)).one() for order in (CALLS.c.at, CALLS.c.at.desc()))
+        first, last = (db.scalars(time).one() for time in first_and_last(one))
         found.append(Release(name, first, last, Totals.of(values), deploy_cost(db, one)))
     return sorted(found, key=lambda release: release.first_seen)
 

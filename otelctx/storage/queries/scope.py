@@ -64,6 +64,12 @@ def in_scope(scope: Filter) -> ColumnElement[bool]:
     return and_(CALLS.c.series.in_(series(scope)), timed(CALLS, scope))
 
 
+def first_and_last(scope: Filter) -> tuple[Select[Any], Select[Any]]:
+    """Queries for the times of the first and the last call in scope."""
+    times = select(CALLS.c.at).where(in_scope(scope)).limit(1)
+    return times.order_by(CALLS.c.at), times.order_by(CALLS.c.at.desc())
+
+
 def facts(scope: Filter, *columns: str, step: int = SPANS[0]) -> Subquery:
     """Rows that add up to exactly the calls in scope, and as few as can be.
 

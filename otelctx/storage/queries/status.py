@@ -13,7 +13,7 @@ from sqlalchemy import func, select
 from otelctx.analysis import status
 from otelctx.records.problems import CallCounts, Ignore, Spell, Status
 from otelctx.storage.queries.calls import LATEST_FIRST
-from otelctx.storage.queries.scope import Filter, facts, in_scope, sums
+from otelctx.storage.queries.scope import Filter, facts, first_and_last, in_scope, sums
 from otelctx.storage.queries.tables import CALLS, IGNORES, Snapshot, constant, leading
 from otelctx.storage.queries.totals import LOSS, MAX_POINTS, STEPS, BreakTotals
 from otelctx.storage.rows import SPANS, decode_call, decode_ignore
@@ -132,7 +132,7 @@ def _steps(db: Snapshot, agent: Filter) -> list[_Step]:
 
 
 def _periods(db: Snapshot, scope: Filter) -> list[_Step]:
-    first = db.scalars(select(CALLS.c.at).where(in_scope(scope)).order_by(CALLS.c.at).limit(1)).one()
+    first = db.scalars(first_and_last(scope)[0]).one()
     length = next((step for step in STEPS if step >= max((scope.end - first) / MAX_POINTS, SPANS[-1])), STEPS[-1])
     rows = facts(scope, "at", "problem", "release", *LOSS, *CallCounts._fields, step=length)
     key = func.floor(rows.c.at / float(length)).label("period"), rows.c.problem

@@ -6,8 +6,8 @@ from msgspec import Struct
 from sqlalchemy import func, select
 
 from otelctx.records.findings import Ledger
-from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, in_scope, sums
-from otelctx.storage.queries.tables import CALLS, HEALTH, Snapshot
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, first_and_last, sums
+from otelctx.storage.queries.tables import HEALTH, Snapshot
 from otelctx.storage.rows import MEASURES, NANODOLLARS, SPANS, Measures
 
 LOSS = ("breaks", "unpriced_breaks", "wasted", "waste")  # the measures that `BreakTotals.of` takes
@@ -51,6 +51,12 @@ class Totals(Struct, frozen=True):
     @property
     def measured(self) -> int:
         return self.calls - self.unmeasured - self.refused
+
+    @property
+    def cost_per_call_usd(self) -> float | None:
+        """Of the calls that have a price."""
+        priced = self.measured - self.unpriced
+        return self.cost_usd / priced if priced and self.cost_usd is not None else None
 
     @property
     def untraced_tokens(self) -> int:
@@ -150,8 +156,7 @@ def overview(db: Snapshot, scope: Filter = EVERYTHING) -> Overview:
 
 def waste_over_time(db: Snapshot, scope: Filter = EVERYTHING, problem: str | None = None) -> Trend:
     """Waste by cause, or one problem's, in periods that suit the time that the calls cover."""
-    times = select(CALLS.c.at).where(in_scope(scope)).limit(1)
-    first, last = db.scalar(times.order_by(CALLS.c.at)), db.scalar(times.order_by(CALLS.c.at.desc()))
+    first, last = (db.scalar(time) for time in first_and_last(scope))
     if first is None or last is None:
         return Trend(STEPS[0], None, None, [])
     finest = max((last - first) / MAX_POINTS, SPANS[-1] if call_count(db, scope) > FEW_CALLS else 0)
