@@ -25,7 +25,8 @@ ALERTS = 2
 def page(view: View) -> Content:
     db, scope = view.db, view.scope
     appraisal, overview = appraise(queries.traffic(db, scope)), queries.overview(db, scope)
-    problems, totals = queries.problems(db, scope, TOP, view.ignores), overview.totals
+    standings, totals = queries.standings(db, scope, view.ignores), overview.totals
+    problems = queries.ranked_problems(db, scope, standings, TOP)
     alerts = [alert for alert in queries.alerts(db, scope) if not alert.is_notice]
     firing = [alert_card(view, alert) for alert in alerts if alert.state == "firing"]
     # Once it is over, an alert about waste says nothing that its problem does not.
@@ -33,7 +34,7 @@ def page(view: View) -> Content:
     trend = charts.waste("Waste by cause", queries.waste_over_time(db, scope), queries.releases(db, scope))
     return (
         tag("h1", wording.headline(totals)),
-        _verdict(view, queries.verdict(db, scope, appraisal.advice, view.ignores), problems),
+        _verdict(view, queries.verdict(db, scope, overview, standings, appraisal.advice), problems),
         [tag("p.unjudged", tag("b", "Unjudged "), prose(sentence)) for sentence in wording.unjudged(totals)],
         _ledger(totals.ledger),
         _tiles(totals, queries.deploy_cost(db, scope)),

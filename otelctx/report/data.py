@@ -25,9 +25,10 @@ def json_pieces(
         overview = queries.overview(db, scope)
         composition = queries.composition(db, scope)
         appraisal = appraise(queries.traffic(db, scope))
+        standings = queries.standings(db, scope, ignores)
         rest = {
-            "verdict": queries.verdict(db, scope, appraisal.advice, ignores),
-            "problems": [_problem(problem, appraisal) for problem in queries.problems(db, scope, None, ignores)],
+            "verdict": queries.verdict(db, scope, overview, standings, appraisal.advice),
+            "problems": [_problem(problem, appraisal) for problem in queries.ranked_problems(db, scope, standings)],
             "releases": [_dated(it) | {"totals": totals_data(it.totals)} for it in queries.releases(db, scope)],
             "hosts": [_dated(host) for host in queries.hosts(db, scope)],
             "compactions": [_dated(compaction) for compaction in reversed(queries.compactions(db, scope, None))],

@@ -12,7 +12,7 @@ from otelctx.report import wording
 from otelctx.report.page import Page
 from otelctx.report.wording import loss, session
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import BreakTotals, Filter, Overview, Problem, Snapshot, Totals
+from otelctx.storage.queries import BreakTotals, Filter, Overview, Problem, Snapshot, Standing, Totals
 from otelctx.storage.queries.scope import EVERYTHING
 from otelctx.storage.rows import LABELS
 from otelctx.text import counted, dollars, excerpt_facts, period, share, when
@@ -56,10 +56,11 @@ def show(
             _empty(page, db, store, scope)
         alerts = [alert for alert in queries.alerts(db, scope, None) if not alert.is_notice]
         _alerts(page, db, [alert for alert in alerts if alert.state == "firing"], few)
+        standings = queries.standings(db, scope, ignores)
         if overview.totals.calls:
-            verdict = queries.verdict(db, scope, appraisal.advice, ignores)
+            verdict = queries.verdict(db, scope, overview, standings, appraisal.advice)
             page.heading(verdict.message, "bold green" if verdict.clear else "bold")
-        _problems(page, db, scope, limit, ignores, appraisal)
+        _problems(page, db, scope, limit, standings, appraisal)
         # Once it is over, an alert about waste says nothing that its problem does not.
         _alerts(page, db, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
         _overdue(page, db, scope, few)
@@ -129,9 +130,9 @@ def _alerts(page: Page, db: Snapshot, alerts: list[Alert], few: int | None) -> N
 
 
 def _problems(
-    page: Page, db: Snapshot, scope: Filter, limit: int | None, ignores: Sequence[Ignore], appraisal: Appraisal
+    page: Page, db: Snapshot, scope: Filter, limit: int | None, standings: dict[str, Standing], appraisal: Appraisal
 ) -> None:
-    problems = queries.problems(db, scope, limit, ignores)
+    problems = queries.ranked_problems(db, scope, standings, limit)
     count = queries.problem_count(db, scope) if len(problems) == limit else len(problems)
     first_closed = next((problem for problem in problems if not problem.standing.open), None)
     for rank, problem in enumerate(problems, 1):

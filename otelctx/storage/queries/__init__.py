@@ -32,6 +32,7 @@ from otelctx.storage.queries.problems import (
     problem_count,
     problem_ids,
     problems,
+    ranked_problems,
 )
 from otelctx.storage.queries.releases import Release, deploy_cost, releases
 from otelctx.storage.queries.scope import Filter
@@ -60,6 +61,6 @@ __all__ = [
     "Trend", "affected", "alerts", "breaks", "by_model", "by_part", "call", "call_count", "call_counts", "calls",
     "causes", "compaction_totals", "compactions", "compare", "composition", "conversation", "conversations",
     "deploy_cost", "hosts", "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count",
-    "problem_ids", "problems", "records", "releases", "standings", "stored_ignores", "timeline", "traffic", "verdict",
-    "waste_over_time",
+    "problem_ids", "problems", "ranked_problems", "records", "releases", "standings", "stored_ignores", "timeline",
+    "traffic", "verdict", "waste_over_time",
 ]  # fmt: skip

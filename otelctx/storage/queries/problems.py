@@ -75,8 +75,14 @@ class _Share(Struct, frozen=True):
 def problems(
     db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = None, ignores: Sequence[Ignore] = (), offset: int = 0
 ) -> list[Problem]:
+    return ranked_problems(db, scope, standings(db, scope, ignores), limit, offset)
+
+
+def ranked_problems(
+    db: Snapshot, scope: Filter, standing: dict[str, Standing], limit: int | None = None, offset: int = 0
+) -> list[Problem]:
     """Open ones first. Among those, the costliest; then those without a price, by tokens."""
-    shares, standing = _shares(db, scope), standings(db, scope, ignores)
+    shares = _shares(db, scope)
     ranked = sorted(filter(standing.get, shares), key=lambda id: (standing[id].open, _size(shares[id])), reverse=True)
     return [_described(db, scope, id, shares[id], standing[id]) for id in ranked[offset:][:limit]]
 

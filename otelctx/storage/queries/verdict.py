@@ -1,22 +1,22 @@
 """Whether the calls in scope have earned the all-clear."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
 from otelctx.analysis.advice import Advice
 from otelctx.analysis.verdict import Findings, Verdict, judge
-from otelctx.records.problems import Ignore
 from otelctx.storage.queries.events import alerts
 from otelctx.storage.queries.scope import Filter
-from otelctx.storage.queries.status import standings
+from otelctx.storage.queries.status import Standing
 from otelctx.storage.queries.tables import Snapshot
-from otelctx.storage.queries.totals import overview
+from otelctx.storage.queries.totals import Overview
 
 
-def verdict(db: Snapshot, scope: Filter, advice: Iterable[Advice], ignores: Sequence[Ignore] = ()) -> Verdict:
-    """`advice` is all the advice for the same scope."""
-    found = overview(db, scope)
+def verdict(
+    db: Snapshot, scope: Filter, found: Overview, standings: Mapping[str, Standing], advice: Iterable[Advice]
+) -> Verdict:
+    """The overview, the standings and all the advice are those of the same scope."""
     totals, dropped = found.totals, sum(n for why, n in found.health.items() if why != "unreadable")
-    problems = [standing.open for standing in standings(db, scope, ignores).values()]
+    problems = [standing.open for standing in standings.values()]
     return judge(
         Findings(
             ledger=totals.ledger,
