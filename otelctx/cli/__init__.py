@@ -23,6 +23,7 @@ app = _Commands(
     commands=[module.command for module in (demo, report, dashboard, compare, ignore, import_, run, serve, prune)],
     help="Why your agent's prompt cache missed, where, what it cost and how to fix it.",
 )
+click.version_option(package_name="otelctx", message="%(prog)s %(version)s")(app)
 
 
 def main() -> None:

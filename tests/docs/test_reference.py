@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tomllib
 from collections import Counter
 
 import pytest
@@ -11,6 +12,7 @@ import otelctx
 from otelctx.analysis.causes import CAUSES
 from otelctx.providers.catalog import PROVIDERS
 from otelctx.settings import ModelSettings, Settings
+from tests.support import commands
 from tests.support.needs import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("grafana/*.md")]
@@ -85,6 +87,12 @@ def test_no_class_name_is_defined_twice():
     files = [file for part in listed(page("architecture")) if part != "simulator" for file in modules(part)]
     names = Counter(name for file in files for name in re.findall(r"^class (\w+)", file.read_text(), re.MULTILINE))
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_command_the_package_and_the_changelog_agree_on_the_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert commands.otelctx("--version").stdout == f"otelctx {version}\n"
+    assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == version
 
 
 def test_ci_runs_the_readmes_test_command():
