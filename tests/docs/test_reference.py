@@ -4,9 +4,12 @@ import ast
 import re
 import tomllib
 from collections import Counter
+from itertools import chain
 
 import pytest
 from msgspec.structs import asdict
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import otelctx
 from otelctx.analysis.causes import CAUSES
@@ -16,6 +19,7 @@ from tests.support import commands
 from tests.support.needs import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("grafana/*.md")]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
 def page(name):
@@ -90,7 +94,7 @@ def test_no_class_name_is_defined_twice():
 
 
 def test_the_command_the_package_and_the_changelog_agree_on_the_version():
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    version = PROJECT["version"]
     assert commands.otelctx("--version").stdout == f"otelctx {version}\n"
     assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == version
 
@@ -98,6 +102,16 @@ def test_the_command_the_package_and_the_changelog_agree_on_the_version():
 def test_ci_runs_the_readmes_test_command():
     [command] = re.findall(r"^.*bin/pytest.*$", (ROOT / "README.md").read_text(), re.MULTILINE)
     assert command in (ROOT / ".ci/run").read_text()
+
+
+def test_the_constraints_pin_every_dependency_by_name_and_version_alone():
+    """If this fails, run .ci/constraints."""
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    assert [line for line in lines if not re.fullmatch(r"[a-z0-9-]+==[\w.]+", line)] == []
+    pins = dict(line.split("==") for line in lines)
+    for needed in map(Requirement, chain(PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())):
+        if needed.name != "otelctx":
+            assert needed.specifier.contains(pins[canonicalize_name(needed.name)], prereleases=True), needed
 
 
 @pytest.mark.parametrize("source", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
