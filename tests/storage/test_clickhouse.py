@@ -7,10 +7,11 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from click.testing import CliRunner
+from clickhouse_connect import get_client
 from msgspec.structs import replace
 from sqlalchemy import TableClause, select
 from streamlit.testing.v1 import AppTest
@@ -22,15 +23,17 @@ from otelctx.records.findings import Context, Result
 from otelctx.records.logs import SessionLabel
 from otelctx.settings import Settings
 from otelctx.storage import Store, StoreError, open_store, queries
-from otelctx.storage.clickhouse import courier, schema
+from otelctx.storage.clickhouse import courier, pruning, schema
 from otelctx.storage.clickhouse.address import parse
 from otelctx.storage.clickhouse.connection import Server
 from otelctx.storage.queries import Filter, tables
 from otelctx.storage.rows import SPANS
 from otelctx.storage.sqlite import outbox
 from tests.storage import writers
-from tests.support.clickhouse import PASSWORD, Link
+from tests.support.clickhouse import PASSWORD, USER, Link
 from tests.support.commands import otelctx
+from tests.support.live import eventually
+from tests.support.manual import blocks
 from tests.support.results import LINES, START, alert, broke, compaction, message, mixed, prompt, result
 
 CALLS_INSERT = b"INSERT INTO `call_rows`"
@@ -306,6 +309,47 @@ def test_the_commands_say_the_same_as_on_sqlite(url, tmp_path):
         assert cli(url, *arguments) == cli(both[1], *arguments)
     assert cli(url, "prune", "--before", "2026-12-01").startswith("Deleted 4 of 4 calls")
     assert "No calls yet in clickhouse://127.0.0.1" in cli(url, "report")
+
+
+@pytest.mark.parametrize("readonly", [1, 2])
+def test_the_manuals_users_can_do_what_it_says(url, readonly, caplog, unhurried, monkeypatch):
+    address, [script] = parse(url), [sql for sql in blocks("sql") if "CREATE USER" in sql]
+    script = re.sub(r"\botelctx(?=[_.])", address.database, script).replace("readonly = 2", f"readonly = {readonly}")
+    with closing(get_client(host=address.host, port=address.port, username=USER, password=PASSWORD)) as admin:
+        for statement in script.split(";")[:-1]:
+            admin.command(statement)
+    logins = re.findall(r"CREATE USER (\w+) IDENTIFIED BY '(.+?)'", script)
+    writer, reader = (url.replace(f"{USER}:{PASSWORD}", ":".join(login)) for login in logins)
+
+    for release in "v1", "v2":
+        monkeypatch.setattr(schema, "FORMAT", schema.FORMAT + 1)  # so the writer creates the tables, then upgrades them
+        store = opened(writer)
+        store.sink.write([result(release, labels={"release": release}, cache_break=broke()), compaction(), alert()])
+        deliver(store)
+    assert cli(reader, "report", "--json") == cli(url, "report", "--json")
+    assert cli(reader, "compare", "v1", "v2") == cli(url, "compare", "v1", "v2")
+    assert "Cannot use" not in overview(reader) + str(opened(reader).stamp())
+    assert "Cannot use" in cli(reader, "prune", "--before", "2099-01-01", status=2)
+
+    # Beside a server, a reader finds findings that it may not deliver.
+    opened(writer).sink.write([result("waits")])
+    assert counted(opened(reader)) == (2, 2, 2) and "Findings wait in" in caplog.text
+    assert cli(writer, "prune", "--before", "2099-01-01").startswith("Deleted 3 of 3 calls")
+
+
+def test_pruning_leaves_no_earlier_version_to_take_an_events_place(url, monkeypatch):
+    monkeypatch.setattr(pruning, "IDS_AT_ONCE", 1)
+    store = opened(url)
+    deliver(store)
+    with Server(parse(url)).client() as client:
+        client.command("SYSTEM STOP MERGES alert_rows")  # or the earlier versions may be merged away
+        for changes in {}, {"state": "resolved", "ended": START + 9}:
+            store.sink.write([result(1, START + 99), alert("one", **changes), alert("two", **changes)])
+            deliver(store)
+        assert client.query("SELECT count() FROM alert_rows").result_rows == [(4,)]
+        pruning.prune(client, START + 50, wait=False)
+        client.command("SYSTEM START MERGES alert_rows")
+        eventually(lambda: client.query("SELECT count() FROM alert_rows").result_rows == [(0,)])
 
 
 def test_the_password_is_never_shown(link, caplog):

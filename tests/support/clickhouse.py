@@ -21,6 +21,19 @@ from urllib.parse import parse_qsl, quote, urlsplit
 USER, PASSWORD = "otelctx", "s3cret/pass#word@canary"
 # What a server's HTTP handler takes for itself. Any other parameter is a setting.
 TRANSPORT = {"query_id", "wait_end_of_query", "session_id", "client_protocol_version", "buffer_size"}
+# The engine checks passwords and grants itself, and guards its system tables as a server's stock configuration does.
+CONFIG = f"""<clickhouse>
+    <user_directories><users_xml><path>{{path}}</path></users_xml><memory/></user_directories>
+    <access_control_improvements>
+        <select_from_system_db_requires_grant>true</select_from_system_db_requires_grant>
+    </access_control_improvements>
+    <users_config>{{path}}</users_config>
+    <profiles><default/></profiles>
+    <users>
+        <default><password/></default>
+        <{USER}><password>{PASSWORD}</password><access_management>1</access_management></{USER}>
+    </users>
+</clickhouse>"""
 
 
 def url(port, database, state=None):
@@ -95,13 +108,16 @@ class Engine(Handler):
     def answer(self, body):
         import chdb
 
-        if self.headers["Authorization"] != "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode():
-            return 403, b"Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)"
-        settings = {name: value for name, value in parse_qsl(urlsplit(self.path).query) if name not in TRANSPORT}
-        sql, database = settings.pop("query", "").encode() + body, settings.pop("database", "default")
-        engine = chdb.connect(sys.argv[1])
+        user, _, password = base64.b64decode(self.headers["Authorization"].split()[1]).decode().partition(":")
         try:
-            engine.query(f"USE `{database}`")
+            engine = chdb.connect(f"{sys.argv[1]}?user={quote(user)}&password={quote(password, safe='')}")
+        except Exception as error:
+            return 403, str(error).encode()
+        settings = {name: value for name, value in parse_qsl(urlsplit(self.path).query) if name not in TRANSPORT}
+        sql, database = settings.pop("query", "").encode() + body, settings.pop("database", None)
+        try:
+            if database:
+                engine.query(f"USE `{database}`")
             if settings:
                 engine.query("SET " + ", ".join(f"{name} = '{value}'" for name, value in settings.items()))
             if insert := re.match(rb"(INSERT INTO [^\n]*) FORMAT Native\n", sql):
@@ -119,7 +135,9 @@ class Engine(Handler):
 if __name__ == "__main__":
     import chdb
 
-    kept_open = chdb.connect(sys.argv[1])
+    config = Path(f"{sys.argv[1]}.xml")
+    config.write_text(CONFIG.format(path=config))
+    kept_open = chdb.connect(f"{sys.argv[1]}?config-file={config}")
     server = ThreadingHTTPServer(("127.0.0.1", 0), Engine)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(server.server_port, flush=True)

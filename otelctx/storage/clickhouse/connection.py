@@ -1,6 +1,7 @@
 """A client for ClickHouse's HTTP interface, made when it is first needed and again after any failure."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,17 +19,19 @@ from otelctx.storage.errors import StoreError
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = 300  # of silence; a long query sends progress meanwhile
 LONGEST_CAUSE = 300  # characters; ClickHouse's messages may go on to quote the whole query
+LONGEST_QUERY = 2**26  # bytes; a query may list thousands of ids
 
-_SETTINGS = {
-    "async_insert": 0,  # a batch is large already, and must be stored before it is answered
-    "max_partitions_per_insert_block": 0,  # an import may span years
-    "max_query_size": 2**26,  # a query may list thousands of ids
-}
+# The server's words for a user who may not do something, and the client's for a setting that the user may not change.
+_DENIED = re.compile(r"\((ACCESS_DENIED|READONLY)\)|Setting \w+ is readonly")
 # ClickHouse has one type for text and bytes, and its SQLAlchemy dialect cannot tell them apart by column.
 _BLOBS: dict[str, str | dict[str, str]] = dict.fromkeys(("record", "state", "data"), "bytes")
 
 # Without a handler, the client's warnings would be printed beside our own message for the same fault.
 logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
+
+
+class Denied(StoreError):
+    """The user lacks a grant, or is read-only."""
 
 
 class Server:
@@ -47,7 +50,8 @@ class Server:
         except (Error, StreamFailureError, HTTPError, OSError, DecodeError) as error:
             self._connection = None
             cause = " ".join(str(error).replace(self.address.password or "\0", "***").split())
-            raise StoreError(f"Cannot use {self.address.name}: {cause[:LONGEST_CAUSE].rstrip('.')}.") from None
+            kind = Denied if _DENIED.search(cause) else StoreError
+            raise kind(f"Cannot use {self.address.name}: {cause[:LONGEST_CAUSE].rstrip('.')}.") from None
 
     @contextmanager
     def client(self) -> Iterator[Client]:
@@ -69,7 +73,7 @@ class Server:
         )
         client = connection.client
         client.query = partial(client.query, column_formats=_BLOBS)  # type: ignore[method-assign]
-        for name, value in _SETTINGS.items():
-            client.set_client_setting(name, value)
+        if not client.server_settings["max_query_size"].readonly:
+            client.set_client_setting("max_query_size", LONGEST_QUERY)
         schema.prepare(client, address)
         return connection

@@ -3,7 +3,7 @@
 import threading
 
 from otelctx.faults import describe, log
-from otelctx.storage.clickhouse.connection import Server
+from otelctx.storage.clickhouse.connection import Denied, Server
 from otelctx.storage.clickhouse.delivery import Delivery
 from otelctx.storage.errors import StoreError
 from otelctx.storage.sqlite.outbox import Outbox
@@ -35,7 +35,14 @@ class Courier:
                     sent = batch.version
             except StoreError as error:
                 self._delivery = Delivery(self._outbox)  # the database may be a new one, without our chunks
-                raise StoreError(f"{error} Findings wait in {self._outbox.path}.") from None
+                raise type(error)(f"{error} Findings wait in {self._outbox.path}.") from None
+
+    def deliver_if_able(self) -> None:
+        """For a reader, who may lack the right to write. Raises `StoreError` for any other failure."""
+        try:
+            self.deliver()
+        except Denied as error:
+            self._warn(error)
 
     def start(self) -> threading.Thread:
         """Keep delivering until `stop`."""
@@ -64,12 +71,15 @@ class Courier:
                     return
 
     def _try(self) -> None:
-        """An outage is logged once."""
         try:
             self.deliver()
         except Exception as error:
-            if not self._failing:
-                log.warning("otelctx: %s", error if isinstance(error, StoreError) else describe(error))
-            self._failing = True
+            self._warn(error)
         else:
             self._failing = False
+
+    def _warn(self, error: Exception) -> None:
+        """An outage is logged once."""
+        if not self._failing:
+            log.warning("otelctx: %s", error if isinstance(error, StoreError) else describe(error))
+        self._failing = True

@@ -26,6 +26,11 @@ NEARBY = 300  # seconds either side of a call in which another writer's account 
 DAY = 86400
 REMEMBERED_CHUNKS = 200_000
 
+_INSERTING = {
+    "async_insert": 0,  # a batch is large already, and must be stored before it is answered
+    "max_partitions_per_insert_block": 0,  # an import may span years
+}
+
 
 class Delivery:
     def __init__(self, outbox: Outbox) -> None:
@@ -49,7 +54,9 @@ class Delivery:
             if rows := tables[table]:
                 types = columns(table)
                 values = [[row.get(name, 0) for name in types] for row in rows]
-                client.insert(stored(table), values, list(types), column_type_names=list(types.values()))
+                client.insert(
+                    stored(table), values, list(types), column_type_names=list(types.values()), settings=_INSERTING
+                )
         if len(self._sent_chunks) > REMEMBERED_CHUNKS:
             self._sent_chunks.clear()
         self._sent_chunks.update((chunk["id"], chunk["at"]) for chunk in chunks)
@@ -72,7 +79,7 @@ def _writer_number(client: Client, name: str) -> int:
     number, free = client.query(query, {"name": name}).result_rows[0]
     if not number:
         token = {"insert_deduplication_token": f"writer {free}"}
-        client.insert("writers", [(free, name)], ["writer", "name"], settings=token)
+        client.insert("writers", [(free, name)], ["writer", "name"], settings=_INSERTING | token)
         if not (number := client.query(query, {"name": name}).result_rows[0][0]):
             raise StoreError("Another writer joined ClickHouse at the same moment.")
     return int(number)

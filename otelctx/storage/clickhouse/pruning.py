@@ -1,34 +1,53 @@
-"""Deleting what is old. Each statement can be repeated, so a prune that is cut short can be run again."""
+"""Deleting what is old. Each statement can be repeated, so a prune that is cut short can be run again.
+
+No deletion holds a subquery. ClickHouse would run it later, in the background and on each replica, and one that fails
+there blocks every later deletion from its table.
+"""
 
 import time
 
 from clickhouse_connect.driver import Client
 
-# Hosts, compactions and alerts go by key, so that no earlier version of one is left to take its place.
-# An alert on calls that have no time of their own never expires. It goes with the last of its conversation.
+IDS_AT_ONCE = 5000  # a replicated deletion's text must fit in ClickHouse Keeper's 1 MB
+
 _OLD = {
     "call_rows": "at < %(before)s",
     "state_rows": "at < %(before)s",
     "chunk_rows": "at < least(%(before)s, %(now)s)",  # writers do not send today's chunks twice
     "health_rows": "at < %(before)s",
-    "host_rows": "(service, host, writer) IN (SELECT service, host, writer FROM hosts WHERE at < %(before)s)",
-    "compaction_rows": "id IN (SELECT id FROM compactions WHERE at < %(before)s)",
-    "alert_rows": """id IN (
+    "host_rows": "at < %(before)s",
+    "compaction_rows": "at < %(before)s",
+    "alert_rows": "ends < %(before)s",
+}
+# The ids of old events with a row that `_OLD` misses. An earlier version that was left would take its place.
+# An alert on calls that have no time of their own never expires. It goes with the last of its conversation.
+_MISSED = {
+    "compaction_rows": """SELECT id FROM compaction_rows WHERE at >= %(before)s
+        AND id IN (SELECT id FROM compactions WHERE at < %(before)s)""",
+    "alert_rows": """SELECT id FROM alert_rows WHERE ends >= %(before)s AND id IN (
         SELECT id FROM alerts WHERE ends < %(before)s OR (
             resolved = 0 AND at < %(before)s AND conversation != '' AND conversation NOT IN (
-                SELECT conversation FROM conversations WHERE conversation IN (SELECT conversation FROM alerts)
+                SELECT conversation FROM conversations
+                WHERE last >= %(before)s AND conversation IN (SELECT conversation FROM alerts)
             )
         )
     )""",
 }
-# Wait for every replica. A subquery gives each the same answer, since it reads only rows from the past.
-_SETTINGS = {"mutations_sync": 2, "allow_nondeterministic_mutations": 1}
 
 
-def prune(client: Client, before: float) -> int:
-    """Delete everything from before that time, and say how many calls went."""
-    times = {"before": before, "now": time.time()}
-    (old,) = client.query("SELECT sum(calls) FROM call_rows WHERE at < %(before)s", times).result_rows[0]
+def prune(client: Client, before: float, *, wait: bool = True) -> int:
+    """Delete everything from before that time, and say how many calls went. `wait` is for every replica to finish."""
+    times, settings = {"before": before, "now": time.time()}, {"mutations_sync": 2 if wait else 0}
+    old = calls_before(client, before)
+    for table, query in _MISSED.items():
+        ids = sorted({id for (id,) in client.query(query, times).result_rows})
+        for start in range(0, len(ids), IDS_AT_ONCE):
+            some = {"ids": ids[start : start + IDS_AT_ONCE]}
+            client.command(f"ALTER TABLE {table} DELETE WHERE id IN %(ids)s", some, settings=settings)
     for table, condition in _OLD.items():
-        client.command(f"ALTER TABLE {table} DELETE WHERE {condition}", times, settings=_SETTINGS)
-    return int(old)
+        client.command(f"ALTER TABLE {table} DELETE WHERE {condition}", times, settings=settings)
+    return old
+
+
+def calls_before(client: Client, time: float) -> int:
+    return int(client.query("SELECT sum(calls) FROM call_rows WHERE at < %(time)s", {"time": time}).result_rows[0][0])

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 STATE_SECONDS = 7 * 86400  # that `prune` leaves in the local file, so that a conversation can resume after a weekend
 
-_PARTS = "FROM system.parts WHERE database = currentDatabase() AND active"
+# Any user may read system.tables, where system.parts would need a grant.
+_SIZE = "SELECT ifNull(sum(total_bytes), 0), sum(total_rows) FROM system.tables WHERE database = currentDatabase()"
 
 
 class DeliveringSink(SqliteSink):
@@ -53,20 +54,20 @@ class ClickHouseStore(Store):
         """What waits on this machine is delivered first."""
         from otelctx.storage.clickhouse.snapshot import snapshot  # a server that only writes has no use for SQLAlchemy
 
-        self._courier.deliver()
+        self._courier.deliver_if_able()
         with snapshot(self._server) as db:
             yield db
 
     def stamp(self) -> object:
         try:
             with self._server.client() as client:
-                return client.query(f"SELECT sum(rows), sum(max_block_number) {_PARTS}").first_row, super().stamp()
+                return client.query(_SIZE).first_row, super().stamp()
         except StoreError as error:
             return str(error)
 
     def size(self) -> int:
         with self._server.client() as client:
-            return int(client.query(f"SELECT sum(bytes_on_disk) {_PARTS}").result_rows[0][0]) + super().size()
+            return int(client.query(_SIZE).result_rows[0][0]) + super().size()
 
     def prune(self, before: float) -> int:
         self._courier.deliver()
