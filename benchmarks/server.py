@@ -71,7 +71,7 @@ def analyse(folder, requests):
     spool, store = Spool(folder / "spool"), Store(folder / "server.db")
     consumer = Consumer(Settings(), spool, store, [], wait=0)
     for number, request in enumerate(requests, 1):
-        spool.append(0, logs(gzip.decompress(request)).records)
+        spool.append(time.time(), logs(gzip.decompress(request)).records)
         if number % BATCHES_A_STEP == 0:
             assert consumer.catch_up(math.inf)
             yield number * BATCH

@@ -38,6 +38,8 @@ class _Placed(NamedTuple):
 
 
 class Analyser:
+    """It sees the calls of one service. An id that it makes up must differ from any that another service's makes."""
+
     def __init__(self, settings: Settings, store: StateStore | None = None) -> None:
         self._settings, self._store = settings, store
         self._adopted = False
@@ -65,7 +67,7 @@ class Analyser:
         before = memory.recall(*(key(name, value) for name, value in scopes if value))
         if before and origin.conversation and before.conversation not in (None, origin.conversation):
             before = before if origin.line else memory.recall(key("conversation", origin.conversation))
-        named = hex_key(origin.conversation, origin.thread or origin.run)
+        named = _logged_branch(origin.conversation, origin.thread) if origin.thread else _own_id(origin, origin.run)
         branch = self._branch(before.branch if before and not origin.thread else named, origin)
         summariser = memory.latest(key("compactor", origin.run))
         if summariser and (summariser.started or 0) < (note.time or 0) - (note.duration or 0) - 1:
@@ -82,6 +84,14 @@ class Analyser:
     def gap(self) -> None:
         """Calls were dropped, so those that follow must not be blamed for what happened unseen."""
         self._memory.mark_gap()
+
+    @property
+    def memory_bytes(self) -> int:
+        return self._memory.size
+
+    def forget_half(self) -> None:
+        """Make room for other services. The store still has what is forgotten."""
+        self._memory.forget_half()
 
     def tick(self, now: float) -> list[Result]:
         """Resolve the alerts that time alone has ended."""
@@ -150,9 +160,7 @@ class Analyser:
                 return replace(branch, conversation=self._branch(link.parent.source, origin).conversation, calls=1)
             return branch
         # A first call that is refused and sent again is one conversation.
-        attempts = self._memory.branch(
-            attempt := hex_key(origin.conversation, request.head ^ origin.isolation, request.opening)
-        )
+        attempts = self._memory.branch(attempt := _own_id(origin, request.head ^ origin.isolation, request.opening))
         if (attempts and not attempts.calls) or not (call.answered or attempts):
             return self._branch(attempt, origin)
         return Branch(id=(name := hex_key(call_id)), conversation=origin.conversation or name, agent=origin.agent)
@@ -229,7 +237,7 @@ class Analyser:
         alerts: Sequence[Alert] = ()
         ongoing: Sequence[Alert] = ()
         if broken and not broken.expected and call.started is not None:
-            alerts, ongoing = self._waste.add(broken, call.origin.agent, call.started)
+            alerts, ongoing = self._waste.add(broken, call.origin, call.started)
         return self._finish(branch, call.started, Result(analysed, found, tuple(alerts), state, None, tuple(ongoing)))
 
     def _attribute(self, request: Request, link: Link | None, branch: Branch) -> tuple[Loss, Branch]:
@@ -267,6 +275,10 @@ def _analysed(placed: _Placed) -> Analysed:
         parent=link.parent.id if link else None,
         link="side_call" if placed.source else link.kind if link else None,
     )
+
+
+def _own_id(origin: Origin, *parts: object) -> str:
+    return hex_key(origin.conversation, *parts, *filter(None, [origin.service]))
 
 
 def _ends(keys: list[int], count: int) -> list[int]:

@@ -42,19 +42,22 @@ class _Shelf:
 
     def __init__(self, limit: int, evicted: Callable[[CallState], None]) -> None:
         self.states: OrderedDict[str, tuple[CallState, int]] = OrderedDict()
-        self._room, self._evicted = limit, evicted
+        self.size, self._limit, self._evicted = 0, limit, evicted
 
     def put(self, state: CallState, size: int) -> None:
-        self._room -= size
-        while self._room < 0 and self.states:
-            oldest, freed = self.states.popitem(False)[1]
-            self._room += freed
-            self._evicted(oldest)
+        self.shrink(self._limit - size)
         self.states[state.id] = state, size
+        self.size += size
+
+    def shrink(self, size: int) -> None:
+        while self.size > size and self.states:
+            oldest, freed = self.states.popitem(False)[1]
+            self.size -= freed
+            self._evicted(oldest)
 
     def pass_on(self, call_id: str, other: "_Shelf") -> None:
         if held := self.states.pop(call_id, None):
-            self._room += held[1]
+            self.size -= held[1]
             other.put(*held)
 
 
@@ -69,6 +72,15 @@ class Memory:
 
     def __contains__(self, call_id: object) -> bool:
         return call_id in self._tips.states or call_id in self._past.states
+
+    @property
+    def size(self) -> int:
+        """An estimate of the bytes that its calls take."""
+        return self._tips.size + self._past.size
+
+    def forget_half(self) -> None:
+        for shelf in self._tips, self._past:
+            shelf.shrink(shelf.size // 2)
 
     def add(self, state: CallState, supersedes: CallState | None = None, recalled: bool = False) -> None:
         if supersedes:

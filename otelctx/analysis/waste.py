@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from otelctx.analysis.causes import CAUSES
 from otelctx.records.events import Alert
+from otelctx.records.exchange import Origin
 from otelctx.records.findings import Break
 from otelctx.text import dollars
 
@@ -27,7 +28,7 @@ class WasteWatch:
         self._minutes: dict[str, deque[_Minute]] = {}
         self._open: dict[str, Alert] = {}
 
-    def add(self, broken: Break, agent: str, time: float) -> tuple[list[Alert], list[Alert]]:
+    def add(self, broken: Break, origin: Origin, time: float) -> tuple[list[Alert], list[Alert]]:
         """The alerts that fire or resolve now, and the one that goes on firing."""
         if (later := self._minutes.get(broken.problem)) and time < later[0].start - HOUR:
             self._set_aside(broken.problem)
@@ -45,17 +46,17 @@ class WasteWatch:
             return ended, []
         culprit = CAUSES[broken.cause].title.lower() + (f" at {broken.where}" if broken.where else "")
         self._open[broken.problem] = alert = Alert(
-            id=f"waste:{broken.problem}:{time:.0f}",
+            id=f"waste:{broken.problem}:{time:.0f}" + (f":{origin.service}" if origin.service else ""),
             kind="waste_rate",
             reason=broken.cause,
-            agent=agent,
+            agent=origin.agent,
             problem=broken.problem,
             started=time,
             expires=self._expiry(minutes),
             culprit=culprit,
             calls=calls,
             usd=usd,
-            message=f"{agent} wasted {dollars(usd)} on {calls} calls in the last hour. "
+            message=f"{origin.agent} wasted {dollars(usd)} on {calls} calls in the last hour. "
             f"The cause: {culprit}. {broken.detail}",
             fix=broken.fix,
         )

@@ -7,21 +7,20 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from otelctx.analysis.analyser import Analyser
 from otelctx.export.forwarding import Forwarder
 from otelctx.export.outputs import Output
-from otelctx.faults import Faults, Guard
+from otelctx.faults import Faults
 from otelctx.ingest.deployment import Deployment
-from otelctx.ingest.late import LateCalls
 from otelctx.ingest.notices import Notices
-from otelctx.ingest.order import Pending, ReorderBuffer
+from otelctx.ingest.order import Pending
 from otelctx.ingest.repeats import RepeatFilter
+from otelctx.ingest.services import Services
 from otelctx.providers import Unreadable
 from otelctx.providers.decoding import Oversized, decoded
 from otelctx.providers.reader import Reader
 from otelctx.records.call import Call
 from otelctx.records.exchange import CompactionNote, Exchange, HostReport, Origin
-from otelctx.records.findings import Analysed, Ledger, Result
+from otelctx.records.findings import Analysed, Result
 from otelctx.settings import Settings
 from otelctx.storage import Store, StoreError
 
@@ -55,13 +54,10 @@ class Ingest:
         self._forwarder = next((output for output in outputs if isinstance(output, Forwarder)), None)
         self._store = next((output for output in outputs if isinstance(output, Store)), None)
         self._sink = self._store.sink if self._store else None
-        self._analyser = Analyser(settings, self._store.state if self._store else None)
+        self._services = Services(settings, self._store, live=live)
         self._notices = Notices(settings, self._store, faults)
         self._repeats = RepeatFilter(self._store, live=self._live)
-        self._buffer = ReorderBuffer(sort=not live)
-        self._late = LateCalls()
-        self._guard = Guard(self._failed)
-        self._gap = self._lost_calls = False
+        self._lost_calls = False
         self._arrived: list[Pending] = []
         self._recounts: list[Pending] = []  # repeats from a log, each of which must reach the store after its first
         # For the next write.
@@ -87,7 +83,7 @@ class Ingest:
     def add(self, item: Item | HostReport, batch: int = 0) -> None:
         """Raises `Unreadable` for a request that is not a model call, and `Oversized`. For `batch`, see `commit`."""
         if isinstance(item, HostReport):
-            self._gap |= bool(item.skipped.keys() - {"unreadable"})  # as in `take`
+            self._services.named(item.origin.service).gap |= bool(item.skipped.keys() - {"unreadable"})  # as in `take`
             if self._repeats.is_new(item):
                 self._repeats.mark(item)
                 self._results.append(Result(report=item))
@@ -98,14 +94,15 @@ class Ingest:
             self._count()
             self._forwarder.send(item if item.origin.host else replace(item, origin=self._logged_here(item.origin)))
         if self._outputs != [self._forwarder]:
-            self._arrived.append(Pending(item, after_gap=self._gap, batch=batch))
-        self._gap = False
+            service = self._services.named(item.origin.service)
+            self._arrived.append(Pending(item, after_gap=service.gap, batch=batch))
+            service.gap = False
 
     def tick(self, now: float | None = None) -> None:
         """Resolve the alerts that time alone has ended."""
         if self._live:
             self._analyse()
-        self._results += self._analyser.tick(time.time() if now is None else now)
+        self._results += self._services.tick(time.time() if now is None else now)
 
     def write(self) -> None:
         """Pass on all that is held, to every output, whatever one of them does."""
@@ -134,6 +131,7 @@ class Ingest:
         self._count()
         results, corrections, marks = self._take_results()
         new = self._sink.write(results + corrections, {**marks, **cursors})
+        self._services.trim()
         for output in self._outputs:
             if output is not self._sink:
                 output.write(results)
@@ -175,36 +173,22 @@ class Ingest:
                     Result(Analysed(id=pending.id, call=pending.record, conversation="", thread=""))
                 )
         for pending in fresh:
-            self._buffer.push(pending)
-        for pending in self._buffer.pop(through):
-            with self._guard:
-                if pending.after_gap:
-                    self._analyser.gap()
+            self._services.named(pending.record.origin.service).buffer.push(pending)
+        for service in self._services:
+            for pending in service.buffer.pop(through):
                 if isinstance(pending.record, CompactionNote):
                     self._repeats.mark(pending.record)
-                    # Without its summariser, the compaction has been inferred from the calls that followed it.
-                    if not self._late.follows_late_summariser(pending.record):
-                        self._results.append(self._analyser.note(pending.record))
-                elif pending.replaces:  # its compactions and alerts were found the first time
-                    result = self._analyse_call(pending.record, pending.id)
+                try:
+                    result = service.analyse(pending)
+                except Exception as error:
+                    self._faults.add(error)
+                    self._counts["failed"] += 1
+                    service.analyser.gap()
+                    continue
+                if result and pending.replaces:  # its compactions and alerts were found the first time
                     self._corrections.append(Result(result.analysed, state=result.state))
-                else:
-                    self._results.append(self._analyse_call(pending.record, pending.id))
-
-    def _analyse_call(self, call: Call, call_id: str) -> Result:
-        if self._live:
-            return self._analyser.add(call, call_id)
-        if later := self._late.successor_of(call):
-            # Its thread has moved on, so it would look like a rewind. It is counted, and not judged.
-            ledger = Ledger(unjudged=call.usage.prompt) if call.usage else None
-            result = Result(
-                Analysed(id=call_id, call=call, conversation=later.conversation, thread=later.thread, ledger=ledger)
-            )
-        else:
-            result = self._analyser.add(call, call_id)
-        if result.analysed:
-            self._late.add(result.analysed, late=bool(later))
-        return result
+                elif result:
+                    self._results.append(result)
 
     def _take_results(self) -> tuple[list[Result], list[Result], dict[str, bytes]]:
         taken = self._results, self._corrections, self._repeats.take_marks()
@@ -225,15 +209,10 @@ class Ingest:
         if notices:
             self._each(lambda output: output.write(notices))
 
-    def _failed(self, error: BaseException) -> None:
-        self._faults.add(error)
-        self._counts["failed"] += 1
-        self._analyser.gap()
-
     def _skipped(self, counts: Counter[str]) -> None:
         """Calls went unseen at this point, so the next ones must not be blamed for what those changed."""
         self._counts += counts
-        self._gap = True
+        self._services.named(self._deployment.stamp(Origin()).service).gap = True
         for why in counts.keys() & _WARNINGS.keys():
             self._faults.say_once(_WARNINGS[why])
 

@@ -31,7 +31,7 @@ class Pending(Struct, gc=False):
 
 
 class ReorderBuffer:
-    """Holds each record until its batch is asked for, so that earlier ones can catch up."""
+    """Holds each of one service's records until its batch is asked for, so that earlier ones can catch up."""
 
     def __init__(self, *, sort: bool) -> None:
         self._sort = sort
@@ -39,6 +39,9 @@ class ReorderBuffer:
         self._clocks = Clocks()
         self._last_time = 0.0
         self._log_times: dict[str | None, float] = {}
+
+    def __len__(self) -> int:
+        return len(self._held)
 
     def push(self, pending: Pending) -> None:
         record = pending.record

@@ -12,7 +12,7 @@ from otelctx.records.exchange import CompactionNote, HostReport
 from otelctx.records.sighting import Sighting
 from otelctx.storage import Store, StoreError
 
-ThreadKey = tuple[str | None, str | None]  # a conversation, and a thread in it
+ThreadKey = tuple[str | None, str | None, str | None]  # a service, a conversation, and a thread in it
 
 
 class RepeatFilter:
@@ -36,7 +36,7 @@ class RepeatFilter:
             record = pending.record
             if twin := self._twins.pop(record.previous_id or "", None):
                 record = pending.record = replace(record, previous_id=twin)
-            thread = record.origin.conversation, record.origin.thread
+            thread = record.origin.service, record.origin.conversation, record.origin.thread
             if isinstance(record, CompactionNote):
                 if self.is_new(record):
                     fresh[number], notes[thread] = pending, number
@@ -81,7 +81,7 @@ class RepeatFilter:
             self._marks[_mark(note.id)] = b"read"
 
     def _filed(self, keys: list[int]) -> list[str]:
-        return [state.id for state in self._store.state.recall(keys)[0]] if self._store else []
+        return self._store.state.twins(keys) if self._store else []
 
     def _stored(self, ids: list[str]) -> Mapping[str, Sighting]:
         try:

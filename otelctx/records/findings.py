@@ -125,3 +125,4 @@ class Result(Struct, frozen=True, gc=False):
     branch: Branch | None = None
     ongoing: tuple[Alert, ...] = ()  # alerts that fired earlier, brought up to date; nobody is notified again
     report: HostReport | None = None
+    service: str = ""  # of a compaction note, which has no call to name it

@@ -7,7 +7,7 @@ again from its start, and ingest drops the calls that the store has already.
 import math
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from otelctx.export.outputs import Output
 from otelctx.faults import Faults, log
 from otelctx.ingest import Ingest
 from otelctx.records import wire
+from otelctx.records.call import Call
 from otelctx.records.exchange import HostReport, Origin
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
@@ -28,6 +29,7 @@ STEP_SECONDS = 0.5
 RETRY_SECONDS = 5.0
 TICK_SECONDS = 60.0
 HISTORY_SECONDS = 3600.0  # an imported call that is older than this alerts nobody
+FUTURE_SECONDS = 7 * 86400  # a record dated any later than this after its arrival is taken to have no time
 
 
 class _Held(NamedTuple):
@@ -97,9 +99,7 @@ class Consumer:
         senders = {(record.origin.service, record.origin.host) for record in records}
         records += [HostReport(Origin(service=service, host=host)) for service, host in senders if host]
         for record in records:
-            self._ingest.add(
-                replace(record, time=entry.time) if isinstance(record, HostReport) else record, entry.number
-            )
+            self._ingest.add(_dated(record, entry.time), entry.number)
 
     def _store_due(self, now: float, keep: int) -> None:
         through = 0
@@ -125,9 +125,24 @@ class Consumer:
                 except Exception as error:
                     self._faults.add(error)
                     self._start_afresh()
-                    self._ingest.take(Counter(failed=1))
+                    self._ingest.add(HostReport(_sender(data), {"failed": 1}, time=entry.time))
                     self._ingest.commit({})
             self._spool.remove_through(entry.number)
+
+
+def _dated(record: wire.Record, arrived: float) -> wire.Record:
+    """A call from the future would stand as its agent's latest, age every problem, and never be pruned."""
+    if isinstance(record, HostReport):
+        return replace(record, time=arrived)
+    field = "started" if isinstance(record, Call) else "time"
+    return replace(record, **{field: None}) if (getattr(record, field) or 0) > arrived + FUTURE_SECONDS else record
+
+
+def _sender(data: bytes) -> Origin:
+    try:
+        return wire.check(data).origin
+    except wire.WireError:  # spooled by a newer server
+        return Origin()
 
 
 class _RecentOnly:

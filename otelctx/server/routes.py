@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from google.protobuf.message import Message
@@ -31,6 +31,7 @@ JSON = "application/json"
 # Of one request, as sent and once decompressed. Each span of a batch may hold a whole prompt.
 MAX_LOGS_BYTES = 8 * 2**20
 MAX_TRACES_BYTES = 64 * 2**20
+READERS = 100  # one for each service that sends spans, since a reader goes by the calls that it has read before
 
 
 @dataclass
@@ -71,19 +72,24 @@ def logs(body: bytes) -> Received:
     return received
 
 
-def traces(parse: Callable[[bytes, int], list[Span]], reader: Reader, body: bytes) -> Received:
+def traces(
+    parse: Callable[[bytes, int], list[Span]], reader_of: Callable[[str | None], Reader], body: bytes
+) -> Received:
     """Spans that are no model call are passed over. The text of the others goes no further than this function."""
     received, batch = Received(), Batch()
     calls.add_to(batch, parse(body, 0))
     for _, why in batch.damaged:
         received.refuse(Origin(), why)
+    readers = set()
     for exchange in (item for item in batch.items if isinstance(item, Exchange)):
+        readers.add(reader := reader_of(exchange.origin.service))
         try:
             wire.check(data := wire.encode(reader.read(exchange)))
             received.records.append(data)
         except (Unreadable, wire.WireError) as error:
             received.refuse(exchange.origin, str(error))
-    reader.fingerprinter.forget()
+    for reader in readers:
+        reader.fingerprinter.forget()
     if count := sum(received.refused.values()):
         partly = ExportTracePartialSuccess(rejected_spans=count, error_message=received.why)
         received.reply = ExportTraceServiceResponse(partial_success=partly)
@@ -91,7 +97,7 @@ def traces(parse: Callable[[bytes, int], list[Span]], reader: Reader, body: byte
 
 
 def routes(settings: Settings) -> dict[str, Intake]:
-    reader = Reader(replace(settings, excerpts=False))
+    reader = lru_cache(READERS)(lambda service: Reader(replace(settings, excerpts=False)))
     parsers = {PROTOBUF: spans.from_protobuf, JSON: spans.from_json}
     return {
         PATH: Intake({PROTOBUF: logs}, MAX_LOGS_BYTES),

@@ -3,6 +3,7 @@
 import gzip
 import random
 import subprocess
+import time
 
 import pytest
 from msgspec import msgpack
@@ -94,9 +95,9 @@ def test_no_spoilt_record_stops_the_server_or_the_report(seed, tmp_path):
     consumer = Consumer(Settings(), spool, store, [], wait=0)
     for number in range(40):
         records = [spoilt(dice, wire.encode(call)) for call in conversation(4, seed=1000 * seed + number)]
-        spool.append(0, logs(gzip.decompress(batch(*records))).records)
+        spool.append(time.time(), logs(gzip.decompress(batch(*records))).records)
     good = conversation(3, seed=-1, agent="last")
-    spool.append(0, list(map(wire.encode, good)))
+    spool.append(time.time(), list(map(wire.encode, good)))
     assert consumer.catch_up(float("inf"))
     store.close()
     assert spool.size == 0

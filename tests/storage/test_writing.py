@@ -193,7 +193,7 @@ def test_pruning_leaves_the_store_as_if_the_old_calls_had_never_been(store):
     for query in (queries.overview, queries.problems, queries.conversations, queries.waste_over_time):
         assert ask(store, query) == ask(fresh, query)
     assert (ask(store, queries.compactions), ask(store, queries.alerts)) == ([*late[0].compactions], [*late[1].alerts])
-    assert store.state.recall(range(3000))[0] == [one.state for one in kept]
+    assert store.state.of("shop").recall(range(3000))[0] == [one.state for one in kept]
     assert store.cursors.get("file") == b"end"
     assert store.path.stat().st_size < size / 2
 

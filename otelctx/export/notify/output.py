@@ -22,7 +22,7 @@ MAX_WARNED = 10_000  # problems remembered, so that memory stays bounded
 
 class Notifier:
     def __init__(self, settings: Settings) -> None:
-        self._warned: OrderedDict[str, None] = OrderedDict()  # problem ids, the most recent last
+        self._warned: OrderedDict[tuple[str | None, str], None] = OrderedDict()  # services' problems, the latest last
         self._senders = []
         if settings.on_alert:
             self._senders.append(Sender("on_alert callback", partial(_call, settings.on_alert)))
@@ -55,10 +55,10 @@ class Notifier:
         lost = analysed.cache_break
         if lost is None or lost.expected:
             return
-        if lost.problem in self._warned:
-            self._warned.move_to_end(lost.problem)
+        if (problem := (analysed.call.origin.service, lost.problem)) in self._warned:
+            self._warned.move_to_end(problem)
             return
-        self._warned[lost.problem] = None
+        self._warned[problem] = None
         if len(self._warned) > MAX_WARNED:
             self._warned.popitem(last=False)
         log.warning("%s", messages.break_warning(analysed.call, lost))

@@ -49,7 +49,7 @@ def calls(db: Snapshot, scope: Filter = EVERYTHING) -> Iterator[StoredCall]:
 def overdue(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 20) -> list[StoredCall]:
     """The last call of each thread that was left past its compact line, latest first."""
     recent = (
-        select(*CALLS.c["seq", "at", "conversation", "thread"])
+        select(*CALLS.c["seq", "at", "service", "conversation", "thread"])
         .where(CALLS.c.overdue == constant(1), timed(CALLS, scope), labelled(CALLS, scope))
         .order_by(*LATEST_FIRST)
         .limit(OVERDUE_CALLS)
@@ -57,12 +57,13 @@ def overdue(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 20) ->
     )
     late = (
         select(
+            recent.c.service,
             recent.c.conversation,
             recent.c.thread,
             func.max(recent.c.seq).label("last_seq"),
             func.max(recent.c.at).label("last_at"),
         )
-        .group_by(recent.c.conversation, recent.c.thread)
+        .group_by(recent.c.service, recent.c.conversation, recent.c.thread)
         .subquery()
     )
     went_on = (
@@ -73,7 +74,7 @@ def overdue(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 20) ->
     compacted = (
         select(late.c.last_seq)
         .join(COMPACTIONS, COMPACTIONS.c.conversation == late.c.conversation)
-        .where(COMPACTIONS.c.at > late.c.last_at, COMPACTIONS.c.failed == 0)
+        .where(COMPACTIONS.c.at > late.c.last_at, COMPACTIONS.c.failed == 0, COMPACTIONS.c.service == late.c.service)
     )
     left = {*db.scalars(select(late.c.last_seq))} - {*db.scalars(went_on), *db.scalars(compacted)}
     query = select(CALLS.c.record).where(CALLS.c.seq.in_(left)).order_by(*LATEST_FIRST).limit(limit)

@@ -45,8 +45,9 @@ def labelled(rows: FromClause, scope: Filter) -> ColumnElement[bool]:
 
 
 def event_labelled(events: FromClause, scope: Filter) -> ColumnElement[bool]:
-    """A compaction or alert takes its labels from a call. Of one that had no call, only the agent is known."""
-    return or_(labelled(events, scope), and_(events.c.model == "", labelled(events, Filter(agent=scope.agent))))
+    """A compaction or alert takes its labels from a call. One that had no call has only an agent and a service."""
+    known = Filter(agent=scope.agent, service=scope.service)
+    return or_(labelled(events, scope), and_(events.c.model == "", labelled(events, known)))
 
 
 def timed(rows: FromClause, scope: Filter) -> ColumnElement[bool]:

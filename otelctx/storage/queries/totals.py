@@ -107,7 +107,7 @@ class ModelTotals(Struct, frozen=True):
 class Overview(Struct, frozen=True):
     totals: Totals
     unpriced_models: list[str]
-    # What otelctx itself missed: "dropped", "oversized", "unreadable", "failed", "unstored". Filtered by time alone.
+    # What otelctx itself missed: "dropped", "oversized", "unreadable", "failed", "unstored". By time and service.
     health: dict[str, int]
 
 
@@ -150,7 +150,11 @@ def overview(db: Snapshot, scope: Filter = EVERYTHING) -> Overview:
     unpriced = select(rows.c.model).where(rows.c.unpriced > 0).distinct().order_by(rows.c.model)
     # Health is counted by the minute.
     health = select(HEALTH.c.what, func.sum(HEALTH.c.n)).where(HEALTH.c.at > scope.start - 60, HEALTH.c.at < scope.end)
-    counts = dict(db.execute(health.group_by(HEALTH.c.what).order_by(HEALTH.c.what)).all())
+    counts: dict[str, int] = {}
+    for name, n in db.execute(health.group_by(HEALTH.c.what).order_by(HEALTH.c.what)):
+        what, *service = name.split(" ", 1)  # a host's counts name its service
+        if scope.service is None or service in ([], [scope.service]):
+            counts[what] = counts.get(what, 0) + n
     return Overview(totals, list(db.scalars(unpriced)) if totals.unpriced else [], counts)
 
 

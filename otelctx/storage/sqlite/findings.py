@@ -25,8 +25,8 @@ def add_calls(db: Connection, by_seq: Mapping[int, tuple[object, ...]]) -> None:
     rollups.add(db, by_seq)
 
 
-def add_compaction(db: Connection, compaction: Compaction, labels: Labels | None, now: float) -> None:
-    """`labels` are those of the call that showed it, if a call did."""
+def add_compaction(db: Connection, compaction: Compaction, labels: Labels, now: float) -> None:
+    """`labels` are those of the call that showed it. If none did, they name no model."""
     if old := db.execute("SELECT record FROM compactions WHERE id = ?", (compaction.id,)).fetchone():
         compaction = revised_compaction(rows.decode_compaction(old[0]), compaction)
     cost = compaction.cost_usd
@@ -34,7 +34,7 @@ def add_compaction(db: Connection, compaction: Compaction, labels: Labels | None
     _put(db, "compactions", compaction, compaction.time, labels, now, figures)
 
 
-def add_alert(db: Connection, alert: Alert, labels: Labels | None, now: float) -> None:
+def add_alert(db: Connection, alert: Alert, labels: Labels, now: float) -> None:
     if old := db.execute("SELECT record FROM alerts WHERE id = ?", (alert.id,)).fetchone():
         alert = revised_alert(rows.decode_alert(old[0]), alert)
     ends = (alert.ended or now) if alert.state == "resolved" else (alert.expires or _NEVER)
@@ -47,20 +47,20 @@ def _put(
     table: str,
     event: Compaction | Alert,
     time: float | None,
-    labels: Labels | None,
+    labels: Labels,
     now: float,
     figures: Mapping[str, object],
 ) -> None:
     """Insert or replace an event. It keeps its place in the order of arrival, and the labels that it first had."""
     found = db.execute(f"SELECT seq, at, {_LABELS} FROM {table} WHERE id = ?", (event.id,)).fetchone()
     seq, at, *kept = found or (None, now)
-    if kept and Labels(*kept).model:
+    if kept and (Labels(*kept).model or not labels.model):
         labels = Labels(*kept)
     row = {
         "seq": seq,
         "id": event.id,
         "at": at if time is None else time,
-        **(labels or _latest_labels(db, event))._replace(agent=event.agent)._asdict(),
+        **(labels if labels.model else _latest_labels(db, event) or labels)._replace(agent=event.agent)._asdict(),
         "conversation": event.conversation or "",
         "record": rows.encode(event),
         **figures,
@@ -68,6 +68,7 @@ def _put(
     db.execute(f"REPLACE INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
 
 
-def _latest_labels(db: Connection, event: Compaction | Alert) -> Labels:
+def _latest_labels(db: Connection, event: Compaction | Alert) -> Labels | None:
     sql = f"SELECT {_LABELS} FROM calls WHERE conversation = ? AND thread = ? ORDER BY seq DESC LIMIT 1"
-    return Labels(*db.execute(sql, (event.conversation, event.thread)).fetchone() or [""] * len(LABELS))
+    found = db.execute(sql, (event.conversation, event.thread)).fetchone()
+    return Labels(*found) if found else None

@@ -82,7 +82,7 @@ class SqliteSink:
             new = _add_calls(db, [call for call in calls if call])
             for result, encoded in zip(results, calls, strict=True):
                 if result.compactions or result.alerts or result.ongoing:
-                    labels = rows.Labels.of(encoded.call) if encoded else None
+                    labels = rows.Labels.of(encoded.call) if encoded else rows.Labels("", "", result.service, "", "")
                     for compaction in result.compactions:
                         findings.add_compaction(db, compaction, labels, now)
                     for alert in (*result.alerts, *result.ongoing):
@@ -102,7 +102,7 @@ class SqliteSink:
         if not result.analysed:
             return None
         call = flatten(result.analysed, result.state)
-        packed = state.encoded(result.state, self._packer) if result.state else None
+        packed = state.encoded(result.state, result.analysed.call, self._packer) if result.state else None
         return _EncodedCall(call, rows.call_row(call, now), packed)
 
 
@@ -113,11 +113,12 @@ def _add_health(db: Connection, at: float, counts: Iterable[tuple[str, int]]) ->
 
 
 def _add_report(db: Connection, report: HostReport) -> None:
-    _add_health(db, report.time, report.skipped.items())
+    service = report.origin.service or ""
+    _add_health(db, report.time, [(f"{what} {service}", n) for what, n in report.skipped.items()])
     db.execute(
         "INSERT INTO hosts VALUES (?, ?, ?, ?)"
         " ON CONFLICT DO UPDATE SET at = max(at, excluded.at), skipped = skipped + excluded.skipped",
-        (report.origin.service or "", report.origin.host or "", report.time, sum(report.skipped.values())),
+        (service, report.origin.host or "", report.time, sum(report.skipped.values())),
     )
 
 
@@ -150,6 +151,6 @@ def _revise(db: Connection, new: _EncodedCall) -> None:
     rollups.delete_calls(db, [seq])
     if call is new.call:
         _append(db, [new])
-        state.supersede(db, seq, findings.last_seq(db))
+        state.supersede(db, seq, findings.last_seq(db), old.service)
     else:
         findings.add_calls(db, {seq: rows.call_row(call, at)})

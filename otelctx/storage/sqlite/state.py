@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from sqlite3 import Connection
+from typing import Any
 
 from msgspec import Struct, json, msgpack
 
+from otelctx.analysis.memory import key
+from otelctx.analysis.twins import twin_keys
+from otelctx.records.call import Call
 from otelctx.records.events import Alert
 from otelctx.records.findings import Result
 from otelctx.records.problems import Ignore, Watched
@@ -20,12 +24,25 @@ _decode_watched = msgpack.Decoder(dict[str, Watched]).decode
 
 WatchLists = dict[tuple[str, str], dict[str, Watched]]  # by service and agent, then by problem
 
+# A call's keys are filed XORed with its service's salt, so that no other service finds or replaces them. Those filed
+# as they are date from before that, or are the keys of twins.
+_RECALL = """SELECT id, branch, state FROM states WHERE seq IN (
+    SELECT coalesce(
+        (SELECT seq FROM state_keys WHERE key = (wanted.value | :salt) - (wanted.value & :salt)),
+        (SELECT seq FROM state_keys JOIN calls USING (seq) WHERE key = wanted.value AND service IN (:service, ''))
+    ) FROM json_each(:keys) AS wanted
+) ORDER BY seq"""
+
 
 class SqliteState:
     """Analysis goes on without its past if the store cannot be read. The next write reports the fault."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, service: str = "") -> None:
         self._database = database
+        self.service = service  # whose calls and alerts are recalled
+
+    def of(self, service: str) -> "SqliteState":
+        return SqliteState(self._database, service)
 
     def recall(
         self, keys: Sequence[int], branch_ids: Sequence[str] = (), held: Container[str] = ()
@@ -36,11 +53,8 @@ class SqliteState:
         """
 
         def find(db: Connection) -> tuple[list[CallState], list[Branch]]:
-            found = db.execute(
-                "SELECT id, branch, state FROM states"
-                f" WHERE seq IN (SELECT seq FROM state_keys WHERE key {AMONG}) ORDER BY seq",
-                listed(keys),
-            ).fetchall()
+            asked = {"keys": listed(keys)[0], "salt": _salt(self.service), "service": self.service}
+            found = db.execute(_RECALL, asked).fetchall()
             calls = [prompts.unpack(chunks(db), state) for id, _, state in found if id not in held]
             wanted = {*branch_ids, *(branch for _, branch, _ in found)}
             branches = db.execute(f"SELECT state FROM branches WHERE id {AMONG}", listed(wanted)) if wanted else ()
@@ -53,14 +67,16 @@ class SqliteState:
 
     def open_alerts(self) -> list[Alert]:
         """Those that no process has resolved, whether or not they have expired."""
+        sql = "SELECT record FROM alerts WHERE resolved = 0 AND service = ?"
+        return list(map(rows.decode_alert, self._column(sql, self.service)))
 
-        def find(db: Connection) -> list[Alert]:
-            return [rows.decode_alert(row[0]) for row in db.execute("SELECT record FROM alerts WHERE resolved = 0")]
+    def alerting_services(self) -> list[str]:
+        return self._column("SELECT DISTINCT service FROM alerts WHERE resolved = 0")
 
-        try:
-            return self._database.read(find) or []
-        except StoreError:
-            return []
+    def twins(self, keys: Sequence[int]) -> list[str]:
+        """The ids of the calls that have these `twin_keys`, of any service, since a log does not name one."""
+        sql = f"SELECT id FROM states WHERE seq IN (SELECT seq FROM state_keys WHERE key {AMONG}) ORDER BY seq"
+        return self._column(sql, *listed(keys))
 
     def sightings(self, call_ids: Iterable[str]) -> dict[str, Sighting]:
         """For those of the calls that are stored. Raises `StoreError`."""
@@ -92,6 +108,16 @@ class SqliteState:
 
         return self._database.write(update)
 
+    def _column(self, sql: str, *values: str) -> list[Any]:
+        try:
+            return self._database.read(lambda db: [value for (value,) in db.execute(sql, values)]) or []
+        except (StoreError, UnicodeEncodeError):
+            return []
+
+
+def _salt(service: str | None) -> int:
+    return key("service", service or "")
+
 
 def _watched(db: Connection, agents: Iterable[tuple[str, str]]) -> WatchLists:
     sql = "SELECT state FROM watched WHERE service = ? AND agent = ?"
@@ -114,11 +140,14 @@ class EncodedState(Struct, gc=False):
     state: CallState
     packed: bytes
     chunks: dict[int, bytes]
+    keys: list[int]  # as they are filed
 
 
-def encoded(state: CallState, packer: prompts.Packer) -> EncodedState:
+def encoded(state: CallState, call: Call, packer: prompts.Packer) -> EncodedState:
     needed: dict[int, bytes] = {}
-    return EncodedState(state, rows.encode(packer.pack(state, needed)), needed)
+    salt, twins = _salt(call.origin.service), twin_keys(call)
+    keys = [each if each in twins else each ^ salt for each in state.keys]
+    return EncodedState(state, rows.encode(packer.pack(state, needed)), needed, keys)
 
 
 def chunks(db: Connection) -> prompts.Fetch:
@@ -129,7 +158,7 @@ def save(db: Connection, by_seq: Mapping[int, EncodedState]) -> None:
     states = [(seq, one.state.id, one.state.branch, one.packed) for seq, one in by_seq.items()]
     db.executemany("INSERT INTO states VALUES (?, ?, ?, ?)", states)
     # One statement for all keys: sqlite3 releases the GIL for each row, which wakes the application's threads.
-    keys = {key: seq for seq, one in by_seq.items() for key in one.state.keys}
+    keys = {each: seq for seq, one in by_seq.items() for each in one.keys}
     sql = "REPLACE INTO state_keys SELECT CAST(key AS INTEGER), value FROM json_each(?) ORDER BY 1"
     db.execute(sql, (json.encode(keys).decode(),))
     needed = {name: data for one in by_seq.values() for name, data in one.chunks.items()}
@@ -137,10 +166,10 @@ def save(db: Connection, by_seq: Mapping[int, EncodedState]) -> None:
     db.executemany("INSERT INTO chunks VALUES (?, ?)", [(name, needed[name]) for (name,) in absent])
 
 
-def supersede(db: Connection, old: int, new: int) -> None:
+def supersede(db: Connection, old: int, new: int, service: str | None) -> None:
     """Drop the state of a call that was replaced. Its successors still look for it by the keys that it had."""
     for (packed,) in db.execute("DELETE FROM states WHERE seq = ? RETURNING state", (old,)).fetchall():
-        keys = prompts.unpack(chunks(db), packed).keys
+        keys = [each ^ salt for each in prompts.unpack(chunks(db), packed).keys for salt in (0, _salt(service))]
         db.execute(f"UPDATE state_keys SET seq = ? WHERE seq = ? AND key {AMONG}", (new, old, *listed(keys)))
 
 
