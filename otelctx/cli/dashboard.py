@@ -4,21 +4,19 @@ import signal
 import socket
 from contextlib import suppress
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from otelctx.cli.refusal import refusing
+from otelctx.cli.tls import tls_options
 
 if TYPE_CHECKING:
-    from otelctx.server.listening import Endpoint
+    from otelctx.server.listening import Endpoint, Tls
     from otelctx.storage import Store
 
 PORTS = range(8501, 8521)
 LOOPBACK = "127.0.0.1"
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 port_option = click.option(
     "--port", type=click.IntRange(1, 65535), metavar="PORT", help="The dashboard's. Default: the first free from 8501."
@@ -30,9 +28,8 @@ browser_option = click.option("--browser/--no-browser", default=True, help="Open
 @port_option
 @browser_option
 @click.option("--host", default=LOOPBACK, metavar="ADDRESS", help="Where to listen. Off loopback, set OTELCTX_TOKEN.")
-@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate.")
-@click.option("--tls-key", type=_FILE, help="Its private key, unless that is in the same file.")
-def command(port: int | None, browser: bool, host: str, tls_cert: Path | None, tls_key: Path | None) -> None:
+@tls_options
+def command(port: int | None, browser: bool, host: str, tls: "Tls | None") -> None:
     """Explore the store in a browser.
 
     With OTELCTX_TOKEN set, readers sign in with it. Without it, only this machine can connect.
@@ -40,11 +37,9 @@ def command(port: int | None, browser: bool, host: str, tls_cert: Path | None, t
     from otelctx.settings import SettingsError, load
     from otelctx.storage import StoreError, open_store
 
-    if tls_key and not tls_cert:
-        raise click.UsageError("--tls-key needs --tls-cert.")
     with refusing(SettingsError, StoreError):
         store = open_store(settings := load())
-    serve(store, port, browser, host, (tls_cert, tls_key), (settings.token or "").strip())
+    serve(store, port, browser, host, tls, (settings.token or "").strip())
 
 
 def installed() -> bool:
@@ -56,7 +51,7 @@ def serve(
     port: int | None = None,
     browser: bool = True,
     host: str = LOOPBACK,
-    tls: tuple[Path | None, Path | None] = (None, None),
+    tls: "Tls | None" = None,
     token: str | None = None,
 ) -> None:
     """Show the store until Ctrl-C or SIGTERM, then return."""
@@ -67,7 +62,7 @@ def serve(
     with suppress(KeyboardInterrupt), refusing(CannotServe, StoreError):
         if not installed():
             raise CannotServe("The dashboard is an extra. Install it with: pip install 'otelctx[dashboard]'")
-        address = Endpoint(host, port or 0, *tls)
+        address = Endpoint(host, port or 0, tls)
         with store.reading():
             listener = _listen(address, token)
         with listener:

@@ -1,14 +1,17 @@
 """`otelctx serve`."""
 
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+
+from otelctx.cli.tls import tls_options
+
+if TYPE_CHECKING:
+    from otelctx.server.listening import Tls
 
 PORT = 4319  # beside OTLP's 4317 and 4318, which a Collector on the same machine would hold
 # A host sends each second and retries each second, and clocks may be a few seconds apart.
 WAIT_SECONDS = 10.0
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command("serve")
@@ -16,8 +19,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen. Off loopback, set OTELCTX_TOKEN."
 )
 @click.option("--port", default=PORT, type=click.IntRange(0, 65535), metavar="N", help=f"By default, {PORT}.")
-@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate.")
-@click.option("--tls-key", type=_FILE, help="Its private key, unless that is in the same file.")
+@tls_options
 @click.option(
     "--wait",
     default=WAIT_SECONDS,
@@ -25,7 +27,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="SECONDS",
     help=f"How long a call is held for earlier ones to catch up. By default, {WAIT_SECONDS:.0f}.",
 )
-def command(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, wait: float) -> None:
+def command(host: str, port: int, tls: "Tls | None", wait: float) -> None:
     """Analyse the calls of many hosts in one place.
 
     Each host names this server in OTELCTX_SERVER. Findings go to the store, for the report and the dashboard.
@@ -36,9 +38,6 @@ def command(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, w
     from otelctx.settings import SettingsError, load
     from otelctx.storage import StoreError
 
-    if tls_key and not tls_cert:
-        raise click.UsageError("--tls-key needs --tls-cert.")
-
     def ready(url: str) -> None:
         click.echo(f"Listening. On each host, set OTELCTX_SERVER={url}")
         if not settings.token:
@@ -47,4 +46,4 @@ def command(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, w
 
     with refusing(CannotServe, SettingsError, StoreError):
         settings = load()
-        serve(settings, Endpoint(host, port, tls_cert, tls_key), wait, ready)
+        serve(settings, Endpoint(host, port, tls), wait, ready)

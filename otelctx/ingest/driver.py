@@ -21,6 +21,7 @@ from otelctx.providers.reader import Reader
 from otelctx.records.call import Call
 from otelctx.records.exchange import CompactionNote, Exchange, HostReport, Origin
 from otelctx.records.findings import Analysed, Result
+from otelctx.records.wire import MAX_RECORD_BYTES
 from otelctx.settings import Settings
 from otelctx.storage import Store, StoreError
 
@@ -28,7 +29,7 @@ Item = Exchange | Call | CompactionNote
 
 _WARNINGS = {
     "dropped": "calls are coming faster than they can be analysed, so some are dropped. See `max_queue_bytes`.",
-    "oversized": "a call was too large to analyse. See `max_body_bytes`.",
+    "oversized": "a call was too large to analyse or to send. See `max_body_bytes`.",
 }
 
 
@@ -92,7 +93,10 @@ class Ingest:
             item = self.reader.read(decoded(item, self._settings.max_body_bytes))
         if self._forwarder:
             self._count()
-            self._forwarder.send(item if item.origin.host else replace(item, origin=self._logged_here(item.origin)))
+            named = item if item.origin.host else replace(item, origin=self._logged_here(item.origin))
+            if not self._forwarder.send(named):
+                self._lost_calls = True
+                raise Oversized(f"its fingerprints are over the {MAX_RECORD_BYTES:,} bytes that a server accepts")
         if self._outputs != [self._forwarder]:
             service = self._services.named(item.origin.service)
             self._arrived.append(Pending(item, after_gap=service.gap, batch=batch))

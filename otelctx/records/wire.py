@@ -18,7 +18,7 @@ Record = Call | CompactionNote | HostReport
 
 # Raise this when an older server would misread or refuse a record. A new field with a default needs no new version.
 VERSION = 1
-MAX_RECORD_BYTES = 2**20  # about 8,000 messages
+MAX_RECORD_BYTES = 16 * 2**20  # about 130,000 messages
 
 _KINDS: dict[str, type[Record]] = {"call": Call, "note": CompactionNote, "host": HostReport}
 _NAMES = {kind: name for name, kind in _KINDS.items()}

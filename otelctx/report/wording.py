@@ -13,8 +13,8 @@ NOTICEABLE = 0.005  # of the tokens; less would not move a whole percentage
 MUCH_REBUILT = 0.1  # of the tokens; beyond this, compactions and deploys are what holds the hit rate down
 
 HEALTH = {
-    "dropped": "dropped because the queue was full (OTELCTX_MAX_QUEUE_BYTES)",
-    "oversized": "too large to analyse (OTELCTX_MAX_BODY_BYTES)",
+    "dropped": "dropped because the queue was full (OTELCTX_MAX_QUEUE_BYTES), or by a relay",
+    "oversized": "too large to analyse (OTELCTX_MAX_BODY_BYTES), or to send",
     "failed": "met a fault in otelctx, which the agent's log names",
     "unstored": "could not be written to the store",
 }

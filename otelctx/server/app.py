@@ -11,8 +11,9 @@ from typing import Any
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status
+from msgspec import msgpack
 
-from otelctx.export.forwarding.client import PROTOBUF
+from otelctx.export.forwarding.client import COUNTED, PROTOBUF
 from otelctx.faults import log
 from otelctx.records import wire
 from otelctx.records.exchange import HostReport, Origin
@@ -25,13 +26,14 @@ Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 MAX_ARRIVING_BYTES = 128 * 2**20  # of all the requests that are still being read
-BODY_SECONDS = 30.0
+SILENCE_SECONDS = 30.0  # within a body
 _LOG_SECONDS = 60.0  # between two lines about one kind of refusal
+_CROWDED, _UNSTORED = "too many requests are arriving at once", "the server cannot store calls at present"
 
 
 class _Refusal(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        self.status, self.message = status, message
+    def __init__(self, status: int, message: str, *, counted: bool = False) -> None:
+        self.status, self.message, self.counted = status, message, counted
 
 
 class App:
@@ -41,6 +43,7 @@ class App:
         self._spool, self._routes = spool, routes
         self._token = token.strip().encode() if token else None
         self._arriving = 0
+        self._turned_away = 0  # the bytes of a batch for which there was no room, until there is
         self._logged: dict[int, float] = {}
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
@@ -48,10 +51,13 @@ class App:
         headers = {"content-type": JSON if kind == JSON else PROTOBUF}
         try:
             status, message = 200, await self._answer(scope, kind, receive)
+            counted = bool(message)
         except _Refusal as refusal:
             self._log(refusal.status, refusal.message)
-            status, message = refusal.status, Status(message=refusal.message)
+            status, message, counted = refusal.status, Status(message=refusal.message), refusal.counted
             headers |= {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(status, {})
+        if counted:
+            headers[COUNTED] = "1"
         if kind == JSON:
             reply = MessageToJson(message).encode() if message else b"{}"
         else:
@@ -64,6 +70,7 @@ class App:
     async def _answer(self, scope: dict[str, Any], kind: str, receive: Receive) -> Message | None:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         if scope["path"] == "/health":
+            self._check_room()
             return None
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         if self._token and not (scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._token)):
@@ -90,20 +97,32 @@ class App:
     async def _body(self, receive: Receive, limit: int) -> bytes:
         body = bytearray()
         try:
-            async with asyncio.timeout(BODY_SECONDS):
-                while (event := await receive())["type"] == "http.request":
-                    body += event["body"]
-                    self._arriving += len(event["body"])
-                    _within_limit(len(body), limit)
-                    if self._arriving > MAX_ARRIVING_BYTES:
-                        raise _Refusal(503, "too many requests are arriving at once")
-                    if not event["more_body"]:
-                        return bytes(body)
+            while (event := await asyncio.wait_for(receive(), SILENCE_SECONDS))["type"] == "http.request":
+                body += event["body"]
+                self._arriving += len(event["body"])
+                _within_limit(len(body), limit)
+                if self._arriving > MAX_ARRIVING_BYTES:
+                    self._turned_away = len(body)
+                    raise _Refusal(503, _CROWDED)
+                if not event["more_body"]:
+                    return bytes(body)
         except TimeoutError:
             pass
         finally:
             self._arriving -= len(body)
-        raise _Refusal(408, "the body did not all arrive")
+        raise _Refusal(503, "the body did not all arrive")  # not 408, on which an OTLP client drops its batch
+
+    def _check_room(self) -> None:
+        """This tries for itself, since a server that says it is unwell may be sent no batch that would show it well."""
+        if not self._turned_away:
+            return
+        if self._arriving + self._turned_away > MAX_ARRIVING_BYTES:
+            raise _Refusal(503, _CROWDED)
+        try:
+            self._spool.try_room(self._turned_away)
+        except StoreError:
+            raise _Refusal(503, _UNSTORED) from None
+        self._turned_away = 0
 
     def _keep(self, received: Received) -> None:
         reports = [
@@ -113,11 +132,13 @@ class App:
         try:
             if received.records or reports:
                 self._spool.append(time.time(), reports + received.records)
+                self._turned_away = 0
         except StoreError as error:
             self._log(503, str(error))
-            raise _Refusal(503, "the server cannot store calls at present") from None
+            self._turned_away = len(msgpack.encode(reports + received.records))
+            raise _Refusal(503, _UNSTORED) from None
         if reports and not received.records:
-            raise _Refusal(400, received.why)
+            raise _Refusal(400, received.why, counted=True)
         if reports:
             self._log(400, received.why)
 

@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import socket
-import ssl
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +13,16 @@ class CannotServe(Exception):
     """The message says what to change."""
 
 
+class Tls(NamedTuple):
+    certificate: Path
+    key: Path | None
+    passphrase: str | None
+
+
 class Endpoint(NamedTuple):
     host: str
     port: int
-    certificate: Path | None = None
-    key: Path | None = None
+    tls: Tls | None = None
 
 
 def listen(address: Endpoint, token: str | None) -> socket.socket:
@@ -37,23 +41,12 @@ def listen(address: Endpoint, token: str | None) -> socket.socket:
 
 
 def configured(app: Any, address: Endpoint, **options: Any) -> uvicorn.Config:
-    config = uvicorn.Config(
-        app,
-        log_level="error",
-        access_log=False,
-        server_header=False,
-        ssl_certfile=address.certificate and str(address.certificate),
-        ssl_keyfile=address.key and str(address.key),
-        **options,
-    )
-    try:
-        config.load()
-    except ssl.SSLError:
-        raise CannotServe("--tls-cert and --tls-key must be a PEM certificate and its key.") from None
-    return config
+    if tls := address.tls:
+        options |= {"ssl_certfile": tls.certificate, "ssl_keyfile": tls.key, "ssl_keyfile_password": tls.passphrase}
+    return uvicorn.Config(app, log_level="error", access_log=False, server_header=False, **options)
 
 
 def url_of(address: Endpoint, listener: socket.socket) -> str:
     port = listener.getsockname()[1]
     host = socket.gethostname() if address.host in ("0.0.0.0", "::") else address.host
-    return f"{'https' if address.certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    return f"{'https' if address.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"

@@ -29,7 +29,7 @@ from otelctx.sources.source import Batch
 
 JSON = "application/json"
 # Of one request, as sent and once decompressed. Each span of a batch may hold a whole prompt.
-MAX_LOGS_BYTES = 8 * 2**20
+MAX_LOGS_BYTES = wire.MAX_RECORD_BYTES + 2**20
 MAX_TRACES_BYTES = 64 * 2**20
 READERS = 100  # one for each service that sends spans, since a reader goes by the calls that it has read before
 

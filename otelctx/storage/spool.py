@@ -48,10 +48,16 @@ class Spool:
     def append(self, time: float, records: list[bytes]) -> None:
         data = msgpack.encode(records)
         with self._using():
-            if self.size + len(data) > self._limit:
-                raise StoreError(f"{self.path} is full: {self.size:,} bytes of calls wait to be stored.")
+            self._require_room(len(data))
             self._db.execute("INSERT INTO batches VALUES (NULL, ?, ?)", (time, data))
             self.size += len(data)
+
+    def try_room(self, size: int) -> None:
+        """Write that many bytes, and take them out again."""
+        with self._using():
+            self._require_room(size)
+            self._db.execute("CREATE TABLE IF NOT EXISTS trial AS SELECT zeroblob(?)", (size,))
+            self._db.execute("DROP TABLE trial")
 
     def after(self, number: int) -> Spooled | None:
         with self._using():
@@ -67,6 +73,10 @@ class Spool:
     def close(self) -> None:
         with self._using():
             self._db.close()
+
+    def _require_room(self, size: int) -> None:
+        if self.size + size > self._limit:
+            raise StoreError(f"{self.path} is full: {self.size:,} bytes of calls wait to be stored.")
 
     def _size_through(self, number: int) -> int:
         sql = "SELECT total(length(records)) FROM batches WHERE number <= ?"

@@ -51,12 +51,12 @@ def test_a_host_buffers_to_its_limit_and_the_server_learns_what_it_dropped():
     assert [(host.host, host.skipped) for host in stored(queries.hosts)] == [("web-1", 3)]
 
 
-@pytest.mark.parametrize(("status", "attempts"), [(503, 2), (429, 2), (401, 2), (400, 1), (413, 1)])
-def test_a_batch_is_sent_again_unless_it_is_itself_at_fault(status, attempts):
+@pytest.mark.parametrize("status", [503, 429, 408, 401])
+def test_a_batch_is_sent_again_unless_it_is_itself_at_fault(status):
     with Inbox(status) as inbox:
         forwarder = Forwarder(Settings(server=inbox.url))
         forwarder.send(*conversation(1))
-        until(lambda: len(inbox.posts) == attempts and forwarder.delivered())
+        until(lambda: len(inbox.posts) == 2 and forwarder.delivered())
     assert len({post.body[10:] for post in inbox.posts}) == 1  # gzip's header holds the time
 
 

@@ -14,18 +14,18 @@ import msgspec
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from otelctx.export.notify.messages import webhook_body
+from otelctx.export.retries import retry_after
 from otelctx.faults import log
 from otelctx.records.events import Alert
 
 TIMEOUT = 10
 PAUSES = (0.25, 0.5, 1, 2, 4, 8, 15, 30)  # seconds before each retry
-MAX_PAUSE = 60
 
 
 def post(url: str, alert: Alert) -> None:
     pauses = iter(PAUSES)
     while True:
-        asked = 0
+        asked = 0.0
         try:
             with suppress_instrumentation():
                 urllib.request.build_opener(_NoRedirects).open(_request(url, alert), timeout=TIMEOUT).close()
@@ -33,8 +33,7 @@ def post(url: str, alert: Alert) -> None:
         except HTTPError as refusal:
             refusal.close()
             fault, transient = f"HTTP {refusal.code}", refusal.code in (408, 429) or refusal.code >= 500
-            retry_after = refusal.headers.get("Retry-After", "")
-            asked = min(int(retry_after), MAX_PAUSE) if retry_after.isdecimal() else 0
+            asked = retry_after(refusal.headers.get("Retry-After"))
         except (OSError, HTTPException) as error:  # only the type: the message may quote the URL
             fault, transient = type(getattr(error, "reason", error)).__name__, True
         except ValueError:
