@@ -36,6 +36,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     db: str | None = None
     store: bool = True
+    retention_days: Annotated[float, Meta(gt=0, le=36_500)] | None = None
     server: str | None = None
     token: str | None = None
     excerpts: bool = False

@@ -30,11 +30,12 @@ def command(before: str, dry_run: bool) -> None:
         if not store.size():
             click.echo(f"Nothing to prune: there is no store at {printable(str(store.name))}.")
             return
-        with store.reading() as db:
-            old, every = queries.call_count(db, queries.Filter(until=cutoff)), queries.call_count(db)
-        if dry_run:
-            click.echo(f"Would delete {old:,} of {counted(every, 'call')}, {which}.")
-            return
-        size, deleted = store.size(), store.prune(cutoff)
+        size, deleted = store.size(), 0 if dry_run else store.prune(cutoff)
         freed = max(size - store.size(), 0)
-    click.echo(f"Deleted {deleted:,} of {counted(every, 'call')}, {which}, and freed {freed / 1e6:,.1f} MB.")
+        with store.reading() as db:  # last, since reading a file of an older format takes room for a copy
+            old, left = queries.call_count(db, queries.Filter(until=cutoff)), queries.call_count(db)
+    every = counted(deleted + left, "call")
+    if dry_run:
+        click.echo(f"Would delete {old:,} of {every}, {which}.")
+    else:
+        click.echo(f"Deleted {deleted:,} of {every}, {which}, and freed {freed / 1e6:,.1f} MB.")

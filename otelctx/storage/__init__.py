@@ -3,6 +3,7 @@
     store.py     a store's parts, and the choice of engine
     rows.py      findings as flat rows, for any engine
     prompts.py   prompts as shared chunks, for any engine
+    disk.py      the room that writes leave free
     spool.py     what a server has accepted and not yet stored
     queries/     every question that reports ask, in SQLAlchemy Core
     sqlite/      the SQLite engine: tables, inserts, roll-ups, pruning, upgrades, and the outbox for other engines

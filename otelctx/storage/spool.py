@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
+from otelctx.storage import disk
 from otelctx.storage.errors import StoreError
+from otelctx.storage.sqlite.files import Files
 
 LIMIT = 2**30  # bytes
 
@@ -29,6 +31,7 @@ class Spool:
 
     def __init__(self, path: Path, limit: int = LIMIT) -> None:
         self.path, self._limit = path, limit
+        self._files = Files(path)
         self._lock = threading.Lock()
         with self._using():
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -77,6 +80,8 @@ class Spool:
     def _require_room(self, size: int) -> None:
         if self.size + size > self._limit:
             raise StoreError(f"{self.path} is full: {self.size:,} bytes of calls wait to be stored.")
+        # It stops before the store does, which must still be able to take what has been acknowledged.
+        disk.require_room(self.path, size + self._files.log_size(), reserves=2)
 
     def _size_through(self, number: int) -> int:
         sql = "SELECT total(length(records)) FROM batches WHERE number <= ?"

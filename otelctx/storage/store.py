@@ -11,6 +11,7 @@ from otelctx.settings import Settings
 from otelctx.storage.errors import StoreError
 from otelctx.storage.sqlite import pruning
 from otelctx.storage.sqlite.database import Database
+from otelctx.storage.sqlite.retention import DAY
 from otelctx.storage.sqlite.sink import SqliteSink
 from otelctx.storage.sqlite.state import SqliteCursors, SqliteState
 
@@ -21,11 +22,13 @@ if TYPE_CHECKING:
 class Store:
     """`path` is a SQLite file, or None for memory. Nothing touches the disk until there is something to write."""
 
-    def __init__(self, path: Path | None, database: Database | None = None) -> None:
+    def __init__(
+        self, path: Path | None, database: Database | None = None, retention_seconds: float | None = None
+    ) -> None:
         self.path = path
         self.name = path and str(path)  # for messages
         self._database = database or Database(path)
-        self.sink = SqliteSink(self._database)
+        self.sink = SqliteSink(self._database, retention_seconds)
         self.state = SqliteState(self._database)
         self.cursors = SqliteCursors(self._database)
 
@@ -57,11 +60,12 @@ def open_store(settings: Settings, *, connect: bool = True) -> Store:
 
     An observed application passes `connect=False`. It then loads no database client, and writes only to a local file.
     """
+    retention = settings.retention_days and settings.retention_days * DAY
     if not (url := re.match(r"(.*?)://", settings.db or "")):
-        return Store(settings.db_path)
+        return Store(settings.db_path, retention_seconds=retention)
     scheme = url[1].strip().lower()
     engine = f"otelctx.storage.{scheme}"
     if not (scheme.isalpha() and find_spec(engine) and (opener := getattr(import_module(engine), "open_url", None))):
         raise StoreError("OTELCTX_DB must be a file's path or a clickhouse:// URL.")  # it may hold a password
-    store: Store = opener(url.string, connect)
+    store: Store = opener(url.string, connect, retention)
     return store

@@ -1,3 +1,4 @@
+import itertools
 import os
 import signal
 import sqlite3
@@ -13,7 +14,7 @@ import otelctx
 from otelctx.instrumentation import worker
 from otelctx.simulator import Simulator
 from otelctx.storage import Store, StoreError, queries
-from otelctx.storage.sqlite import database
+from otelctx.storage.sqlite import database, pruning
 from tests.storage.writers import release, run, start
 from tests.support.live import eventually
 from tests.support.results import message, mixed, prompt, result
@@ -193,7 +194,7 @@ def test_a_read_only_store_can_be_read_and_refuses_a_write():
         assert (path.read_bytes(), [*path.parent.iterdir()]) == (before, [path])
 
 
-def test_a_full_disk_loses_only_what_did_not_fit_and_says_how_much(path):
+def test_a_quota_loses_only_what_did_not_fit_and_says_how_much(path):
     refused = run(
         """
         import resource
@@ -343,19 +344,21 @@ def test_a_forked_child_goes_on_writing_after_its_parent_has_gone(path):
     assert sound(path).totals.calls == 3
 
 
-def test_pruning_spares_a_chunk_that_a_running_agent_takes_up_again(path, monkeypatch):
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_chunk_that_is_taken_up_between_any_two_steps_of_a_prune_is_spared(tmp_path, monkeypatch, replaced):
+    monkeypatch.setattr(pruning, "MOST_AT_ONCE", 2)
+    monkeypatch.setattr(pruning, "PAUSE", 0)
     shared = prompt(map(message, range(30)))
     live = result("live", 2e9, keys=[1], prompt=shared)
-    with closing(Store(path)) as pruner, closing(Store(path)) as agent:
-        pruner.sink.write([result("old", prompt=shared)])
-        read = database.Database.read
-
-        def read_then_write(self, work):
-            found = read(self, work)
-            if not sound(path).totals.calls:  # the old call has gone, and its chunks look unused
-                agent.sink.write([live])
-            return found
-
-        monkeypatch.setattr(database.Database, "read", read_then_write)
-        assert pruner.prune(1.9e9) == 1
-        assert agent.state.recall([1])[0] == [live.state]
+    for taken in itertools.count(1):
+        with closing(Store(path := tmp_path / f"{taken}.db")) as agent, closing(database.Database(path)) as pruner:
+            agent.sink.write([result(n, prompt=shared) for n in range(3)] + [result(n, 2e9) for n in "abc"])
+            steps = pruning.steps(pruner, 1.9e9)
+            if len([*itertools.islice(steps, taken)]) < taken:
+                break
+            if replaced:
+                agent.close(), pruner.close(), path.unlink()
+            agent.sink.write([live, *(result(n, 2e9) for n in "abc")])
+            sum(steps)
+            assert agent.state.recall([1])[0] == [live.state] and sound(path).totals.calls == 4
+    assert taken > 5

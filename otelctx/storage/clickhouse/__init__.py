@@ -19,7 +19,7 @@ from otelctx.storage.sqlite.outbox import Outbox
 from otelctx.storage.store import Store
 
 
-def open_url(url: str, connect: bool) -> Store:
+def open_url(url: str, connect: bool, retention_seconds: float | None) -> Store:
     address = parse(url)
     outbox = Outbox(address.state, address.name)
     if not connect:
@@ -28,9 +28,9 @@ def open_url(url: str, connect: bool) -> Store:
             " `report` or `dashboard` runs on this machine. To send them as they are made, set OTELCTX_SERVER.",
             address.state,
         )
-        return Store(address.state, outbox)
+        return Store(address.state, outbox, retention_seconds)
     if not find_spec("clickhouse_connect"):
         raise StoreError("ClickHouse is an extra. Install it with: pip install 'otelctx[clickhouse]'")
     from otelctx.storage.clickhouse.store import ClickHouseStore
 
-    return ClickHouseStore(address, outbox)
+    return ClickHouseStore(address, outbox, retention_seconds)

@@ -1,19 +1,23 @@
 """Emptying the outbox, on a thread of its own, so that a write never waits for ClickHouse."""
 
 import threading
+import time
 
 from otelctx.faults import describe, log
+from otelctx.storage.clickhouse import pruning
 from otelctx.storage.clickhouse.connection import Denied, Server
 from otelctx.storage.clickhouse.delivery import Delivery
-from otelctx.storage.errors import StoreError
+from otelctx.storage.errors import DiskFull, StoreError
+from otelctx.storage.sqlite import retention
 from otelctx.storage.sqlite.outbox import Outbox
 
 PAUSE = 1.0  # seconds between deliveries; ClickHouse asks for at most one insert a second
 
 
 class Courier:
-    def __init__(self, outbox: Outbox, server: Server) -> None:
+    def __init__(self, outbox: Outbox, server: Server, retention_seconds: float | None) -> None:
         self._outbox, self._server = outbox, server
+        self._retention_seconds, self._prune_at = retention_seconds, 0.0
         self._delivery = Delivery(outbox)
         self._delivering = threading.Lock()
         self._starting = threading.Lock()
@@ -38,10 +42,10 @@ class Courier:
                 raise type(error)(f"{error} Findings wait in {self._outbox.path}.") from None
 
     def deliver_if_able(self) -> None:
-        """For a reader, who may lack the right to write. Raises `StoreError` for any other failure."""
+        """For one who may lack the right or the room to write. Raises `StoreError` for any other failure."""
         try:
             self.deliver()
-        except Denied as error:
+        except (Denied, DiskFull) as error:
             self._warn(error)
 
     def start(self) -> threading.Thread:
@@ -73,10 +77,22 @@ class Courier:
     def _try(self) -> None:
         try:
             self.deliver()
+            self._prune_if_due()
         except Exception as error:
             self._warn(error)
         else:
             self._failing = False
+
+    def _prune_if_due(self) -> None:
+        """ClickHouse deletes in the background. Its oldest call shows whether another writer has just asked it to."""
+        if not self._retention_seconds or (now := time.time()) < self._prune_at:
+            return
+        before, interval = now - self._retention_seconds, retention.interval(self._retention_seconds)
+        self._prune_at = now + min(interval, retention.RETRY_SECONDS)
+        with self._server.client() as client:
+            if pruning.calls_before(client, before - interval):
+                self._prune_at = now + interval
+                pruning.prune(client, before, wait=False)
 
     def _warn(self, error: Exception) -> None:
         """An outage is logged once."""

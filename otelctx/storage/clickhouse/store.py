@@ -25,8 +25,8 @@ _SIZE = "SELECT ifNull(sum(total_bytes), 0), sum(total_rows) FROM system.tables 
 
 
 class DeliveringSink(SqliteSink):
-    def __init__(self, outbox: Outbox, courier: Courier) -> None:
-        super().__init__(outbox)
+    def __init__(self, outbox: Outbox, courier: Courier, retention_seconds: float | None) -> None:
+        super().__init__(outbox, retention_seconds and min(retention_seconds, STATE_SECONDS))
         self._courier = courier
 
     def write(self, results: Sequence[Result], cursors: Mapping[str, bytes] | None = None) -> int:
@@ -42,12 +42,12 @@ class DeliveringSink(SqliteSink):
 
 
 class ClickHouseStore(Store):
-    def __init__(self, address: Address, outbox: Outbox) -> None:
+    def __init__(self, address: Address, outbox: Outbox, retention_seconds: float | None) -> None:
         super().__init__(address.state, outbox)
         self.name = address.name
         self._server = Server(address)
-        self._courier = Courier(outbox, self._server)
-        self.sink = DeliveringSink(outbox, self._courier)
+        self._courier = Courier(outbox, self._server, retention_seconds)
+        self.sink = DeliveringSink(outbox, self._courier, retention_seconds)
 
     @contextmanager
     def reading(self) -> Iterator["Snapshot"]:
@@ -70,8 +70,9 @@ class ClickHouseStore(Store):
             return int(client.query(_SIZE).result_rows[0][0]) + super().size()
 
     def prune(self, before: float) -> int:
-        self._courier.deliver()
+        self._courier.deliver_if_able()
         if super().size():
             super().prune(max(before, time.time() - STATE_SECONDS))
+        self._courier.deliver()  # what a full disk held up
         with self._server.client() as client:
             return pruning.prune(client, before)

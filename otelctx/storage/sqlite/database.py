@@ -6,6 +6,7 @@ while it is open they look at its files before each transaction.
 
 import os
 import sqlite3
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +19,8 @@ from weakref import WeakSet
 
 import msgspec
 
-from otelctx.storage.errors import StoreError
+from otelctx.storage import disk
+from otelctx.storage.errors import DiskFull, StoreError
 from otelctx.storage.sqlite.files import Files
 from otelctx.storage.sqlite.schema import APPLICATION_ID, FORMAT
 from otelctx.storage.sqlite.upgrade import upgrade
@@ -29,6 +31,8 @@ PATIENCE = 20.0  # seconds that a write waits for its turn
 RETRY = 0.005  # seconds between tries for a lock; SQLite's own waits grow, and miss the moment when it comes free
 LOG_LIMIT = 8 * 2**20
 CHECKPOINT_TRIES = 20
+UPGRADE_ROOM = 2  # times the file's size: an upgrade may log every page, and add as many
+LARGEST_IN_MEMORY = 2**30  # bytes of a file that is upgraded in place
 
 
 class Database:
@@ -48,6 +52,43 @@ class Database:
         self._locked_out = False
         self._shorten_log()
         return done
+
+    def write_in_place(self, work: Callable[[Connection, int], T]) -> T:
+        """A transaction for a full disk. `work` is also given the file's size, which it must not increase.
+
+        It needs the file to itself. Its changes stay in memory until the commit, which overwrites the file with no
+        log. So, unlike `write`, a kill or a power cut during the commit can damage the store.
+        """
+        assert self.path and self._files
+        path, files = self.path, self._files
+
+        def attempt() -> T:
+            with closing(_connect(_address(path))) as db:
+                db.execute("PRAGMA locking_mode = EXCLUSIVE")  # so the log's index needs no file
+                found = self._format(db)
+                if found != FORMAT and self.size() > LARGEST_IN_MEMORY:
+                    self._require_room_to_upgrade()
+                for setting in ("journal_mode = MEMORY", "temp_store = MEMORY", "cache_spill = OFF"):
+                    db.execute(f"PRAGMA {setting}")
+                try:
+                    with db:
+                        db.execute("BEGIN EXCLUSIVE")
+                        if found != FORMAT:
+                            upgrade(db, found)
+                        done = work(db, self.size())
+                        if used_bytes(db) > self.size():
+                            self._require_room_to_upgrade()
+                        return done
+                finally:
+                    db.execute("PRAGMA journal_mode = WAL")
+
+        self.close()
+        try:
+            return self._patiently(attempt, PATIENCE)
+        except DiskFull:
+            if not (log := files.log_size()):
+                raise
+            raise DiskFull(f"The disk is too full to copy the log into {path}. Free {_mib(log)} first.") from None
 
     def read(self, work: Callable[[Connection], T]) -> T | None:
         """A writer's look-up, which upgrades an older file. Gives None until the file exists."""
@@ -88,6 +129,21 @@ class Database:
     def size(self) -> int:
         return self._files.size() if self._files else 0
 
+    def free(self) -> int:
+        """Bytes left on its disk."""
+        with self._explained():
+            return disk.free(self.path) if self.path else sys.maxsize
+
+    def require_room(self, adding: int) -> None:
+        """Raises `DiskFull` if it should not grow by that many bytes. They go into the log, and then into the file."""
+        if self.path and self._files:
+            with self._explained():
+                try:
+                    disk.require_room(self.path, self._files.log_size() + 2 * adding)
+                except DiskFull:
+                    self.close()  # the last to close deletes the log, which may be room enough
+                    disk.require_room(self.path, self._files.log_size() + 2 * adding)
+
     def checkpoint(self) -> None:
         """Move the log into the file now, even if other processes have it open."""
         self._checkpoint_at = 0
@@ -127,11 +183,17 @@ class Database:
             db.execute("BEGIN IMMEDIATE")
             # Under the lock, since another process may have just created or upgraded the file.
             if _version(db) != FORMAT:
-                upgrade(db, self._format(db))
+                if found := self._format(db):
+                    self._require_room_to_upgrade()
+                upgrade(db, found)
             done = work(db)
         if self._files and self._files.replaced():
             raise StoreError(f"The store {self.path} was deleted or replaced during a write.")
         return done
+
+    def _require_room_to_upgrade(self) -> None:
+        if self.free() < (needed := UPGRADE_ROOM * self.size()):
+            raise DiskFull(f"Upgrading {self.path} needs {_mib(needed)} free on its disk. Make room, or prune more.")
 
     @contextmanager
     def _using(self) -> Iterator[Connection]:
@@ -220,10 +282,22 @@ class Database:
                 advice = "Move it away, or set OTELCTX_DB to another."
                 raise StoreError(f"{self.path} is damaged or is not an otelctx store. {advice}") from error
             cause = error.strerror if isinstance(error, OSError) else error
-            raise StoreError(f"Cannot use the store {self.path}: {cause}.") from error
+            kind = DiskFull if getattr(error, "sqlite_errorcode", None) in _FULL else StoreError
+            raise kind(f"Cannot use the store {self.path}: {cause}.") from error
 
 
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+def used_bytes(db: Connection) -> int:
+    """The file's size, once its free pages are released."""
+    pragmas = "pragma_page_count, pragma_freelist_count, pragma_page_size"
+    return int(db.execute(f"SELECT (page_count - freelist_count) * page_size FROM {pragmas}").fetchone()[0])
+
+
+def _mib(size: int) -> str:
+    return f"{size // 2**20 + 1:,} MiB"
 
 
 def _address(path: Path) -> str:

@@ -10,6 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from otelctx.storage import disk
+
+INDEX_BYTES = 32 * 2**10  # the least that SQLite makes
+
 
 class _FileStatus(NamedTuple):
     """All zeros for a missing file."""
@@ -37,8 +41,10 @@ class Files:
         return [status for status in map(_status, (self._path, self._log)) if status.size]
 
     def frozen(self) -> bool:
-        """Whether it must be read without side files: there are none, and SQLite cannot make them."""
-        return not os.access(self._log.parent, os.W_OK) and not self._log.exists()
+        """Whether it must be read without side files: there is no log, and SQLite cannot make them."""
+        if not os.access(self._log.parent, os.W_OK):
+            return not self._log.exists()
+        return not self.log_size() and disk.free(self._path) < INDEX_BYTES
 
     def make_ready_to_open(self) -> None:
         left = self._side_files()  # first, so that these are not the files of a process that creates it meanwhile

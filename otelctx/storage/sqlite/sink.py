@@ -15,11 +15,16 @@ from otelctx.records.findings import Result
 from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.storage import rows
-from otelctx.storage.errors import StoreError
+from otelctx.storage.errors import DiskFull, StoreError
 from otelctx.storage.prompts import Packer
 from otelctx.storage.sqlite import findings, rollups, state
 from otelctx.storage.sqlite.database import Database
 from otelctx.storage.sqlite.lists import AMONG, listed
+from otelctx.storage.sqlite.retention import Retention
+
+CALL_BYTES = 3000  # that a call takes in the file, about
+PRUNE_SECONDS = 0.25  # that a write spends on retention, since more calls wait behind it
+PRUNE_AT_FLUSH_SECONDS = 2.0  # longer, or a short script would never finish a prune
 
 # What a name or a number that SQLite cannot hold raises: a lone surrogate, a huge integer, or NaN dollars.
 _UNFIT = (OverflowError, ValueError)
@@ -32,8 +37,9 @@ class _EncodedCall(Struct, gc=False):
 
 
 class SqliteSink:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, retention_seconds: float | None = None) -> None:
         self._database = database
+        self._retention = Retention(database, retention_seconds) if retention_seconds else None
         self._packer = Packer()
         self._counts: Counter[str] = Counter()
 
@@ -41,6 +47,13 @@ class SqliteSink:
         """Store results and cursors, all or nothing, and count the new calls. Raises `StoreError`."""
         if not results and not cursors:
             return 0
+        if self._retention:
+            self._retention.advance(PRUNE_SECONDS)
+        try:
+            self._database.require_room(CALL_BYTES * len(results))
+        except DiskFull:
+            self._save_counts()  # they take next to no room, and say why calls are missing
+            raise
         try:
             return self._commit(results, cursors or {})
         except _UNFIT:
@@ -66,12 +79,17 @@ class SqliteSink:
 
     def flush(self, timeout: float = 5.0) -> None:
         """Save the health counts, and let go of the file until it is next needed."""
-        if self._counts:
-            with suppress(StoreError):
-                self._commit([], {}, timeout)
-        self._database.close()
+        if self._retention:
+            self._retention.advance(min(timeout / 2, PRUNE_AT_FLUSH_SECONDS))
+        self._save_counts(timeout)
 
     close = flush
+
+    def _save_counts(self, patience: float | None = None) -> None:
+        if self._counts:
+            with suppress(StoreError):
+                self._commit([], {}, patience)
+        self._database.close()
 
     def _commit(self, results: Sequence[Result], cursors: Mapping[str, bytes], patience: float | None = None) -> int:
         now = time.time()
