@@ -66,8 +66,8 @@ def test_writing_stops_while_there_is_room_and_goes_on_after_a_prune(path):
     reserve = SIZE * disk.RESERVE_SHARE
     assert least > reserve / 4 and 0.9 * reserve < disk.free(path) < 1.5 * reserve  # a write's log borrows from it
     assert sound(path).totals.calls + sound(path).health["unstored"] == 50 * (seed + 1)
-    otelctx("prune", "--before", "2099-01-01")
-    assert disk.free(path) > SIZE - MIB and Store(path).sink.write([result("after")]) == 1
+    assert Store(path).prune(START + 60 * 500) == 500
+    assert Store(path).sink.write([*talks(50, 200)]) == 50
 
 
 AGENT = """

@@ -23,7 +23,7 @@ MOST_AT_ONCE = 5000  # rows or pages in a step
 LOG_BYTES_EACH = 128 * 2**10  # at worst: a page of every table and index that a call is in
 LEAST_ROOM = 2**20  # bytes that the smallest step needs
 FREED_IN_PLACE = 8 * 2**20  # bytes, after which steps can go on with a log
-PAUSE = 0.02  # seconds after a step, in which a waiting writer gets its turn
+PAUSE = 0.02  # seconds after a step, at most, in which a waiting writer gets its turn
 
 # What goes after the calls: by table, a column to find its rows by, and which of them are old.
 # An alert on calls that have no time of their own never expires. It goes with the last of its conversation.
@@ -77,10 +77,11 @@ class _Logged:
         return self._database.read(work)
 
     def write(self, work: Callable[[Connection], T]) -> T:
+        started = time.monotonic()
         done = self._transact(work)
         while self.at_once() < MOST_AT_ONCE and self.release_pages():
             pass
-        time.sleep(PAUSE)
+        time.sleep(min(PAUSE, time.monotonic() - started))
         return done
 
     def release_pages(self) -> int:
