@@ -1,5 +1,6 @@
 # A local stack for trying otelctx's dashboards and alerts: docker compose -f grafana/compose.yml up
 # With --profile fleet, and OTELCTX_TOKEN set to a secret, it also runs `otelctx serve` on ClickHouse.
+# Hosts may then send to the server on port 4319, or through a relaying Collector on port 4320.
 # Its passwords are absent or well known, so every port is on loopback.
 name: otelctx
 
@@ -71,6 +72,30 @@ services:
     ports:
       - 127.0.0.1:4319:4319
 
+  relay:
+    profiles: [fleet]
+    image: otel/opentelemetry-collector-contrib:0.147.0
+    command: [--config=/etc/relay.yml]
+    environment:
+      OTELCTX_SERVER: http://server:4319
+      OTELCTX_TOKEN: ${OTELCTX_TOKEN:-}
+    depends_on:
+      relay-queue:
+        condition: service_completed_successfully
+    volumes:
+      - ./relay.yml:/etc/relay.yml:ro
+      - relay:/var/lib/otelcol
+    ports:
+      - 127.0.0.1:4320:4318
+
+  # A new volume belongs to root, and the Collector's image runs as user 10001.
+  relay-queue:
+    profiles: [fleet]
+    image: busybox:1.36
+    command: [chown, "10001:10001", /var/lib/otelcol]
+    volumes:
+      - relay:/var/lib/otelcol
+
   clickhouse:
     profiles: [fleet]
     image: clickhouse/clickhouse-server:26.11
@@ -87,4 +112,5 @@ services:
 volumes:
   clickhouse:
   prometheus:
+  relay:
   server:

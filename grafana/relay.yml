@@ -1,5 +1,6 @@
 # A Collector between hosts and `otelctx serve`. Hosts set OTELCTX_SERVER=http://this-collector:4318.
-# It needs the contrib distribution, and OTELCTX_SERVER and OTELCTX_TOKEN in its own environment.
+# It needs the contrib distribution, 0.144 or later, and OTELCTX_SERVER and OTELCTX_TOKEN in its own environment.
+# Its queue needs a folder that its user owns. The official image has none, so mount one: compose.yml shows how.
 extensions:
   bearertokenauth:
     token: ${env:OTELCTX_TOKEN}
@@ -15,9 +16,9 @@ receivers:
         auth:
           authenticator: bearertokenauth
 
-# There is no batch processor: hosts batch already, and the server takes at most 8 MiB at a time.
+# There is no batch processor: hosts batch already, and the server limits a request's size.
 exporters:
-  otlphttp/otelctx:
+  otlp_http/otelctx:
     endpoint: ${env:OTELCTX_SERVER}
     headers:
       Authorization: Bearer ${env:OTELCTX_TOKEN}
@@ -33,4 +34,4 @@ service:
   pipelines:
     logs:
       receivers: [otlp]
-      exporters: [otlphttp/otelctx]
+      exporters: [otlp_http/otelctx]

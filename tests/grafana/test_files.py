@@ -53,8 +53,30 @@ def test_each_alert_has_a_runbook_and_is_tested_quiet_firing_and_recovered(alert
 
 def test_compose_publishes_on_loopback_and_mounts_what_exists():
     for service in yaml.safe_load((FOLDER / "compose.yml").read_text())["services"].values():
-        assert all(port.startswith("127.0.0.1:") for port in service["ports"])
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
         assert all((FOLDER / mount.split(":")[0]).exists() for mount in service["volumes"] if mount.startswith("./"))
+
+
+@pytest.mark.parametrize("name", ["collector", "relay"])
+def test_each_collector_is_given_all_that_its_configuration_needs(name):
+    """No Collector is run. Its image holds no writable folder, and runs as user 10001."""
+    services, text = (
+        yaml.safe_load((FOLDER / "compose.yml").read_text())["services"],
+        (FOLDER / f"{name}.yml").read_text(),
+    )
+    service, config = services[name], yaml.safe_load(text)
+    assert set(re.findall(r"\$\{env:(\w+)\}", text)) <= service.get("environment", {}).keys()
+    for parts in *config["service"]["pipelines"].values(), {"extensions": config["service"].get("extensions", [])}:
+        assert all(set(names) == set(names) & config.get(kind, {}).keys() for kind, names in parts.items())
+    assert not {exporter.partition("/")[0] for exporter in config["exporters"]} & {"otlp", "otlphttp"}  # deprecated
+    before = [services[other] for other in service.get("depends_on", ())]
+    owned = [
+        it["command"][2]
+        for it in before
+        if it["command"][:2] == ["chown", "10001:10001"] and set(it["volumes"]) <= set(service["volumes"])
+    ]
+    for folder in re.findall(r"^ +directory: (\S+)", text, re.MULTILINE):
+        assert any(Path(folder).is_relative_to(volume) for volume in owned)
 
 
 # JSON has no enums, so each of the schema's becomes the union of its values. The schema leaves a panel's options and

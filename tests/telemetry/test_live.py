@@ -158,6 +158,17 @@ def test_opentelemetry_instrument_needs_no_change_to_the_code(provider):
     assert_two_calls_and_a_break(collector)
 
 
+@pytest.mark.parametrize(("port", "warned"), [(4318, True), (4317, False)])
+def test_opentelemetry_instrument_names_the_variable_that_the_http_port_needs(port, warned):
+    silent = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")}
+    endpoint = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}",
+        "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "anthropic,openai",
+    }
+    done = run_python("", [program("opentelemetry-instrument")], **silent, **endpoint)
+    assert ("OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf" in done.stderr) == warned
+
+
 def test_the_instrumentor_can_be_undone(provider, backend):
     from otelctx.instrumentation.instrumentor import OtelctxInstrumentor
     from tests.support import fleet
