@@ -19,7 +19,10 @@ PROMPT = f'{KIND}=~"cache_read|cache_write|uncached"'
 DEPLOY = f'{CAUSE}="deploy"'
 THRASH = f'{KIND}="compaction_thrash"'
 
-SUFFIXES = {"counter": "_total", "up-down counter": "", "histogram": "_bucket"}
+SUFFIXES = {"counter": "_total", "up-down counter": "", "gauge": "", "histogram": "_bucket"}
+
+SECONDS = {"10m": "600", "15m": "900", "$__range": "$__range_s", "$__interval": "$__interval_ms / 1000"}  # by window
+FIRST_REPORT_SECONDS = 600  # within which a new process reaches Prometheus: ten of the SDK's export intervals
 
 
 def labels(metric: str) -> set[str]:
@@ -37,11 +40,15 @@ def growth(selector: str, window: str) -> str:
 
     A series is born with its first value, so `increase()` alone misses a process's first break, its first alert and
     all of a short script. A series is new if the hour before the window had no sample: a gap in scraping is no birth.
-    One whose process has restarted is left to `increase()`, which adds up its lives.
+    One whose process has restarted is left to `increase()`, which adds up its lives. So is one whose process began
+    long before the window and had not been seen, since its totals are from an unknown time.
     """
     within, before = f"{selector}[{window}]", f"{selector}[1h] offset {window}"
     new = f"last_over_time({within}) unless last_over_time({before}) unless resets({within}) > 0"
-    return f"({new}) or increase({within})"
+    start = series("otelctx.start_time")
+    old = f"last_over_time({start}[{window}]) < time() - {SECONDS[window]} - {FIRST_REPORT_SECONDS}"
+    met_late = f"{old} unless last_over_time({start}[1h] offset {window})"
+    return f"({new} unless on ({SERVICE}, instance) ({met_late})) or increase({within})"
 
 
 def total(expression: str, *by: str) -> str:

@@ -51,6 +51,25 @@ tests:
       - { eval_time: 52m, alertname: OtelctxCompactionThrash }
       - { eval_time: 66m, alertname: OtelctxCompactionThrash, exp_alerts: *thrash }
 
+  - name: an old process's past does not fire when Prometheus meets it, but its next thrash does, as does a new process's
+    interval: 1m
+    input_series:
+      - series: otelctx_start_time_seconds{job="shop", instance="old"}
+        values: _x120 0+0x60
+      - series: otelctx_alerts_total{job="shop", instance="old", otelctx_agent="other", otelctx_kind="compaction_thrash", otelctx_reason="refill"}
+        values: _x120 7+0x60
+      - series: otelctx_alerts_total{job="shop", instance="old", otelctx_agent="triage", otelctx_kind="compaction_thrash", otelctx_reason="refill"}
+        values: _x135 1+0x45
+      - series: otelctx_start_time_seconds{job="shop", instance="new"}
+        values: _x160 9300 stale
+      - series: otelctx_alerts_total{job="shop", instance="new", otelctx_agent="triage", otelctx_kind="compaction_thrash", otelctx_reason="refill"}
+        values: _x160 1 stale
+    alert_rule_test:
+      - { eval_time: 121m, alertname: OtelctxCompactionThrash }
+      - { eval_time: 135m, alertname: OtelctxCompactionThrash, exp_alerts: *thrash }
+      - { eval_time: 150m, alertname: OtelctxCompactionThrash }
+      - { eval_time: 168m, alertname: OtelctxCompactionThrash, exp_alerts: *thrash }
+
   - name: waste that goes on fires; one dear break, cheap breaks and compactions do not
     interval: 1m
     input_series:

@@ -5,15 +5,19 @@ groups:
   - record: agent_model:otelctx_prompt_tokens:increase15m
     expr: sum by (job, otelctx_agent, gen_ai_request_model) ((last_over_time(otelctx_tokens_total{otelctx_kind=~"cache_read|cache_write|uncached"}[15m])
       unless last_over_time(otelctx_tokens_total{otelctx_kind=~"cache_read|cache_write|uncached"}[1h] offset 15m) unless
-      resets(otelctx_tokens_total{otelctx_kind=~"cache_read|cache_write|uncached"}[15m]) > 0) or increase(otelctx_tokens_total{otelctx_kind=~"cache_read|cache_write|uncached"}[15m]))
+      resets(otelctx_tokens_total{otelctx_kind=~"cache_read|cache_write|uncached"}[15m]) > 0 unless on (job, instance)
+      (last_over_time(otelctx_start_time_seconds[15m]) < time() - 900 - 600 unless last_over_time(otelctx_start_time_seconds[1h]
+      offset 15m))) or increase(otelctx_tokens_total{otelctx_kind=~"cache_read|cache_write|uncached"}[15m]))
   - record: agent_model:otelctx_read_tokens:increase15m
     expr: sum by (job, otelctx_agent, gen_ai_request_model) ((last_over_time(otelctx_tokens_total{otelctx_kind="cache_read"}[15m])
       unless last_over_time(otelctx_tokens_total{otelctx_kind="cache_read"}[1h] offset 15m) unless resets(otelctx_tokens_total{otelctx_kind="cache_read"}[15m])
-      > 0) or increase(otelctx_tokens_total{otelctx_kind="cache_read"}[15m])) or 0 * agent_model:otelctx_prompt_tokens:increase15m
+      > 0 unless on (job, instance) (last_over_time(otelctx_start_time_seconds[15m]) < time() - 900 - 600 unless last_over_time(otelctx_start_time_seconds[1h]
+      offset 15m))) or increase(otelctx_tokens_total{otelctx_kind="cache_read"}[15m])) or 0 * agent_model:otelctx_prompt_tokens:increase15m
   - record: agent_model:otelctx_reusable_tokens:increase15m
     expr: sum by (job, otelctx_agent, gen_ai_request_model) ((last_over_time(otelctx_reusable_tokens_total[15m]) unless
       last_over_time(otelctx_reusable_tokens_total[1h] offset 15m) unless resets(otelctx_reusable_tokens_total[15m]) >
-      0) or increase(otelctx_reusable_tokens_total[15m]))
+      0 unless on (job, instance) (last_over_time(otelctx_start_time_seconds[15m]) < time() - 900 - 600 unless last_over_time(otelctx_start_time_seconds[1h]
+      offset 15m))) or increase(otelctx_reusable_tokens_total[15m]))
   - record: agent_model:otelctx_hit_rate:15m
     expr: agent_model:otelctx_read_tokens:increase15m / (agent_model:otelctx_prompt_tokens:increase15m > 100000)
   - record: agent_model:otelctx_hit_rate:6h
@@ -23,7 +27,8 @@ groups:
     expr: sum by (job, otelctx_agent, otelctx_reason) (otelctx_alerts_open{otelctx_kind="compaction_thrash"}) > 0 or sum
       by (job, otelctx_agent, otelctx_reason) ((last_over_time(otelctx_alerts_total{otelctx_kind="compaction_thrash"}[10m])
       unless last_over_time(otelctx_alerts_total{otelctx_kind="compaction_thrash"}[1h] offset 10m) unless resets(otelctx_alerts_total{otelctx_kind="compaction_thrash"}[10m])
-      > 0) or increase(otelctx_alerts_total{otelctx_kind="compaction_thrash"}[10m])) > 0
+      > 0 unless on (job, instance) (last_over_time(otelctx_start_time_seconds[10m]) < time() - 600 - 600 unless last_over_time(otelctx_start_time_seconds[1h]
+      offset 10m))) or increase(otelctx_alerts_total{otelctx_kind="compaction_thrash"}[10m])) > 0
     for: 0s
     labels:
       severity: critical
@@ -34,7 +39,8 @@ groups:
   - alert: OtelctxWasteRate
     expr: 4 * sum by (job, otelctx_agent, otelctx_cause) ((last_over_time(otelctx_lost_usd_total{otelctx_expected="false"}[15m])
       unless last_over_time(otelctx_lost_usd_total{otelctx_expected="false"}[1h] offset 15m) unless resets(otelctx_lost_usd_total{otelctx_expected="false"}[15m])
-      > 0) or increase(otelctx_lost_usd_total{otelctx_expected="false"}[15m])) > 5
+      > 0 unless on (job, instance) (last_over_time(otelctx_start_time_seconds[15m]) < time() - 900 - 600 unless last_over_time(otelctx_start_time_seconds[1h]
+      offset 15m))) or increase(otelctx_lost_usd_total{otelctx_expected="false"}[15m])) > 5
     for: 20m
     labels:
       severity: warning
@@ -66,7 +72,9 @@ groups:
       runbook: grafana/runbooks.md#otelctxcacheneverwarms
   - alert: OtelctxObservationsDropped
     expr: sum by (job, otelctx_kind) ((last_over_time(otelctx_faults_total[15m]) unless last_over_time(otelctx_faults_total[1h]
-      offset 15m) unless resets(otelctx_faults_total[15m]) > 0) or increase(otelctx_faults_total[15m])) > 0
+      offset 15m) unless resets(otelctx_faults_total[15m]) > 0 unless on (job, instance) (last_over_time(otelctx_start_time_seconds[15m])
+      < time() - 900 - 600 unless last_over_time(otelctx_start_time_seconds[1h] offset 15m))) or increase(otelctx_faults_total[15m]))
+      > 0
     for: 0s
     labels:
       severity: warning

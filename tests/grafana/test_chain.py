@@ -103,7 +103,8 @@ class Chain:
 
     def query(self, expression, **chosen):
         """As Grafana would, with "All" for any variable that is not chosen."""
-        values = {"__range": "6h", "__interval": "5m"} | dict.fromkeys(VARIABLES.values(), ".*") | chosen
+        values = {"__range": "6h", "__range_s": "21600", "__interval": "5m", "__interval_ms": "300000"}
+        values |= dict.fromkeys(VARIABLES.values(), ".*") | chosen
         return self.get("query", query=re.sub(r"\$(\w+)", lambda found: values[found[1]], expression))["result"]
 
     def tile(self, title, **chosen):

@@ -1,5 +1,6 @@
 """Every metric, and how results move it. docs/telemetry.md and grafana/ are checked against `METRICS`."""
 
+import time
 from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
@@ -34,7 +35,7 @@ RETIRED_AFTER = 3600  # seconds
 
 
 class Metric(NamedTuple):
-    type: Literal["counter", "up-down counter", "histogram"]
+    type: Literal["counter", "up-down counter", "gauge", "histogram"]
     unit: str  # in braces, or Prometheus would add it to the name
     attributes: tuple[str, ...]
     description: str
@@ -68,6 +69,7 @@ METRICS = {
     "otelctx.alerts": Metric("counter", "{alert}", (AGENT, KIND, REASON), "Alerts fired"),
     "otelctx.alerts.open": Metric("up-down counter", "{alert}", (AGENT, KIND, REASON), "Alerts not yet resolved"),
     "otelctx.faults": Metric("counter", "{call}", (KIND,), "Calls that otelctx could not analyse or store"),
+    "otelctx.start_time": Metric("gauge", "s", (), "When these counters began, since the epoch"),
 }
 
 
@@ -101,6 +103,8 @@ class Metrics:
                 described = (name, [partial(self._observe, name)], unit, description)
                 if kind == "counter":
                     meter.create_observable_counter(*described)
+                elif kind == "gauge":
+                    meter.create_observable_gauge(*described)
                 else:
                     meter.create_observable_up_down_counter(*described)
         self._names: dict[str, set[str]] = {attribute: set() for attribute in WHO}
@@ -108,6 +112,7 @@ class Metrics:
         self._releases: dict[str, float] = {}  # when each last made a call
         self._open: dict[str, Values] = {}
         self._sums["otelctx.faults"].update({(fault,): 0 for fault in get_args(Fault)})
+        self._sums["otelctx.start_time"][()] = time.time()
 
     @staticmethod
     def of(meter: "Meter") -> "Metrics":
@@ -198,7 +203,7 @@ class Metrics:
                 return OTHER
             del known[oldest]
             for metric, sums in self._sums.items():
-                if METRICS[metric].attributes[0] == RELEASE:
+                if RELEASE in METRICS[metric].attributes:
                     self._sums[metric] = defaultdict(int, {it: n for it, n in sums.items() if it[0] != oldest})
         known[name] = now
         return name
