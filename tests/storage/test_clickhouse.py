@@ -386,6 +386,7 @@ def test_a_url_has_defaults_and_may_be_percent_encoded():
     assert (plain.user, plain.name) == ("default", "clickhouse://db.example:8123/otelctx")
     assert (secure.user, secure.password, repr(secure)) == ("a@b", "p/w", "clickhouse://[::1]:8443/x")
     assert plain.state != secure.state
+    assert parse("clickhouse://db.example:9999?ca_cert=ca.pem").options.secure
 
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):

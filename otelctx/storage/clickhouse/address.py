@@ -61,5 +61,7 @@ def parse(url: str) -> Address:
         options = msgspec.convert(dict(parse_qsl(parts.query)), Options, strict=False)
     except msgspec.ValidationError:
         raise StoreError(f"The options in OTELCTX_DB are secure=true, ca_cert=FILE and state=FILE. {_FORM}") from None
+    if options.ca_cert:  # or the password would go in the clear
+        options = msgspec.structs.replace(options, secure=True)
     host, port = f"[{host}]" if ":" in host else host, port or (8443 if options.secure else 8123)
     return Address(unquote(user) or "default", unquote(password), host, port, database, options)
