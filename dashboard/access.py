@@ -9,6 +9,8 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from .peer import is_another_user
+
 LONGEST_FORM = 4096  # bytes
 FORM = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Sign in · otelctx</title>
 <meta name="viewport" content="width=device-width, initial-scale=1"><meta name="color-scheme" content="light dark">
@@ -20,7 +22,7 @@ FORM = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Sign in ·
 
 
 class AccessGuard:
-    """With a token, it admits those who have signed in. Without one, it admits only this machine's own names.
+    """With a token, it admits those who have signed in. Without one, only this user, by this machine's own names.
 
     Either way it turns away other sites that the user has open, even one whose name has been pointed at this machine.
     """
@@ -42,6 +44,8 @@ class AccessGuard:
         if asked.headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
             return PlainTextResponse("The dashboard does not answer other sites.", 403)
         if not self._token:
+            if asked.client and is_another_user(asked.client, asked.scope["server"]):  # who may not read the store
+                return PlainTextResponse("This is another user's dashboard. To share it, set OTELCTX_TOKEN.", 403)
             return None if _is_loopback(host) else PlainTextResponse("Open it at 127.0.0.1 or localhost.", 403)
         if compare_digest(asked.cookies.get(self._cookie, "").encode(), self._session.encode()):
             return None

@@ -55,7 +55,10 @@ def run(
         st.App(lambda: main(store), lifespan=lifespan, routes=routes(store)), token, listener.getsockname()[1]
     )
     headers = [("Content-Security-Policy", POLICY)]
-    uvicorn.Server(configured(app, address, headers=headers, timeout_graceful_shutdown=3)).run([listener])
+    # Without a token, the guard needs the connection's own address, and not one that a header names.
+    uvicorn.Server(
+        configured(app, address, headers=headers, proxy_headers=bool(token), timeout_graceful_shutdown=3)
+    ).run([listener])
 
 
 @contextmanager

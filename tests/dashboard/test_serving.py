@@ -1,5 +1,6 @@
 """`otelctx dashboard` as a process: where it listens, whom it answers, and how it refuses to start."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -50,6 +51,29 @@ def test_it_answers_its_own_pages_and_no_other_site(served, headers, status):
     with closing(HTTPConnection(urlsplit(served.url).netloc, timeout=90)) as connection:
         connection.request("GET", "/_stcore/host-config", headers=headers)
         assert connection.getresponse().status == status
+
+
+ASK_AS = """
+import encodings.idna, http.client, os, socket, sys
+address, user, family = sys.argv[1:]
+os.setuid(int(user))
+for headers in {}, {"X-Forwarded-For": "127.0.0.1"}:  # as a web server in front would add
+    connection = http.client.HTTPConnection(address, timeout=90)
+    if family == "IPv6":  # as Java's sockets are
+        connection.sock = socket.create_connection((f"::ffff:{connection.host}", connection.port), 90)
+    connection.request("GET", "/", headers=headers)
+    print(connection.getresponse().status)
+"""
+
+
+@pytest.mark.parametrize(
+    ("user", "family", "status"), [(0, "IPv4", "200"), (65534, "IPv4", "403"), (65534, "IPv6", "403")]
+)
+def test_it_answers_no_other_user_of_the_machine(served, user, family, status):
+    if sys.platform != "linux" or os.geteuid():
+        needs.missing("acting as another user needs root, on Linux")
+    command = [sys.executable, "-c", ASK_AS, urlsplit(served.url).netloc, str(user), family]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.split() == [status] * 2
 
 
 def test_ctrl_c_stops_it_cleanly(tmp_path):
