@@ -3,7 +3,7 @@
 # Each function imports what it needs, so that importing this package costs nothing.
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -24,6 +24,8 @@ def observe(target: Any = None, /, *, agent: str | None = None) -> Any:
 
     `target` is a function, a class, or an object such as a client or a graph. The last two come back as they are.
     """
+    if _disabled():
+        return partial(observe, agent=agent) if target is None else target
     from otelctx.instrumentation import observing, switch
 
     switch.ensure_on()
@@ -54,6 +56,8 @@ def uninstrument() -> None:
 
 def conversation(id: object) -> AbstractContextManager[None]:
     """Give the calls in this block a real conversation id. Without one, otelctx infers which calls belong together."""
+    if _disabled():
+        return nullcontext()
     from otelctx.instrumentation import blocks
 
     return blocks.Conversation(id)
@@ -61,6 +65,8 @@ def conversation(id: object) -> AbstractContextManager[None]:
 
 def compaction(trigger: str | None = None) -> AbstractContextManager[None]:
     """Mark this block as the agent's own compactor. If the block raises, the compaction counts as failed."""
+    if _disabled():
+        return nullcontext()
     from otelctx.instrumentation import blocks
 
     return blocks.CompactionBlock(trigger)
@@ -73,8 +79,13 @@ def flush(timeout: float = 30.0) -> bool:
     """
     from otelctx.instrumentation import switch
 
-    session = switch.session
-    return session.flush(timeout) if session else True
+    return switch.flush(timeout)
+
+
+def _disabled() -> bool:
+    from otelctx import settings
+
+    return settings.is_disabled()
 
 
 if not TYPE_CHECKING:

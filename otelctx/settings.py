@@ -1,5 +1,6 @@
 """Settings: arguments to `instrument()`, else `OTELCTX_*` variables, else defaults."""
 
+import multiprocessing
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -34,6 +35,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    disabled: bool = False
     db: str | None = None
     store: bool = True
     retention_days: Annotated[float, Meta(gt=0, le=36_500)] | None = None
@@ -72,6 +74,22 @@ class SettingsError(ValueError):
     pass
 
 
+def inheritance() -> dict[str, Any]:
+    """What `multiprocessing` copies to each child, however it is started. "otelctx" is what `instrument` was given."""
+    return multiprocessing.current_process()._config  # type: ignore[attr-defined,no-any-return]
+
+
+def is_disabled() -> bool:
+    """For this process, just now. It is asked before anything else is imported."""
+    given: bool | None = inheritance().get("otelctx", {}).get("disabled")
+    return _switched_off(os.environ) if given is None else given
+
+
+def _switched_off(environ: Mapping[str, str]) -> bool:
+    """Whoever sets it is in a hurry, so any value that does not say no will do."""
+    return environ.get("OTELCTX_DISABLED", "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
 def load(environ: Mapping[str, str] = os.environ, /, **given: Any) -> Settings:
     on_alert = given.pop("on_alert", None)
     values: dict[str, Any] = {}
@@ -81,6 +99,7 @@ def load(environ: Mapping[str, str] = os.environ, /, **given: Any) -> Settings:
                 values[name] = msgspec.json.decode(text) if name in ("models", "hosts") else text
             except msgspec.DecodeError as error:
                 raise SettingsError(f"OTELCTX_{name.upper()} is not JSON: {error}") from None
+    values["disabled"] = _switched_off(environ)
     values |= {name: os.fspath(value) if isinstance(value, Path) else value for name, value in given.items()}
     try:
         settings = msgspec.convert(values, Settings, strict=False)

@@ -1,5 +1,6 @@
 """`otelctx run`."""
 
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -22,13 +23,16 @@ def command(words: tuple[str, ...], agent: str | None) -> None:
     When it ends, a report on its calls follows.
     """
     from otelctx.cli.refusal import refusing
+    from otelctx.proxy import child
     from otelctx.proxy import run as proxied
-    from otelctx.settings import SettingsError, load
+    from otelctx.settings import SettingsError, is_disabled, load
     from otelctx.sources import BadInput
     from otelctx.text import printable
 
     with refusing(BadInput, SettingsError):
         try:
+            if is_disabled():
+                raise SystemExit(child.run(words, os.environ))
             outcome = proxied.run(words, agent or Path.cwd().name or "default", load())
         except OSError as error:
             click.echo(f"otelctx: cannot run {printable(words[0])}: {error.strerror}", err=True)

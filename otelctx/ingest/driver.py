@@ -19,7 +19,7 @@ from otelctx.providers import Unreadable
 from otelctx.providers.decoding import Oversized, decoded
 from otelctx.providers.reader import Reader
 from otelctx.records.call import Call
-from otelctx.records.exchange import CompactionNote, Exchange, HostReport, Origin
+from otelctx.records.exchange import UNSEEN, CompactionNote, Exchange, HostReport, Origin
 from otelctx.records.findings import Analysed, Result
 from otelctx.records.wire import MAX_RECORD_BYTES
 from otelctx.settings import Settings
@@ -30,6 +30,7 @@ Item = Exchange | Call | CompactionNote
 _WARNINGS = {
     "dropped": "calls are coming faster than they can be analysed, so some are dropped. See `max_queue_bytes`.",
     "oversized": "a call was too large to analyse or to send. See `max_body_bytes`.",
+    "batched": "a batch was submitted. Its calls are not observed, so they are in no figure.",
 }
 
 
@@ -84,7 +85,8 @@ class Ingest:
     def add(self, item: Item | HostReport, batch: int = 0) -> None:
         """Raises `Unreadable` for a request that is not a model call, and `Oversized`. For `batch`, see `commit`."""
         if isinstance(item, HostReport):
-            self._services.named(item.origin.service).gap |= bool(item.skipped.keys() - {"unreadable"})  # as in `take`
+            lost = item.skipped.keys() - UNSEEN - {"unreadable"}  # as in `take`
+            self._services.named(item.origin.service).gap |= bool(lost)
             if self._repeats.is_new(item):
                 self._repeats.mark(item)
                 self._results.append(Result(report=item))
@@ -216,7 +218,7 @@ class Ingest:
     def _skipped(self, counts: Counter[str]) -> None:
         """Calls went unseen at this point, so the next ones must not be blamed for what those changed."""
         self._counts += counts
-        self._services.named(self._deployment.stamp(Origin()).service).gap = True
+        self._services.named(self._deployment.stamp(Origin()).service).gap |= bool(counts.keys() - UNSEEN)
         for why in counts.keys() & _WARNINGS.keys():
             self._faults.say_once(_WARNINGS[why])
 

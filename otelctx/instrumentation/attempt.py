@@ -18,25 +18,38 @@ _sending: ContextVar["Attempt | None"] = ContextVar("otelctx_sending", default=N
 def wanted(session: Session, url: str) -> bool:
     """Whether to observe a POST to `url`, which must have been through `bare`."""
     # One HTTP library can be another's transport, and then the outer one has the call already.
-    outer = _sending.get()
-    return session.wants(url) and not (outer and outer.sending) and not scope.current().internal
+    return session.wants(url) and not being_sent() and not scope.current().internal
+
+
+def being_sent() -> "Attempt | None":
+    """By this thread or task."""
+    attempt = _sending.get()
+    return attempt if attempt and attempt.sending else None
 
 
 class Attempt:
-    """Enter it around the sending, then give it the response as that arrives."""
+    """Give it the request, enter it around the sending, then give it the response as that arrives."""
 
-    def __init__(self, session: Session, url: str, headers: Headers, body: object, *, mocked: bool = False) -> None:
-        self.session = session
+    def __init__(self, session: Session, url: str, *, mocked: bool = False) -> None:
+        self.session, self.url = session, url
         self._worker = session.worker(mocked=mocked)
-        self.sending = False
-        self._url = url
-        self._request_headers = kept(headers)
+        self.sending = self.has_request = False
         self._origin = origin(scope.current(), _HOOK_FRAMES)
         if not self._origin.compacting:
             latest.set(self._origin)
         self._room = self._worker.settings.max_body_bytes  # what is left for the response
         self._request = b""
         self._skip: str | None = None
+        self._status: int | None = None
+        self._response_headers: dict[str, str] = {}
+        self._chunks: list[bytes] = []
+        self._first: float | None = None
+        self._started = time.time()
+        self._start = self._last = time.perf_counter()
+
+    def sends(self, headers: Headers, body: object) -> "Attempt":
+        """Without this, nothing is recorded. `headers` must not be an iterator that the library has yet to read."""
+        self._request_headers = kept(headers)
         if isinstance(body, str):
             body = body.encode(errors="replace")
         if not isinstance(body, bytes | bytearray):
@@ -45,13 +58,9 @@ class Attempt:
             self._skip = "oversized"
         else:
             self._request = bytes(body)
-        self._status: int | None = None
-        self._response_headers: dict[str, str] = {}
-        self._chunks: list[bytes] = []
-        self._first: float | None = None
-        self._started = time.time()
-        self._start = self._last = time.perf_counter()
-        session.unfinished.add(self)
+        self.has_request = True
+        self.session.unfinished.add(self)
+        return self
 
     def __enter__(self) -> None:
         self.sending = True
@@ -96,7 +105,7 @@ class Attempt:
     def _exchange(self) -> Exchange:
         streamed = self._response_headers.get("content-type", "").startswith(_STREAMS)
         return Exchange(
-            url=self._url,
+            url=self.url,
             request=self._request,
             response=b"".join(self._chunks),
             status=self._status,

@@ -6,7 +6,7 @@ fails if the exception is frozen.
 
 import time
 
-from otelctx.instrumentation import scope, switch
+from otelctx.instrumentation import lifecycle, scope, switch
 from otelctx.instrumentation.origin import call_site, latest, origin
 from otelctx.instrumentation.scope import CodeBlock, Within
 from otelctx.records.exchange import CompactionNote
@@ -22,6 +22,7 @@ class Run(CodeBlock):
 
     def __enter__(self) -> Within:
         outer = scope.current()
+        self._outermost = not (outer.agent or outer.internal)
         inner = outer._replace(agent=self._agent, site=self._site)
         task = scope.task_id()
         # An agent's own helpers, and whatever it calls to compact, are part of the run that they serve.
@@ -35,6 +36,8 @@ class Run(CodeBlock):
         self.open = False
         if session := switch.session:
             session.ran(self._agent)
+            if self._outermost:
+                lifecycle.returning()
 
 
 class Invocation(CodeBlock):
@@ -45,6 +48,7 @@ class Invocation(CodeBlock):
 
     def __enter__(self) -> Within:
         outer, site = scope.current(), None
+        self._outermost = not (outer.agent or outer.internal)
         if session := switch.session:
             with session.guard:
                 site = call_site()
@@ -53,6 +57,8 @@ class Invocation(CodeBlock):
 
     def __exit__(self, *_: object) -> None:
         self.open = False
+        if self._outermost:
+            lifecycle.returning()
 
 
 class _WithBlock(CodeBlock):

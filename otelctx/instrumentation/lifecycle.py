@@ -13,9 +13,18 @@ from typing import Any
 
 import wrapt
 
-from otelctx.instrumentation import scope
+from otelctx.instrumentation import scope, sigterm
 from otelctx.instrumentation.session import Session
 from otelctx.instrumentation.worker import Worker
+
+# Set by the platforms that may freeze a process once its handler has returned, and later kill it with no warning.
+_SERVERLESS = (
+    "AWS_LAMBDA_FUNCTION_NAME",  # and Netlify, which runs there
+    "AWS_LAMBDA_RUNTIME_API",
+    "FUNCTION_TARGET",  # Google's Cloud Run functions
+    "FUNCTIONS_WORKER_RUNTIME",  # Azure Functions
+    "VERCEL",
+)
 
 _open: set[Session] = set()
 _paused: dict[int, ExitStack] = {}  # by the thread that is forking
@@ -30,6 +39,20 @@ def tracked(session: Session) -> Session:
 def close(session: Session) -> None:
     _open.discard(session)
     session.close()
+    if not _open:
+        sigterm.restore()
+
+
+def returning() -> None:
+    """The outermost observed function has ended. It may be a serverless handler."""
+    if any(map(os.environ.get, _SERVERLESS)):
+        _flush_all()
+
+
+def calling() -> None:
+    """A model call is about to be sent, so from now on there is something to lose."""
+    if not _in_pool():
+        sigterm.defer(_close_all)
 
 
 def _workers() -> list[Worker]:
@@ -51,11 +74,16 @@ def _flush_all() -> None:
     for worker in _workers():
         if worker.unflushed:
             worker.catch_up("flush")
+    sigterm.restore()
 
 
 def _flush_in_pool() -> None:
-    if "PoolWorker" in multiprocessing.current_process().name:
+    if _in_pool():
         _flush_all()
+
+
+def _in_pool() -> bool:
+    return "PoolWorker" in multiprocessing.current_process().name
 
 
 _PROVIDERS = {
@@ -76,6 +104,8 @@ _LAST_CHANCES: list[tuple[str, str, Callable[[], None]]] = [
     ("multiprocessing.reduction", "ForkingPickler.dumps", _flush_in_pool),
     ("multiprocessing.connection", "_ConnectionBase.send_bytes", _flush_in_pool),
     ("multiprocess.reduction", "ForkingPickler.dumps", _flush_in_pool),
+    # Lambda freezes the process when its runtime asks for the next event. This covers calls outside any decorator.
+    ("awslambdaric.lambda_runtime_client", "LambdaRuntimeClient.wait_next_invocation", _flush_all),
     # An application that flushes or shuts down its provider expects its last calls to be in that export.
     *(
         (module, f"{provider}.{method}", _write_all)
@@ -116,6 +146,7 @@ def _after_fork_in_parent() -> None:
 
 def _after_fork_in_child() -> None:
     _paused.clear()
+    sigterm.restore()
     for session in _open:
         session.reset()
 

@@ -16,4 +16,7 @@ _ACTIVE: dict[str, Callable[[Any], object]] = {
 
 
 def under_test() -> bool:
+    # pytest's subprocesses inherit this. One that a test has given a home of its own is not writing the user's store.
+    if os.environ.get("_OTELCTX_TESTED_IN") == os.path.expanduser("~") + os.environ.get("XDG_DATA_HOME", ""):  # noqa: PTH111
+        return True
     return any(active(module) for name, active in _ACTIVE.items() if (module := sys.modules.get(name)))

@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
-from types import FunctionType
+from types import CoroutineType, FunctionType
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -67,7 +67,7 @@ def _observe_class(cls: Any, agent: str) -> None:
 def _begin_method(site: str | None, args: tuple[Any, ...]) -> blocks.Run | None:
     """None for an unobserved class that shares a base with an observed one."""
     receiver = args[0] if args else None
-    cls = receiver if isinstance(receiver, type) else type(receiver)
+    cls = receiver if issubclass(type(receiver), type) else type(receiver)
     agent = origin.name_of(receiver) or getattr(cls, "__otelctx_agent__", None)
     return blocks.Run(agent, site, id(receiver)) if agent else None
 
@@ -170,7 +170,8 @@ def _plain(function: Function, begin: Begin, in_scope: Callable[[Any, Within], A
             return function(*args, **kwargs)
         with block as within, within:
             result = function(*args, **kwargs)
-        if inspect.iscoroutine(result):  # an async function under another decorator
+        # An async function under another decorator. `isinstance` would make a lazy object evaluate itself.
+        if type(result) is CoroutineType:
             return _coroutine(lambda *_: result, begin, in_scope)(*args)
         return in_scope(result, within)
 

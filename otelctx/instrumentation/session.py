@@ -1,7 +1,6 @@
 """One period of observation, from `observe` or `instrument` until the next `instrument` or `uninstrument`."""
 
 import _thread
-import multiprocessing
 import os
 import threading
 import time
@@ -15,18 +14,13 @@ from otelctx import settings
 from otelctx.faults import Guard, log
 from otelctx.instrumentation import mocks
 from otelctx.instrumentation.worker import Outputs, Worker
-from otelctx.providers.endpoints import is_model_call
+from otelctx.providers.endpoints import is_watched
 from otelctx.records.exchange import CompactionNote
 
 if TYPE_CHECKING:
     from otelctx.instrumentation.attempt import Attempt
 
 SILENCE_SECONDS = 60.0  # an observed function may be only a helper, so its making no call is not reported at once
-
-
-def inheritance() -> dict[str, Any]:
-    """What `multiprocessing` copies to each child, however the child is started."""
-    return multiprocessing.current_process()._config  # type: ignore[attr-defined,no-any-return]
 
 
 class Session:
@@ -56,14 +50,14 @@ class Session:
         return list(self._workers.values())
 
     def wants(self, url: str) -> bool:
-        if wanted := is_model_call(url):
+        if wanted := is_watched(url) and not settings.is_disabled():
             self._seen = True
         return wanted
 
     def worker(self, *, mocked: bool = False) -> Worker:
         """The worker for a call that is about to be sent. Nearly every process has only one."""
         if not (loaded := self._settings):
-            given = inheritance().get("otelctx", {}) if self._given is None else self._given
+            given = settings.inheritance().get("otelctx", {}) if self._given is None else self._given
             loaded = self._settings = settings.load(_valid_environment(), **given)
         unreal = loaded.store and not loaded.db and (mocked or mocks.under_test())
         # Once gevent or eventlet has replaced threads, a worker from before cannot work with the new kind.
@@ -79,12 +73,15 @@ class Session:
         return worker
 
     def note(self, note: CompactionNote) -> None:
-        (self._latest or self.worker()).submit(note)
+        if not settings.is_disabled():
+            (self._latest or self.worker()).submit(note)
 
     def unseen(self, message: str) -> None:
-        """Say once that model calls are being made in a way that cannot be observed."""
-        self._seen = True
-        self.worker().faults.say_once(message)
+        """Say once, and count, that model calls are being made in a way that cannot be observed."""
+        if not settings.is_disabled():
+            self._seen, worker = True, self.worker()
+            worker.faults.say_once(message)
+            worker.skip("bypassed")
 
     def ran(self, agent: str) -> None:
         """An observed function has returned."""
@@ -113,7 +110,7 @@ class Session:
         worker.skip("failed")
 
     def _report_silence(self) -> None:
-        if self._first_run and not self._seen:
+        if self._first_run and not self._seen and not settings.is_disabled():
             self._seen = True
             log.warning(
                 "otelctx: %r ran, but no model call was seen in this process. otelctx sees calls made with httpx, "

@@ -10,9 +10,10 @@ import msgspec
 
 from otelctx import settings
 from otelctx.export.outputs import default_outputs
-from otelctx.instrumentation import hooks, lifecycle
-from otelctx.instrumentation.session import Session, inheritance
+from otelctx.instrumentation import hooks, lifecycle, sigterm
+from otelctx.instrumentation.session import Session
 from otelctx.instrumentation.worker import Outputs
+from otelctx.settings import inheritance
 
 session: Session | None = None
 
@@ -21,7 +22,7 @@ _lock = threading.RLock()
 
 
 def ensure_on() -> None:
-    if session is None:
+    if session is None and not settings.is_disabled():
         with _lock:
             if session is None:
                 _install(_new(None, {}))
@@ -29,6 +30,13 @@ def ensure_on() -> None:
 
 def turn_on(given: dict[str, Any], **providers: Any) -> None:
     _retire(_install(_new(given, providers)))
+
+
+def flush(timeout: float) -> bool:
+    flushed = session.flush(timeout) if session else True
+    if flushed and not (session and session.unfinished):
+        sigterm.restore()
+    return flushed
 
 
 def turn_off() -> None:
@@ -62,7 +70,7 @@ def diverted(outputs: Outputs, **given: Any) -> Iterator[None]:
     global _diversion
     settings.load({}, **given)  # a bad one must be refused before anything has changed
     outer, inherited = _diversion, inheritance().get("otelctx", {})
-    _diversion = (outputs, given | {"store": False})
+    _diversion = (outputs, given | {"store": False, "disabled": False})
     previous = _install(_new({}, {}))
     try:
         yield
@@ -74,7 +82,7 @@ def diverted(outputs: Outputs, **given: Any) -> Iterator[None]:
         inner.flush(0)  # for the faults that `strict` raises
 
 
-def _new(given: dict[str, Any] | None, providers: dict[str, Any]) -> Session:
+def _new(given: dict[str, Any] | None, providers: dict[str, Any]) -> Session | None:
     make_outputs: Callable[[settings.Settings], Outputs] = partial(default_outputs, connect=False, **providers)
     if _diversion:
         outputs, fixed = _diversion
@@ -83,7 +91,7 @@ def _new(given: dict[str, Any] | None, providers: dict[str, Any]) -> Session:
         loaded = settings.load({}, **given)  # the caller hears of a bad argument now
         # Plain data, so that a child process imports nothing to receive it.
         inheritance()["otelctx"] = msgspec.to_builtins({it: getattr(loaded, it) for it in given if it != "on_alert"})
-    return lifecycle.tracked(Session(given, make_outputs))
+    return None if settings.is_disabled() else lifecycle.tracked(Session(given, make_outputs))
 
 
 def _install(new: Session | None) -> Session | None:

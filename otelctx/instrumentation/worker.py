@@ -16,15 +16,16 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from otelctx.export.outputs import Output
 from otelctx.faults import Faults, Guard
 from otelctx.ingest import Ingest
 from otelctx.instrumentation import scope
 from otelctx.instrumentation.preload import preload
+from otelctx.providers.endpoints import is_batch, is_model_call, is_watched
 from otelctx.records.call import Call
-from otelctx.records.exchange import CompactionNote, Exchange
+from otelctx.records.exchange import CompactionNote, Exchange, Fault
 from otelctx.settings import Settings
 from otelctx.storage import Store
 
@@ -79,7 +80,7 @@ class Worker:
         self._guard = Guard(self.faults.add, BaseException)
         self._queue: deque[Item | _Gap | _Command] = deque()
         self._queued_bytes = 0
-        self._skipped = Counter(dropped=0, oversized=0, unreadable=0, failed=0)
+        self._skipped = Counter(dict.fromkeys(get_args(Fault), 0))  # no key is added while the worker reads it
         self._reported: Counter[str] = Counter()  # the part of `_skipped` that the outputs have been told of
         self._unwritten = 0  # calls in the batch in hand
         self._lost_calls = False  # since the last `flush`
@@ -97,7 +98,10 @@ class Worker:
     def submit(self, item: Item) -> None:
         """Never waits: with the queue full, the item is dropped and counted."""
         size = _size(item)
-        if isinstance(item, Exchange) and max(len(item.request), len(item.response)) > self.settings.max_body_bytes:
+        if isinstance(item, Exchange) and not is_model_call(item.url) and is_watched(item.url):
+            if (item.status or 0) // 100 == 2 and is_batch(item.url, item.request):
+                self.skip("batched")
+        elif isinstance(item, Exchange) and max(len(item.request), len(item.response)) > self.settings.max_body_bytes:
             self.skip("oversized")
         elif self._queued_bytes + size > self.settings.max_queue_bytes:
             self.skip("dropped")

@@ -14,6 +14,12 @@ _ENDPOINTS = re.compile(
     r"|(?P<gemini>(?::|%3A)(?:streamG|g)enerateContent)$"
     r"|(?P<interactions>/v1(?:(?:alpha|beta)\d*)?(?:/projects/[^/]+/locations/[^/]+)?/interactions)$"
 )
+# Where a batch of model calls is submitted. Other APIs have a `/batches` too, so there the body must show it.
+_BATCHES = re.compile(
+    r"(?:/messages/batches|(?::|%3A)batchGenerateContent|/batchPredictionJobs|/model-invocation-job|/v1/batch/jobs"
+    r"|(?P<any>/batches))/?$"
+)
+_BATCH_OF_CALLS = re.compile(rb'"endpoint"\s*:\s*"[^"]*(?:completions|responses)"')
 _MODEL = re.compile(r"/(?:model|models|deployments)/(.+?)(?:(?::|%3A)[a-zA-Z]+|/(?:converse|invoke|chat/)[\w-]*)$")
 
 
@@ -25,6 +31,16 @@ def dialect_of(url: str) -> str | None:
 
 def is_model_call(url: str) -> bool:
     return dialect_of(url) is not None
+
+
+def is_watched(url: str) -> bool:
+    """Whether a POST there is a model call, or may be a batch of them."""
+    return is_model_call(url) or bool(_BATCHES.search(url))
+
+
+def is_batch(url: str, body: bytes) -> bool:
+    found = _BATCHES.search(url)
+    return bool(found and (not found["any"] or _BATCH_OF_CALLS.search(body)))
 
 
 def model_in(url: str) -> str | None:

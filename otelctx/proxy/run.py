@@ -9,7 +9,7 @@ from typing import NamedTuple
 from otelctx.export.notify import Notifier
 from otelctx.export.outputs import default_outputs
 from otelctx.instrumentation.worker import Worker
-from otelctx.providers.endpoints import is_model_call
+from otelctx.providers.endpoints import is_watched
 from otelctx.proxy import agents, child
 from otelctx.proxy.relay import BadUpstream, Proxy, Tap
 from otelctx.records.exchange import Origin
@@ -29,7 +29,7 @@ def run(command: Sequence[str], agent: str, settings: Settings) -> Outcome:
     this_run, deferred = Store(None), _DeferredWarnings()
     logging.root.addHandler(deferred)
     worker = Worker(settings, lambda: [*default_outputs(settings), this_run])
-    proxy = Proxy(Tap(is_model_call, worker.submit, Origin(agent), settings.max_body_bytes))
+    proxy = Proxy(Tap(is_watched, worker.submit, Origin(agent), settings.max_body_bytes))
     try:
         launch = agents.prepare(command, os.environ, proxy)
         with proxy.serving():

@@ -118,7 +118,8 @@ class CompactionNote(Struct, frozen=True):
     summariser_id: str | None = None  # the response id of the call that wrote the summary, where a log shows it
 
 
-Fault = Literal["dropped", "oversized", "unreadable", "failed", "unstored"]
+Fault = Literal["dropped", "oversized", "unreadable", "failed", "unstored", "batched", "bypassed"]
+UNSEEN = frozenset({"batched", "bypassed"})  # these count batches, sockets and the like, whose calls were never in view
 
 
 class HostReport(Struct, frozen=True, omit_defaults=True):

@@ -77,6 +77,10 @@ def not_measured(overview: Overview) -> list[str]:
     lines = [f"{counted(n, 'call')} {text}." for text, n in gaps.items() if n]
     if unreadable := overview.health.get("unreadable"):
         lines.append(f"Skipped as damaged lines or unreadable requests: {unreadable:,}.")
+    if batches := overview.health.get("batched"):
+        lines.append(f"{batches:,} batch{'es' * (batches > 1)} went unseen. A batch's calls are in no figure here.")
+    if bypassed := overview.health.get("bypassed"):
+        lines.append(f"{counted(bypassed, 'call')} or more went unseen, by a route that the agent's log names.")
     if totals.from_transcripts and totals.waste.breaks:
         lines.append(
             "Agents' logs lack the system prompt and tools. Try: otelctx run -- claude (or codex, gemini, opencode)"

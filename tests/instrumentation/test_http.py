@@ -263,6 +263,77 @@ def test_a_responses_websocket_is_said_to_go_unseen(captured, caplog):
     assert caplog.text.count("over a WebSocket are not observed") == 1
 
 
+@pytest.mark.parametrize("compress", [None, "deflate"])
+def test_aiohttp_gets_its_headers_unread_and_serialises_once(server, captured, compress):
+    serialised = []
+
+    def serialise(value):
+        serialised.append(value)
+        return json.dumps(list(value["a"]))
+
+    async def call():
+        headers = zip(["Authorization", "anthropic-beta"], ["secret", "beta"], strict=True)
+        async with aiohttp.ClientSession(json_serialize=serialise) as session:
+            response = await session.post(server.url + PATH, headers=headers, json={"a": iter("ab")}, compress=compress)
+            await response.read()
+
+    asyncio.run(call())
+    [exchange] = captured
+    assert (server.headers[0]["Authorization"], len(serialised)) == ("secret", 1)
+    assert (decoded(exchange, 99).request, exchange.request_headers) == (b'["a", "b"]', {"anthropic-beta": "beta"})
+    assert compress or server.bodies == [exchange.request]
+
+
+def test_a_request_made_by_an_aiohttp_trace_callback_is_not_taken_for_the_call(server, captured):
+    async def report(*_):
+        async with aiohttp.ClientSession() as session:
+            await session.post(server.url + "/audit", data=b"audit")
+
+    async def call():
+        (trace := aiohttp.TraceConfig()).on_request_start.append(report)
+        async with aiohttp.ClientSession(trace_configs=[trace]) as session, session.post(server.url + PATH, data="{}"):
+            pass
+
+    asyncio.run(call())
+    assert (server.bodies, [exchange.request for exchange in captured]) == ([b"audit", b"{}"], [b"{}"])
+
+
+@either_httpx
+def test_a_stream_of_the_callers_own_is_read_once(server, captured, library):
+    class Counting(library.ByteStream):
+        def __iter__(self):
+            reads.append(1)
+            return super().__iter__()
+
+    reads = []
+    with library.Client(verify=False) as client:
+        client.send(
+            library.Request(
+                "POST", server.url + PATH, headers={"host": "x", "content-length": "2"}, stream=Counting(b"{}")
+            )
+        )
+    assert (reads, captured[0].request) == ([1], b"{}")
+
+
+def test_a_urllib3_stream_that_is_asked_for_by_position_is_left_unread(server, captured):
+    with urllib3.connection_from_url(server.url) as pool:
+        response = pool.urlopen("POST", PATH, b"{}", None, None, True, True, 60, None, None, False, None, False)
+        assert response.read() == captured[0].response == b"{}"
+
+
+def test_a_lazy_result_or_argument_is_not_evaluated(captured):
+    from django.utils.functional import SimpleLazyObject
+
+    lazy = SimpleLazyObject(lambda: pytest.fail("it was evaluated"))
+
+    @otelctx.observe
+    class Agent:
+        def same(self):
+            return self
+
+    assert otelctx.observe(lambda: lazy)() is Agent.same(lazy) is lazy
+
+
 def test_a_mistaken_aiohttp_call_is_not_our_fault(server, captured):
     async def call():
         async with aiohttp.ClientSession() as session:

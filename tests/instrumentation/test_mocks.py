@@ -43,6 +43,16 @@ def test_mocks_in_a_script(server, tmp_path, named):
     assert [call["model"] for call in report()["calls"]] == ["mocked"] * 4 * named + ["claude-sonnet-4-5"]
 
 
+def test_a_subprocess_of_a_test(simulator, tmp_path, named):
+    write_script(tmp_path, 'otelctx.observe(ask)("Hello")')
+    suite = "import subprocess, sys\ndef test_it(): subprocess.run([sys.executable, 'app.py'], check=True)"
+    (tmp_path / "test_app.py").write_text(suite)
+    variables = os.environ | {"URL": simulator.url, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = [sys.executable, "-m", "pytest", "-p", "otelctx.pytest_plugin", "test_app.py"]
+    subprocess.run(command, cwd=tmp_path, env=variables, check=True)
+    assert (len(simulator.requests), len(list(tmp_path.rglob("otelctx.db")))) == (1, named)
+
+
 @pytest.mark.parametrize("runner", ["pytest -p otelctx.pytest_plugin", "pytest", "unittest"])
 def test_a_test_runner(simulator, tmp_path, named, runner):
     write_script(tmp_path, SUITE, "test_agent.py")

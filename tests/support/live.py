@@ -68,7 +68,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server = self.server
-        server.bodies.append(self.rfile.read(int(self.headers.get("content-length", 0))))
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        while self.headers.get("transfer-encoding") and (
+            chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]
+        ):
+            body += chunk
+        server.bodies.append(body)
         server.headers.append(dict(self.headers))
         reply = server.replies.pop(0) if len(server.replies) > 1 else server.replies[0]
         if reply.then != "silent":

@@ -63,6 +63,7 @@ class Client:
             with closing(self._connect()) as connection:
                 # As a file it goes in pieces, so that the timeout is for silence and not for the whole of it.
                 headers = self._headers | {"Content-Length": str(len(body))}
+                connection.connect()
                 # A relay may refuse a large body by its length and hang up. Its answer can still be read.
                 with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
                     connection.request("POST", self._path, BytesIO(body), headers)

@@ -17,6 +17,7 @@ _unregistered: dict[str, Callable[[ModuleType], None]] = {
     "lm15.transports": lm15.patch,
     "dspy._vendor.lm15.transports": lm15.patch,
     "websockets.client": unseen.patch_websockets,
+    "urllib.request": unseen.patch_urllib,
     "litellm.rust_bridge.runtime": unseen.patch_litellm,
     "threading": threads.patch_thread,
     "concurrent.futures.thread": threads.patch_pool,

@@ -6,7 +6,7 @@ from typing import Any
 
 import wrapt
 
-from otelctx.instrumentation.attempt import Attempt, wanted
+from otelctx.instrumentation.attempt import Attempt, being_sent, wanted
 from otelctx.instrumentation.hooks.sending import finish_when_dropped, wrap
 from otelctx.instrumentation.session import Session
 from otelctx.records.exchange import bare
@@ -14,19 +14,27 @@ from otelctx.records.exchange import bare
 
 def patch(aiohttp: ModuleType) -> None:
     wrap(aiohttp.ClientSession, "_request", _begin, _watch)
+    wrapt.wrap_function_wrapper(aiohttp.ClientRequest, "__init__", _built)
 
 
-def _begin(session: Session, client: Any, method: str, str_or_url: object, **options: Any) -> Attempt | None:
+def _begin(session: Session, client: Any, method: str, str_or_url: object, **_: object) -> Attempt | None:
     if method.upper() != "POST":
         return None
     try:
-        if not wanted(session, url := bare(str(client._build_url(str_or_url)))):
-            return None
-        json = options.get("json")
-        body = options.get("data") if json is None else client.json_serialize(json)
+        url = bare(str(client._build_url(str_or_url)))
     except (TypeError, ValueError):  # the caller's mistake, which aiohttp is about to raise
         return None
-    return Attempt(session, url, client._prepare_headers(options.get("headers")).items(), body)
+    return Attempt(session, url) if wanted(session, url) else None
+
+
+def _built(init: Callable[..., None], request: Any, args: Any, options: Any) -> None:
+    """Until aiohttp has built the request, its headers may be a generator, and its JSON is not serialised."""
+    init(*args, **options)
+    if (attempt := being_sent()) and not attempt.has_request:
+        with attempt.session.guard:
+            if request.method == "POST" and attempt.url.endswith(request.url.raw_path):  # else a trace callback's own
+                # Not `request.headers`, which name a compression that the body has yet to undergo.
+                attempt.sends((options.get("headers") or {}).items(), getattr(request.body, "_value", None))
 
 
 def _watch(attempt: Attempt, response: Any, client: Any, *_: object, **options: Any) -> None:

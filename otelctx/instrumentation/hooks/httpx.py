@@ -24,9 +24,9 @@ def patch(httpx: ModuleType) -> None:
 def _begin(httpx: Any, session: Session, client: Any, request: Any) -> Attempt | None:
     if request.method != "POST" or not wanted(session, url := bare(str(request.url))):
         return None
-    body = b"".join(request.stream) if isinstance(request.stream, httpx.ByteStream) else None
+    body = request.stream._stream if isinstance(request.stream, httpx.ByteStream) else None
     mocked = isinstance(client._transport_for_url(request.url), httpx.MockTransport)
-    return Attempt(session, url, request.headers.raw, body, mocked=mocked)
+    return Attempt(session, url, mocked=mocked).sends(request.headers.raw, body)
 
 
 def _watch(tee: type["_Tee"], attempt: Attempt, response: Any, *_: object, **__: object) -> None:

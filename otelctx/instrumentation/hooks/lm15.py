@@ -18,7 +18,8 @@ def patch(transports: ModuleType) -> None:
 def _begin(session: Session, _transport: object, request: Any) -> Attempt | None:
     if request.method != "POST" or not wanted(session, url := bare(request.url)):
         return None
-    return Attempt(session, url, request.headers, request.body)
+    headers = request.headers if isinstance(request.headers, list | tuple) else ()
+    return Attempt(session, url).sends(headers, request.body)
 
 
 def _watch(attempt: Attempt, response: Any, *_: object, **__: object) -> None:

@@ -4,7 +4,10 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
+from otelctx.instrumentation.attempt import wanted
 from otelctx.instrumentation.hooks import sending
+from otelctx.providers.endpoints import is_model_call
+from otelctx.records.exchange import bare
 
 
 def patch_websockets(client: ModuleType) -> None:
@@ -20,10 +23,24 @@ def patch_websockets(client: ModuleType) -> None:
         if session := sending.session:
             with session.guard:
                 uri = getattr(self, "uri", None) or self.wsuri  # its name before websockets 15
-                if session.wants(f"https://{uri.host}{uri.path}"):
+                if is_model_call(f"https://{uri.host}{uri.path}"):
                     session.unseen("model calls over a WebSocket are not observed. Send them over HTTP to see them.")
 
     client.ClientProtocol.__init__ = noticed
+
+
+def patch_urllib(request: ModuleType) -> None:
+    do_open = request.AbstractHTTPHandler.do_open
+
+    @wraps(do_open)
+    def noticed(self: Any, http_class: Any, req: Any, **options: Any) -> Any:
+        if session := sending.session:
+            with session.guard:
+                if req.data is not None and wanted(session, url := bare(req.full_url)) and is_model_call(url):
+                    session.unseen("model calls made with urllib are not observed. Try `otelctx run -- COMMAND`.")
+        return do_open(self, http_class, req, **options)
+
+    request.AbstractHTTPHandler.do_open = noticed
 
 
 def patch_litellm(runtime: ModuleType) -> None:

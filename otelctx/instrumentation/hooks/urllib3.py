@@ -11,6 +11,7 @@ from otelctx.instrumentation.session import Session
 from otelctx.records.exchange import bare
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_PRELOAD_AT = 13  # the place of `preload_content` among the arguments of `urlopen`, which counts `self`
 
 
 def patch(urllib3: ModuleType) -> None:
@@ -28,10 +29,11 @@ def _begin(
         url = f"{pool.scheme}://{host}{port}{url}"
     if not wanted(session, url := bare(url)):
         return None
-    return Attempt(session, url, (pool.headers if headers is None else headers).items(), body)
+    return Attempt(session, url).sends((pool.headers if headers is None else headers).items(), body)
 
 
-def _watch(attempt: Attempt, response: Any, *_: object, **options: Any) -> None:
+def _watch(attempt: Attempt, response: Any, *args: Any, **options: Any) -> None:
+    options |= zip(("preload_content", "decode_content"), args[_PRELOAD_AT:], strict=False)
     attempt.answered(response.status, response.headers.items())
     if options.get("preload_content", True) or not hasattr(response, "read_chunked"):  # vcrpy's is in memory
         if options.get("decode_content", True):

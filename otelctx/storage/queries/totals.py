@@ -107,7 +107,7 @@ class ModelTotals(Struct, frozen=True):
 class Overview(Struct, frozen=True):
     totals: Totals
     unpriced_models: list[str]
-    # What otelctx itself missed: "dropped", "oversized", "unreadable", "failed", "unstored". By time and service.
+    # What otelctx itself missed, by `Fault`. Filtered by time and service alone.
     health: dict[str, int]
 
 
