@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import wrapt
 
-from otelctx.providers.endpoints import is_model_call
+from otelctx.providers.endpoints import is_batch, is_model_call
 from otelctx.records.exchange import bare
 
 # These SDKs' other requests, such as for embeddings or token counts, must not reach the provider either.
@@ -36,7 +36,8 @@ def redirected(url: str) -> Iterator[None]:
 
 def _instead(url: str, user_agent: str = "") -> str | None:
     """The same path on the simulator, if this request belongs there and is going elsewhere."""
-    if url.startswith(f"{_simulator}/") or not (is_model_call(bare(url)) or _SDK.match(user_agent)):
+    to_a_model = is_model_call(bare(url)) or is_batch(bare(url), b"") or _SDK.match(user_agent)
+    if url.startswith(f"{_simulator}/") or not to_a_model:
         return None
     return f"{_simulator}{urlsplit(url).path}"
 
@@ -99,7 +100,33 @@ def _patch_lm15(transports: ModuleType) -> None:
     _wrap(transports.StdlibAsyncTransport, "_do_stream", send)
 
 
+def _patch_urllib(urllib: ModuleType) -> None:
+    def send(open_: Method, _: Any, args: Any, kwargs: Any) -> Any:
+        def redirect(fullurl: Any, *rest: Any, **options: Any) -> Any:
+            request = urllib.Request(fullurl) if isinstance(fullurl, str) else fullurl
+            if url := _instead(request.full_url):
+                request = urllib.Request(url, request.data, request.headers, method=getattr(request, "method", None))
+            return open_(request, *rest, **options)
+
+        return redirect(*args, **kwargs)
+
+    _wrap(urllib.OpenerDirector, "open", send)
+
+
+def _patch_websockets(client: ModuleType) -> None:
+    def refuse(init: Method, protocol: Any, args: Any, kwargs: Any) -> None:
+        """This comes before the handshake, which would carry the key."""
+        init(*args, **kwargs)
+        uri = getattr(protocol, "uri", None) or protocol.wsuri  # its name before websockets 15
+        if is_model_call(f"https://{uri.host}{uri.path}"):
+            raise RuntimeError("The simulated provider has no WebSocket. Send the agent's calls over HTTP.")
+
+    _wrap(client.ClientProtocol, "__init__", refuse)
+
+
 _PATCHES = {
+    "urllib.request": _patch_urllib,
+    "websockets.client": _patch_websockets,
     "httpx": _patch_httpx,
     "httpx2": _patch_httpx,
     "aiohttp": _patch_aiohttp,

@@ -1,6 +1,8 @@
 """A client that was made before the simulation never reaches the endpoint that it was made for."""
 
 import asyncio
+import json
+import urllib.request
 
 import aiohttp
 import anthropic
@@ -87,9 +89,23 @@ def test_what_is_not_simulated_fails_rather_than_leave(real):
     assert real.bodies == []
 
 
+def test_what_cannot_be_observed_does_not_leave_either(real):
+    with simulate() as simulation:
+        sent = urllib.request.Request(f"{real.url}/v1/messages", json.dumps(request()).encode(), {"x-api-key": KEY})
+        assert json.load(urllib.request.urlopen(sent))["content"][0]["text"] == "ok"
+        assert requests.post(f"{real.url}/v1/messages/batches", json={}).status_code == 404
+        client = openai.OpenAI(websocket_base_url=f"{real.url.replace('http', 'ws')}/v1", api_key=KEY)
+        with pytest.raises(RuntimeError, match="no WebSocket"), client.responses.connect():
+            pass
+        with pytest.raises(AssertionError, match="bypassed"):
+            simulation.assert_keeps_cache()
+    assert real.bodies == []
+
+
 def test_other_requests_and_later_calls_go_where_they_were_sent(real):
     with simulate():
         httpx.post(f"{real.url}/orders")
         requests.post(f"{real.url}/orders")
+        urllib.request.urlopen(f"{real.url}/orders", b"").close()
     with_requests(real.url)()
-    assert len(real.bodies) == 3
+    assert len(real.bodies) == 4
