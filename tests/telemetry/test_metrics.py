@@ -72,6 +72,8 @@ def test_instrumenting_again_goes_on_counting(backend):
 def test_faults_start_at_zero(backend):
     backend.telemetry.count("dropped", 3)
     assert backend.by("otelctx.faults", "otelctx.kind") == {
+        "batched": 0,
+        "bypassed": 0,
         "dropped": 3,
         "oversized": 0,
         "unreadable": 0,
