@@ -56,7 +56,7 @@ class CallIndex:
             holder = self._holder(response_id)
             if not holder or _same_call(holder, sighting):
                 return response_id, holder
-        if call.origin.line and (holder := self._holder(old_id := _format_1_id(call))):
+        if call.origin.imported and (holder := self._holder(old_id := _format_1_id(call))):
             return old_id, holder
         # With neither an id nor a time, only its line tells a repeated record from a request that was sent again.
         line = None if response_id or call.started is not None else call.origin.line

@@ -61,7 +61,7 @@ class Notices:
 
     def _is_live(self, analysed: Analysed, now: float) -> bool:
         started = analysed.call.started
-        if started is None or not analysed.call.origin.line:
+        if started is None or not analysed.call.origin.imported:
             return started is not None
         return started >= self._began and abs(now - started) < LIVE_WITHIN
 

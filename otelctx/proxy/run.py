@@ -29,7 +29,7 @@ def run(command: Sequence[str], agent: str, settings: Settings) -> Outcome:
     this_run, deferred = Store(None), _DeferredWarnings()
     logging.root.addHandler(deferred)
     worker = Worker(settings, lambda: [*default_outputs(settings), this_run])
-    proxy = Proxy(Tap(is_watched, worker.submit, Origin(agent), settings.max_body_bytes))
+    proxy = Proxy(Tap(is_watched, worker.submit, Origin(agent, via="proxy"), settings.max_body_bytes))
     try:
         launch = agents.prepare(command, os.environ, proxy)
         with proxy.serving():

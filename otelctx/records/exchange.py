@@ -47,6 +47,15 @@ SHOWN: dict[Visibility, tuple[Aspect, ...]] = {
     "usage": (),  # as in an agent's log; `Call.prompt` holds only the sizes of the messages since `previous_id`
 }
 
+# How a record reached otelctx.
+Via = Literal[
+    "hook",  # in the process that made the call
+    "proxy",  # `otelctx run`
+    "otlp",  # another program's spans or events, sent to the server as they happen
+    "file",  # of requests or spans
+    "log",  # a coding agent's own
+]
+
 Headers = Iterable[tuple[str | bytes, str | bytes]]
 
 _KEPT: dict[str | bytes, str] = {spelling: name for name in KEPT_HEADERS for spelling in (name, name.encode())}
@@ -83,6 +92,12 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     release: str | None = None  # in an agent's log, the agent's version
     isolation: int = 0  # a call is compared only with calls that have the same value, such as those of one cassette
     session: SessionLabel | None = None
+    via: Via = "hook"
+
+    @property
+    def imported(self) -> bool:
+        """It was read from a file, perhaps long after the call."""
+        return self.via in ("file", "log")
 
 
 class Exchange(Struct, frozen=True):

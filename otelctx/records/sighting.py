@@ -29,6 +29,6 @@ class Sighting(Struct, frozen=True, array_like=True, gc=False):
         if call.shows("markers"):
             blocks = array("Q", [block.loose or block.digest for block in call.prompt.blocks()])
             request = xxh3_64_intdigest(blocks.tobytes() + repr((call.model, call.previous_id)).encode()) >> 1
-            witness = "log" if origin.line else "hook" if origin.run or origin.call_site else "proxy"
+            witness = origin.via if origin.via == "hook" or origin.via == "proxy" else "log"
         tokens = (usage.prompt, usage.read or 0) if usage else None
         return cls(witness, call.visible, call.started, call.duration, tokens, request, call.reply.digest or None)

@@ -87,6 +87,7 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
         return aspect in SHOWN[self.sighted().visible]
 
     def sighted(self) -> Sighting:
+        """Format 1 kept no sighting, so there the witness is worked out from what each way in fills."""
         witness: Witness = "log" if self.line else "hook" if self.call_site else "proxy"
         tokens = (self.usage.prompt, self.usage.read or 0) if self.usage else None
         visible: Visibility = "request" if self.seen else "usage"

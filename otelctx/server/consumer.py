@@ -163,6 +163,6 @@ class _RecentOnly:
 def _is_history(result: Result, since: float) -> bool:
     if result.analysed:
         call = result.analysed.call
-        return bool(call.origin.line) and (call.started or 0) < since
+        return call.origin.imported and (call.started or 0) < since
     times = [*(compaction.time for compaction in result.compactions), *(alert.ended for alert in result.alerts)]
     return all(at and at < since for at in times)

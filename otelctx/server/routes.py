@@ -25,7 +25,7 @@ from otelctx.records.exchange import Exchange, Origin
 from otelctx.settings import Settings
 from otelctx.sources.otlp import calls, spans
 from otelctx.sources.otlp.spans import Span
-from otelctx.sources.source import Batch
+from otelctx.sources.source import Batch, arrived
 
 JSON = "application/json"
 # Of one request, as sent and once decompressed. Each span of a batch may hold a whole prompt.
@@ -84,7 +84,7 @@ def traces(
     for exchange in (item for item in batch.items if isinstance(item, Exchange)):
         readers.add(reader := reader_of(exchange.origin.service))
         try:
-            wire.check(data := wire.encode(reader.read(exchange)))
+            wire.check(data := wire.encode(reader.read(arrived(exchange, "otlp"))))
             received.records.append(data)
         except (Unreadable, wire.WireError) as error:
             received.refuse(exchange.origin, str(error))

@@ -16,7 +16,7 @@ from otelctx.providers.catalog import Catalog
 from otelctx.sources import jsonl
 from otelctx.sources.files import InputFile
 from otelctx.sources.registry import READS, SOURCES
-from otelctx.sources.source import Batch, Cursor, Damaged, OpenFile, Sample, Source
+from otelctx.sources.source import Batch, Cursor, Damaged, OpenFile, Sample, Source, arrived
 
 SAMPLE_BYTES = 64 * 2**10
 SAMPLED_RECORDS = 100  # a log that was cut or mixed with other output may open with lines that say nothing
@@ -62,6 +62,7 @@ def portions(job: Job, catalog: Catalog) -> Iterator[Portion]:
             cursor = replace(job.cursor, finished=None) if job.cursor.format == source.id else Cursor(source.id)
             resumable = job.keeps_cursor and not zipped  # gzip cannot be entered half way
             for batch in source.read(OpenFile(Path(job.file.real), stream, cursor, resumable, job.limit, catalog)):
+                batch.items = [arrived(item, source.via) for item in batch.items]
                 yield Portion(source.name, batch, replace(cursor))
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise Damaged("its gzip data is damaged or cut short") from None

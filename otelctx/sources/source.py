@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from otelctx.providers.catalog import Catalog
 from otelctx.records.call import Call
-from otelctx.records.exchange import CompactionNote, Exchange
+from otelctx.records.exchange import CompactionNote, Exchange, Via
+
+Item = TypeVar("Item", bound=Exchange | Call | CompactionNote)
 
 
 class Sample(Struct, frozen=True):
@@ -73,7 +76,12 @@ class Source(Struct, frozen=True, kw_only=True):
     patterns: tuple[str, ...]  # the lower-case names that are worth opening in a folder, without any ".gz"
     read_last: tuple[str, ...] = ()  # the names of files that may repeat the calls of others
     folders: Callable[[], list[Path]] = list  # where its program keeps them
+    via: Via = "file"
 
 
 class Damaged(ValueError):
     """A record or a file that cannot be used. The message says why, and quotes nothing from it."""
+
+
+def arrived(item: Item, via: Via) -> Item:
+    return replace(item, origin=replace(item.origin, via=via))

@@ -75,7 +75,7 @@ def test_a_model_with_no_price_is_judged_by_tokens():
 
 def test_history_is_not_sent_but_a_log_that_is_being_written_is(monkeypatch):
     def logged(start):
-        return [changed([it], origin=replace(it.analysed.call.origin, line=1))[0] for it in breaks(3, 1, start)]
+        return [changed([it], origin=replace(it.analysed.call.origin, via="log"))[0] for it in breaks(3, 1, start)]
 
     monkeypatch.setattr(time, "time", lambda: START)
     watching = Notices(Settings(), None, Faults(strict=True))

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from otelctx.faults import Faults
 from otelctx.ingest import Ingest
-from otelctx.records.exchange import Exchange
+from otelctx.records.exchange import Exchange, Origin
 from otelctx.settings import Settings
 from otelctx.sources import BadInput
 from otelctx.sources.opencode.database import connect
@@ -135,7 +135,8 @@ def test_the_proxys_call_and_the_logs_are_one_if_their_counts_and_times_agree(fi
         response = {"id": "resp_1", "object": "response", "output": [], "usage": usage}
         bodies = {"request": json.dumps(request).encode(), "response": json.dumps(response).encode()}
         ingest = Ingest(Settings(), [store], Faults(strict=True))
-        ingest.add(Exchange("https://api.openai.com/v1/responses", **bodies, status=200, started=minute + sent))
+        seen = {"status": 200, "started": minute + sent, "origin": Origin(via="proxy")}
+        ingest.add(Exchange("https://api.openai.com/v1/responses", **bodies, **seen))
         ingest.commit({})
 
     log, store, minute = Codex(), Store(None), START // 60 * 60 + 120

@@ -56,4 +56,5 @@ SOURCE = Source(
     patterns=("*.jsonl",),
     read_last=("agent-*",),  # a subagent's file can begin with a copy of its parent's history
     folders=_folders,
+    via="log",
 )

@@ -35,4 +35,5 @@ SOURCE = Source(
     read=_read,
     patterns=("rollout-*.jsonl",),
     folders=_folders,
+    via="log",
 )

@@ -55,4 +55,5 @@ SOURCE = Source(
     read=_read,
     patterns=("session-*.json", "session-*.jsonl", "????????-????-*.json*"),  # the last is a subagent's
     folders=lambda: [Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini" / "tmp"],
+    via="log",
 )

@@ -94,4 +94,5 @@ SOURCE = Source(
     read=_read,
     patterns=("opencode*.db", "ses_*.json"),
     folders=_folders,
+    via="log",
 )
