@@ -152,9 +152,10 @@ def test_gemini_in_a_container_is_left_direct(monkeypatch):
     assert prepare("gemini", GEMINI_SANDBOX="false").proxy
 
 
-def fake_opencode(printed):
+def fake_opencode(printed, version="1.19.5"):
     write("config.json", printed)
-    write("project/opencode", '#!/bin/sh\n/bin/cat "$HOME/config.json"').chmod(0o755)
+    script = f'#!/bin/sh\n[ "$1" = --version ] && echo {version} || /bin/cat "$HOME/config.json"'
+    write("project/opencode", script).chmod(0o755)
 
 
 def test_opencode_routes_its_configured_providers_and_its_models_own(scratch_home):
@@ -175,3 +176,32 @@ def test_opencode_still_runs_if_its_config_cannot_be_read(scratch_home):
     launch = prepare("./opencode", HOME=str(scratch_home))
     assert "could not be read" in launch.warnings[0]
     assert launch.environment["ANTHROPIC_BASE_URL"] == LOCAL
+
+
+def test_opencode_2_routes_each_provider_that_has_one_plain_url(scratch_home):
+    urls = [("mine", GATEWAY), ("mine", GATEWAY), ("mixed", GATEWAY), ("mixed", LOCAL), ("amazon-bedrock", GATEWAY)]
+    models = [{"providerID": name, "settings": {"baseURL": url}} for name, url in urls]
+    fake_opencode(json.dumps({"data": models}), "opencode v2.2.5")
+    launch = prepare("./opencode --prompt models", HOME=str(scratch_home), OPENCODE_CONFIG_CONTENT='{"providers": {}}')
+    assert launch.arguments == ["--standalone", "--prompt", "models"]
+    routed = {"providers": {"mine": {"settings": {"baseURL": LOCAL}}}}
+    assert json.loads(launch.environment["OPENCODE_CONFIG_CONTENT"]) == routed
+    assert prepare("./opencode acp", HOME=str(scratch_home)).arguments == ["acp"]
+
+
+@pytest.mark.parametrize("arguments", ["service start", "--log-level debug models", "run --server http://other.test"])
+def test_opencode_2_passes_no_proxy_to_a_server_that_would_outlive_it(arguments, scratch_home):
+    fake_opencode("{}", "opencode v2.2.5")
+    launch = prepare(f"./opencode {arguments}", HOME=str(scratch_home))
+    assert (launch.arguments, launch.environment) == (arguments.split(), {"HOME": str(scratch_home)})
+    assert len(launch.warnings) == ("--server" in arguments)
+
+
+@pytest.mark.parametrize("version", ["1.19.5", "opencode v2.2.5", "1.0; exit 1"])
+@pytest.mark.parametrize("printed", ["[]", "null", '{"provider": {"a": 1}}', '{"model": 1, "data": [1]}', "[" * 9_999])
+def test_output_that_is_not_understood_gets_one_line_and_the_agent_runs_unchanged(version, printed, scratch_home):
+    fake_opencode(printed, version)
+    launch = prepare("./opencode run", HOME=str(scratch_home))
+    (warning,) = launch.warnings
+    assert "did not understand" in warning and "\n" not in warning
+    assert (launch.arguments, launch.environment) == (["run"], {"HOME": str(scratch_home)})
