@@ -48,7 +48,7 @@ def command(paths: tuple[Path, ...], watch: bool, excerpts: bool) -> None:
             raise tally.nothing_in(places)
         with printing():
             if tally.formats:
-                click.echo(f"Read {', '.join(counted(n, name) for name, n in tally.formats.items())}.")
+                click.echo(f"Read {', '.join(counted(n, name) for name, n in sorted(tally.formats.items()))}.")
             if settings.server:
                 click.echo(f"Sent {tally} to {printable(settings.server)}, which has the findings.")
             else:

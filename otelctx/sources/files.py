@@ -1,7 +1,7 @@
 """Finding the files to read."""
 
 # A watch lists thousands of files every second, and pathlib is several times slower at that.
-# ruff: noqa: PTH116, PTH118, PTH119
+# ruff: noqa: PTH116, PTH118
 
 import fnmatch
 import os
@@ -62,23 +62,20 @@ def find(paths: Sequence[Path], *, must_exist: bool = True) -> list[InputFile]:
 
 
 def _within(folder: Path, sources: Sequence[Source]) -> list[InputFile]:
-    """Oldest first, because a resumed conversation repeats the calls of the one that it came from."""
-    wanted = _matcher(pattern for source in sources for pattern in source.patterns)
-    last = _matcher(pattern for source in sources for pattern in source.read_last)
+    wanted = matcher(pattern for source in sources for pattern in source.patterns)
     files = []
     shown, real = os.path.join(folder, ""), os.path.join(folder.resolve(), "")
     os.scandir(folder).close()  # raises if the folder cannot be listed, which `walk` would keep quiet about
     for parent, _, names in os.walk(shown):
         for name in names:
-            if wanted(name.lower().removesuffix(".gz")):
+            if wanted(name.lower().removesuffix(".gz").removesuffix(".zst")):
                 path = os.path.join(parent, name)
                 with suppress(OSError):  # agents delete their old logs at any time
                     files.append(_file(path, real + path[len(shown) :], named=False))
-    files.sort(key=lambda file: (bool(last(os.path.basename(file.path))), file.modified, file.path))
-    return [file for file in files if file.regular]
+    return sorted((file for file in files if file.regular), key=lambda file: file.path)
 
 
-def _matcher(patterns: Iterable[str]) -> Callable[[str], object]:
+def matcher(patterns: Iterable[str]) -> Callable[[str], object]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "$^").match
 
 

@@ -1,7 +1,7 @@
 """Feed files to `Ingest`, and save each file's cursor in the same transaction as its calls."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import closing
 from operator import attrgetter
 from pathlib import Path
@@ -18,10 +18,13 @@ from otelctx.providers.decoding import Oversized
 from otelctx.providers.endpoints import is_model_call
 from otelctx.records.exchange import CompactionNote, Exchange
 from otelctx.settings import Settings
+from otelctx.sources import drift
 from otelctx.sources.files import BadInput, InputFile, find
+from otelctx.sources.order import in_order
 from otelctx.sources.pool import parsed
 from otelctx.sources.reading import Job, Portion, Unfinished, Unrecognised
-from otelctx.sources.source import Batch, Cursor, Damaged
+from otelctx.sources.registry import BY_ID
+from otelctx.sources.source import Batch, Cursor, Damaged, Source
 from otelctx.sources.tally import FileTally, Tally
 from otelctx.storage import Store
 from otelctx.text import counted
@@ -57,10 +60,12 @@ class FileImport:
         self._tally = Tally()
         self._cursors: dict[str, bytes] = {}  # for the next commit
         self._held = 0  # calls, likewise
+        self._warned: set[Hashable] = set()
 
     def read(self, files: Sequence[InputFile], show: Callable[[int, int], None] = lambda done, total: None) -> Tally:
         """`show` is told how many bytes are done, out of how many. Raises `BadInput` and `StoreError`."""
-        jobs = [job for job in map(self._job, files) if job.cursor.finished != (job.file.size, job.file.modified)]
+        every = [self._job(file) for file in files]
+        jobs = in_order([job for job in every if job.cursor.finished != (job.file.size, job.file.modified)])
         self._tally = tally = Tally(unchanged=len(files) - len(jobs))
         total, done = sum(job.file.size for job in jobs), 0
         with closing(parsed(jobs, self._settings, self._ingest.reader.catalog)) as results:
@@ -73,6 +78,9 @@ class FileImport:
         self._commit()
         self._ingest.tick()
         self._commit()
+        tally.unread = sum(job.cursor.unread for job in every)
+        self._warn(drift.unread_warning, [job for job in every if job.cursor.unread])
+        self._warn(drift.newer_warning, [job for job in jobs if job.cursor.newer])
         if tally.refused:
             log.warning("Passed over %s. The first is %s", counted(len(tally.refused), "file"), tally.refused[0])
         return tally
@@ -80,7 +88,18 @@ class FileImport:
     def _job(self, file: InputFile) -> Job:
         keeps_cursor = self._resume and file.regular
         saved = self._store.cursors.get(self._key_prefix + file.key) if keeps_cursor else None
-        return Job(file, _cursor.decode(saved) if saved else Cursor(), keeps_cursor, self._settings.max_body_bytes)
+        cursor = _cursor.decode(saved) if saved else Cursor()
+        if (cursor.unread or cursor.newer) and cursor.tested != BY_ID[cursor.format or ""].tested:
+            cursor = Cursor()
+        return Job(file, cursor, keeps_cursor, self._settings.max_body_bytes)
+
+    def _warn(self, warning: Callable[[Source, list[tuple[str, Cursor]]], str], jobs: list[Job]) -> None:
+        """Once for each format, or a watch would say it every second."""
+        for source in BY_ID.values():
+            files = [(str(job.file), job.cursor) for job in jobs if job.cursor.format == source.id]
+            if files and (warning, source.id) not in self._warned:
+                self._warned.add((warning, source.id))
+                log.warning("%s", warning(source, files))
 
     def _read(self, job: Job, portions: Iterable[Portion]) -> None:
         file, cursor = job.file, job.cursor
@@ -93,6 +112,7 @@ class FileImport:
             if self._held >= CALLS_PER_COMMIT:
                 self._commit()
         if found.understood:
+            job.cursor = cursor
             if job.keeps_cursor:
                 self._cursors[self._key_prefix + file.key] = msgpack.encode(
                     replace(cursor, finished=(file.size, file.modified))

@@ -34,7 +34,7 @@ class Records:
         self._file = file
         cursor = file.cursor
         if not (cursor.offset and file.resumable and cursor.seal == self._seal()):
-            cursor.offset, cursor.lines, cursor.state = 0, 0, b""
+            cursor.offset, cursor.lines, cursor.state, cursor.unread = 0, 0, b"", 0
         file.stream.seek(cursor.offset)
 
     def batches(self, read: Callable[[bytes, int, Batch], None]) -> Iterator[Batch]:

@@ -34,7 +34,7 @@ def parsed(
     pool = ProcessPoolExecutor(processes, initializer=_start, initargs=(settings,))
     try:
         for job in jobs:
-            fits = job.file.regular and job.file.size < AHEAD_BYTES and not job.file.path.endswith(".gz")
+            fits = job.file.regular and job.file.size < AHEAD_BYTES and not job.file.path.endswith((".gz", ".zst"))
             ahead.append((job, _result(pool.submit(_parse, job)) if fits else portions(job, catalog)))
             size += job.file.size
             while size > AHEAD_BYTES:

@@ -2,9 +2,11 @@
 
 import gzip
 import io
+import mmap
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
@@ -13,7 +15,7 @@ from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from otelctx.providers.catalog import Catalog
-from otelctx.sources import jsonl
+from otelctx.sources import drift, jsonl
 from otelctx.sources.files import InputFile
 from otelctx.sources.registry import READS, SOURCES
 from otelctx.sources.source import Batch, Cursor, Damaged, OpenFile, Sample, Source, arrived
@@ -21,7 +23,7 @@ from otelctx.sources.source import Batch, Cursor, Damaged, OpenFile, Sample, Sou
 SAMPLE_BYTES = 64 * 2**10
 SAMPLED_RECORDS = 100  # a log that was cut or mixed with other output may open with lines that say nothing
 _BUFFER_BYTES = 2**18
-_GZIP = b"\x1f\x8b"
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
 _keys = Decoder(dict[str, Raw])
 
@@ -49,23 +51,57 @@ class Portion(NamedTuple):
 
 def portions(job: Job, catalog: Catalog) -> Iterator[Portion]:
     """Raises `OSError` or `Damaged` if the file as a whole cannot be used."""
+    with opened(job) as (stream, compressed, pipe):
+        source = _recognise(stream, job.limit)
+        stream.seek(0)
+        if pipe:
+            pipe.keeping = False
+        cursor = replace(job.cursor, finished=None) if job.cursor.format == source.id else Cursor(source.id)
+        if not cursor.offset:
+            cursor.unread = 0  # they will all be met again
+        resumable = job.keeps_cursor and not compressed  # neither kind can be entered half way
+        for batch in source.read(OpenFile(Path(job.file.real), stream, cursor, resumable, job.limit, catalog)):
+            batch.items = [arrived(item, source.via) for item in batch.items]
+            _note_drift(batch, cursor, source)
+            yield Portion(source.name, batch, replace(cursor))
+
+
+@contextmanager
+def opened(job: Job) -> Iterator[tuple[BinaryIO, bool, "_Rewindable | None"]]:
+    """The file's content, whether that was compressed, and the pipe if it comes from one."""
     try:
         with open(job.file.path, "rb", buffering=0) as raw:  # noqa: PTH123
             pipe = None if raw.seekable() else _Rewindable(raw)
             stream: BinaryIO = io.BufferedReader(pipe or raw, _BUFFER_BYTES)
-            if zipped := _start(stream).startswith(_GZIP):
+            start = _start(stream)
+            if start.startswith(_GZIP):
                 stream = cast(BinaryIO, gzip.GzipFile(fileobj=stream))
-            source = _recognise(stream, job.limit)
-            stream.seek(0)
-            if pipe:
-                pipe.keeping = False
-            cursor = replace(job.cursor, finished=None) if job.cursor.format == source.id else Cursor(source.id)
-            resumable = job.keeps_cursor and not zipped  # gzip cannot be entered half way
-            for batch in source.read(OpenFile(Path(job.file.real), stream, cursor, resumable, job.limit, catalog)):
-                batch.items = [arrived(item, source.via) for item in batch.items]
-                yield Portion(source.name, batch, replace(cursor))
+            elif start.startswith(_ZSTD):
+                stream = _from_zstd(stream, job.limit)
+            yield stream, start.startswith((_GZIP, _ZSTD)), pipe
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise Damaged("its gzip data is damaged or cut short") from None
+
+
+def _from_zstd(stream: BinaryIO, limit: int) -> BinaryIO:
+    """Whole, since the libraries that stream zstd are no dependency: with one, HTTP clients change Accept-Encoding."""
+    import cramjam
+
+    most = jsonl.DOCUMENT_RECORDS * limit
+    with mmap.mmap(-1, most) as plain:  # takes memory only as it fills
+        try:
+            return io.BytesIO(plain[: cramjam.zstd.decompress_into(jsonl.document(stream, limit), plain)])
+        except cramjam.DecompressionError:
+            raise Damaged(f"its zstd data is damaged, cut short, or over {most:,} bytes once decompressed") from None
+
+
+def _note_drift(batch: Batch, cursor: Cursor, source: Source) -> None:
+    for where, count in batch.unread:
+        cursor.first_unread = cursor.first_unread if cursor.unread else where
+        cursor.unread += count
+    if drift.is_newer(release := drift.numbers(batch.release), source.tested):
+        cursor.newer = max(cursor.newer, release)
+    cursor.tested = source.tested
 
 
 def _recognise(stream: BinaryIO, limit: int) -> Source:

@@ -13,4 +13,5 @@ SOURCES = [
     litellm.SOURCE,
     otlp.SOURCE,
 ]
+BY_ID = {source.id: source for source in SOURCES}
 READS = f"otelctx reads {', '.join(f'{source.name}s' for source in SOURCES[:-1])} and {SOURCES[-1].name}s."

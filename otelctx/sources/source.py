@@ -28,6 +28,11 @@ class Cursor(Struct):
     format: str | None = None  # a `Source.id`
     finished: tuple[int, int] | None = None  # the file's size and modification time when it was read to the end
     state: bytes = field(default=b"", name="transcript")  # whatever the source needs in order to go on
+    # Signs that the format has moved. Such a file is read again once otelctx has been tested with other versions.
+    unread: int = 0  # records that look like calls
+    first_unread: str = ""  # "line 7"
+    newer: tuple[int, ...] = ()  # the version that wrote it, if that is newer than was tested
+    tested: tuple[str, ...] = ()  # `Source.tested` at the time
     # For `jsonl.Records`.
     offset: int = 0
     lines: int = 0  # that end before `offset`
@@ -49,6 +54,8 @@ class Batch(Struct):
     items: list[Exchange | Call | CompactionNote] = []
     damaged: list[tuple[int, str]] = []  # a line's number, and what is wrong with it
     passed_over: int = 0  # records that are sound, but no model call
+    unread: list[tuple[str, int]] = []  # where there are records that look like calls and gave none, and how many
+    release: str | None = None  # of the agent that wrote it
     started: bool = False  # the file holds a conversation, though perhaps no call yet
     waiting: bool = False  # the last line is still being written
 
@@ -73,10 +80,11 @@ class Source(Struct, frozen=True, kw_only=True):
     name: str  # of one file, for people: "Claude Code transcript"
     recognises: Callable[[Sample], bool]
     read: Callable[[OpenFile], Iterator[Batch]]  # raises `Damaged` to refuse the file as a whole
-    patterns: tuple[str, ...]  # the lower-case names that are worth opening in a folder, without any ".gz"
+    patterns: tuple[str, ...]  # the lower-case names that are worth opening in a folder, without ".gz" or ".zst"
     read_last: tuple[str, ...] = ()  # the names of files that may repeat the calls of others
     folders: Callable[[], list[Path]] = list  # where its program keeps them
     via: Via = "file"
+    tested: tuple[str, ...] = ()  # the newest version of its program that the tests run, of each major line
 
 
 class Damaged(ValueError):

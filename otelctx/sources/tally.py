@@ -23,7 +23,7 @@ class FileTally(Struct):
     waiting: bool = False
 
     def add(self, batch: Batch) -> None:
-        self.understood |= batch.started
+        self.understood |= batch.started or bool(batch.unread)
         self.damaged += len(batch.damaged)
         self.examples += [f"line {n} ({why})" for n, why in sorted(batch.damaged)[: LINES_NAMED - len(self.examples)]]
         self.passed_over += batch.passed_over
@@ -44,6 +44,7 @@ class Tally(Struct):
     repeats: int = 0  # calls that were known already
     damaged: int = 0  # lines
     passed_over: int = 0  # lines of recordings that are not model calls
+    unread: int = 0  # records that look like calls, in unchanged files too
     waiting: int = 0  # files whose last line is still being written
     refused: list[str] = []  # files in a folder that could not be used, each with the reason
 
@@ -66,6 +67,7 @@ class Tally(Struct):
             (self.repeats, f"{counted(self.repeats, 'call')} counted before"),
             (self.unchanged, f"{counted(self.unchanged, 'file')} unchanged"),
             (self.damaged, f"{counted(self.damaged, 'damaged line')} skipped"),
+            (self.unread, f"{counted(self.unread, 'record')} not understood"),
             (self.passed_over, f"{counted(self.passed_over, 'line')} with no model call"),
             (self.waiting, f"{counted(self.waiting, 'half-written line')} left for next time"),
         )

@@ -1,10 +1,9 @@
 """The real Codex and OpenCode compact under `otelctx run`. Only thrash reaches the webhook, and their logs agree."""
 
-import os
-
 import pytest
 
 from otelctx.simulator import ToolCall
+from tests.sources.found import bills
 from tests.support import agents
 from tests.support.commands import otelctx, report
 from tests.support.reading import SIZES, ReadingModel, assert_judged_rightly
@@ -35,15 +34,24 @@ def test_codex(health, where):
     agents.assert_log_agrees("Codex", proxied, log)
 
 
-def play_opencode(health):
-    with ReadingModel(lambda path: ToolCall("read", {"filePath": path}), health) as model:
-        os.environ["ANTHROPIC_BASE_URL"] = model.url
+def play_opencode(health, version):
+    with ReadingModel(lambda path: ToolCall("read", {"filePath" if version == 1 else "path": path}), health) as model:
         models = {"claude-sonnet-4-6": {"limit": {"context": 26_000, "input": 26_000, "output": 4_000}}}
-        return run(model, [*agents.opencode(provider={"anthropic": {"models": models}}), "run", "--title", "Garden"])
+        provider = {"anthropic": {"models": models, "options": {"baseURL": f"{model.url}/v1"}}}
+        return run(model, [*agents.opencode(version, provider=provider), "run", "--title", "Garden"])
 
 
 @pytest.mark.parametrize("health", SIZES)
 def test_opencode(health):
-    compactions, proxied, posts, log = agents.offline(play_opencode, "opencode", health)
+    compactions, proxied, posts, log = agents.offline(play_opencode, "opencode", health, 1)
     assert_judged_rightly(health, "read", compactions, proxied, posts)
     agents.assert_log_agrees("OpenCode", proxied, log)
+
+
+@pytest.mark.parametrize("health", SIZES)
+def test_opencode_2(health):
+    compactions, proxied, _, log = agents.offline(play_opencode, agents.OPENCODE_2, health, 2)
+    for found in proxied, log["alone"], log["both"]:
+        assert (bills(found), len(found["compactions"])) == (bills(proxied), compactions)
+    culprits = [alert["culprit"] for alert in log["alone"]["alerts"] if alert["kind"] == "compaction_thrash"]
+    assert culprits == ["results of read"] * (health == "thrashing")

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -93,14 +94,66 @@ def test_opencode(configured, path):
     assert_observed(agents.offline(play_opencode, "opencode", configured), path)
 
 
-def play_gemini():
+def play_opencode_upgrade():
+    """Version 2 goes on with a session of version 1, while its background service runs, and then forks it."""
+
+    def opencode(*arguments):
+        return subprocess.check_output([*new, *arguments], text=True, timeout=120)
+
+    with Simulator(ToolCall("read", {"filePath": "."}), default="Done.") as simulator:
+        provider = {"anthropic": {"options": {"baseURL": f"{simulator.url}/v1"}}}
+        otelctx("run", "--", *agents.opencode(provider=provider), "run", "--title", "Garden", "Look around.")
+        otelctx("import", **(early := {"OTELCTX_DB": str(Path.home() / "early.db")}))
+        new, services = agents.opencode(2, provider=provider), []
+        try:
+            opencode("service", "start")
+            simulator.script(ToolCall("subagent", {"agent": "general", "description": "Look", "prompt": "Look."}))
+            run(simulator, [*new, "run", "--continue", "--auto", "Again."], ".config/opencode/opencode.json")
+            services.append(opencode("service", "status"))
+            opencode("service", "stop")
+            found = run(simulator, [*new, "run", "-c", "--fork", "Once more."], ".config/opencode/opencode.json")
+            services.append(opencode("service", "status"))
+        finally:
+            opencode("service", "stop")
+    later = otelctx("import", **early)
+    session = report(Path.home() / ".local/share/opencode/opencode.db")["calls"][0]["conversation"]
+    Path("export.json").write_text(opencode("session", "export", "--standalone", session))
+    return found, services, report(), agents.own_log(), later.stdout + later.stderr, report("export.json")
+
+
+def test_opencode_2_after_an_upgrade():
+    found, services, proxied, log, later, exported = agents.offline(play_opencode_upgrade, agents.OPENCODE_2)
+    assert (found["said"], found["untouched"], len(found["calls"]), found["requests"]) == ("Done.", True, 6, 6)
+    assert ["stopped" in status for status in services] == [False, True]
+    agents.assert_log_agrees("OpenCode", proxied, log)
+    assert "Imported 4 new calls" in later and "otelctx was tested" not in later and "not understood" not in later
+    assert len({call["thread"] for call in log["alone"]["calls"]}) == 3
+    assert [call["session"]["project"] for call in exported["calls"]] == ["garden"] * 4
+
+
+def play_opencode_2_on_openai():
+    """It tries a WebSocket first."""
+    with Simulator(ToolCall("read", {"path": "."}), default="Done.") as simulator:
+        providers = {"openai": {"settings": {"baseURL": f"{simulator.url}/v1"}}}
+        command = agents.opencode(2, model="openai/gpt-5.5", providers=providers)
+        return run(simulator, [*command, "run", "--title", "Garden", "Look."], ".config/opencode/opencode.json")
+
+
+def test_opencode_2_on_openai():
+    assert_observed(agents.offline(play_opencode_2_on_openai, agents.OPENCODE_2), "/v1/responses")
+
+
+def play_gemini(sandbox):
+    os.environ.update(sandbox)
     with GeminiSimulator(ToolCall("list_directory", {"dir_path": "."}), default="Done.") as simulator:
         os.environ.update(GOOGLE_GEMINI_BASE_URL=simulator.url, CODE_ASSIST_ENDPOINT=simulator.url)
         found = run(simulator, [*agents.gemini(), "-p", "Look around."], ".gemini/settings.json")
     return found, report(), agents.own_log()
 
 
-def test_gemini():
-    found, proxied, log = agents.offline(play_gemini, "gemini")
+@pytest.mark.parametrize("sandbox", [{}, {"SANDBOX": "sandbox-exec"}])  # as it is set inside the sandbox on macOS
+def test_gemini(sandbox, scratch_home):
+    found, proxied, log = agents.offline(play_gemini, "gemini", sandbox)
+    assert (scratch_home / ".cache/.gemini/tmp").exists() == bool(sandbox)
     assert_observed(found, "/v1beta/models/gemini-2.5-pro:streamGenerateContent")
     agents.assert_log_agrees("Gemini CLI", proxied, log)

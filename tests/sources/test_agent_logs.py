@@ -158,7 +158,7 @@ def test_import_finds_every_agents_logs_and_says_so(scratch_home):
     session.save(scratch_home / ".claude/projects/-home-dev-shop/session-1.jsonl")
     said = " ".join(otelctx("import").stdout.split())
     assert said.startswith(
-        "Read 2 Codex rollouts, 1 Gemini CLI session, 1 OpenCode store, 1 Claude Code transcript. Imported 17 new calls"
+        "Read 1 Claude Code transcript, 2 Codex rollouts, 1 Gemini CLI session, 1 OpenCode store. Imported 17 new calls"
     )
     assert "Session shop on main, started 2026-05-2" in said and " in Codex 0.118.0 " in said
 

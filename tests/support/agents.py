@@ -25,6 +25,7 @@ from tests.support import needs
 from tests.support.commands import otelctx
 
 PROGRAMS = needs.TOOLS / "node_modules/.bin"  # never one on PATH: that is somebody's own
+OPENCODE_2 = "../../opencode2/node_modules/.bin/opencode"  # from there; it has the same name as version 1
 LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 CODEX_FEATURES_OFF = (
     "api_key_model_discovery api_key_cyber_access_programs model_catalog_lookup plugins remote_plugin apps "
@@ -40,7 +41,7 @@ def _isolation():
 
 def offline(function, program, *arguments):
     """Call a test module's function in a network namespace, where the system allows one. Values travel as JSON."""
-    if not (PROGRAMS / program).exists():
+    if not Path(os.path.normpath(PROGRAMS / program)).exists():
         needs.missing(f"{program} is not in .tools/. .ci/run installs it.")
     node = Path(needs.program("node")).parent
     (project := Path.home() / "garden").mkdir(exist_ok=True)
@@ -119,14 +120,14 @@ def gemini(**settings):
     return ["gemini", "--model", "gemini-2.5-pro"]
 
 
-def opencode(**config):
+def opencode(version=1, **config):
     """`config` is keys of opencode.json."""
     usual = {"$schema": "https://opencode.ai/config.json", "model": "anthropic/claude-sonnet-4-6", "snapshot": False}
     write(".config/opencode/opencode.json", json.dumps(usual | config))
     off = "AUTOUPDATE MODELS_FETCH LSP_DOWNLOAD DEFAULT_PLUGINS CLAUDE_CODE SHARE"
     os.environ.update({f"OPENCODE_DISABLE_{name}": "1" for name in off.split()})
     os.environ.update(npm_config_offline="true", ANTHROPIC_API_KEY="dummy", OPENAI_API_KEY="dummy")
-    return ["opencode"]
+    return ["opencode" if version == 1 else os.path.normpath(PROGRAMS / OPENCODE_2)]
 
 
 if __name__ == "__main__":

@@ -40,7 +40,8 @@ class ReadingModel(Simulator):
     def answer(self, request):
         number = len(self.requests)
         if self.summarises(request):
-            return prose(1_200, f"summary {number}")
+            heading = "## Objective\n" * ("<template>" in request.last_text)  # OpenCode 2 insists on its template
+            return heading + prose(1_200, f"summary {number}")
         if self.finished or self.reads == self.turn:
             self.reads = 0
             return prose(120, f"answer {number}")

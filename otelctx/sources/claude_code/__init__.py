@@ -1,17 +1,15 @@
 """Claude Code's transcripts."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec import msgpack
-
+from otelctx.providers.dialect import word
 from otelctx.sources.claude_code import calls
+from otelctx.sources.claude_code.format import is_understood
 from otelctx.sources.claude_code.transcript import Found, Transcript, Turn
-from otelctx.sources.jsonl import Records
-from otelctx.sources.source import Batch, Damaged, OpenFile, Sample, Source
-
-_saved = msgpack.Decoder(Transcript)
+from otelctx.sources.drift import holds_usage
+from otelctx.sources.following import follow
+from otelctx.sources.source import Batch, OpenFile, Sample, Source
 
 
 def _folders() -> list[Path]:
@@ -25,21 +23,23 @@ def _recognises(sample: Sample) -> bool:
     return "type" in sample.keys and bool(sample.keys & {"sessionId", "parentUuid", "leafUuid", "messageId", "uuid"})
 
 
-def _read(file: OpenFile) -> Iterator[Batch]:
-    records, cursor = Records(file), file.cursor
-    transcript = _saved.decode(cursor.state) if cursor.state else Transcript(_project(file.path))
-    found: Found = {}
-    for batch in records.batches(lambda line, number, _: transcript.read(line, number, found)):
-        for entry in found.values():
-            try:
-                batch.items.append(calls.read(entry, file.catalog) if isinstance(entry, Turn) else entry)
-            except Damaged as error:
-                batch.damaged.append((entry.origin.line or 0, str(error)))
-        found.clear()
-        batch.started = any(segment.call or segment.blocks for segment in transcript.segments)
-        if file.resumable:
-            cursor.state = msgpack.encode(transcript)
-        yield batch
+class TranscriptReader:
+    def __init__(self, transcript: Transcript, file: OpenFile) -> None:
+        self._transcript, self._catalog = transcript, file.catalog
+        self._found: Found = {}
+
+    def read(self, line: bytes, number: int, batch: Batch) -> None:
+        record = self._transcript.read(line, number, self._found)
+        batch.release = word(record.version) or batch.release
+        if not is_understood(record) and holds_usage(line):
+            batch.unread.append((f"line {number}", 1))
+
+    def finish(self, batch: Batch) -> None:
+        for entry in self._found.values():
+            with batch.record(entry.origin.line or 0):
+                batch.items.append(calls.read(entry, self._catalog) if isinstance(entry, Turn) else entry)
+        self._found.clear()
+        batch.started = any(segment.call or segment.blocks for segment in self._transcript.segments)
 
 
 def _project(path: Path) -> str:
@@ -52,9 +52,10 @@ SOURCE = Source(
     id="transcript",
     name="Claude Code transcript",
     recognises=_recognises,
-    read=_read,
+    read=lambda file: follow(file, Transcript(_project(file.path)), TranscriptReader),
     patterns=("*.jsonl",),
     read_last=("agent-*",),  # a subagent's file can begin with a copy of its parent's history
     folders=_folders,
     via="log",
+    tested=("2.1.358",),
 )

@@ -14,6 +14,8 @@ from otelctx.sources.logged import ABSENT, Count, opens_with
 from otelctx.sources.source import Damaged
 
 UNSTATED = "?"  # a parent that the record does not name; null names the lack of one
+# These may repeat other records' usage, as a subagent's result does.
+_WITHOUT_CALLS = frozenset({"user", "attachment", "system", "progress", "cost-state"})
 
 
 class Part(Struct, gc=False):
@@ -105,6 +107,13 @@ def record(line: bytes) -> Record:
         if envelope.type in ("assistant", "user"):
             raise
         return Record(uuid=envelope.uuid, parent_uuid=envelope.parent_uuid)
+
+
+def is_understood(record: Record) -> bool:
+    """Whether any tokens that it counts are accounted for."""
+    if record.type == "assistant":
+        return bool(record.message and b'"input_tokens"' in bytes(record.message.usage))
+    return record.type in _WITHOUT_CALLS
 
 
 def parts(content: Raw) -> list[Part]:

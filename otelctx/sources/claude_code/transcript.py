@@ -66,7 +66,7 @@ class Transcript(Struct):
     began_untyped: bool = False  # with an accepted plan or a command, rather than a typed prompt
     clues: WindowClues = field(default_factory=WindowClues)
 
-    def read(self, line: bytes, number: int, found: Found) -> None:
+    def read(self, line: bytes, number: int, found: Found) -> Record:
         """Add what the line shows to `found`, or to a call that is there already."""
         outer = record(line)
         if self.agent is None and outer.cwd:
@@ -77,6 +77,7 @@ class Transcript(Struct):
             inner.timestamp, inner.version = inner.timestamp or outer.timestamp, outer.version
             inner.git_branch = outer.git_branch
             self._take(inner, number, found)
+        return outer
 
     def _take(self, record: Record, number: int, found: Found) -> None:
         kind = record.type

@@ -1,10 +1,9 @@
 """The window that Claude Code works to. A transcript does not state it, and it may be a fifth of the model's."""
 
-import re
-
 from msgspec import Struct
 
 from otelctx.providers.rules import CLAUDE_CODE_WINDOW, claude_code_window, family_of
+from otelctx.sources.drift import numbers
 
 _LARGE_BY_DEFAULT = (2, 1, 75)  # from this version on, some plans get 1M tokens without asking
 _COMPACT_LINE = 167_000  # in the standard window
@@ -21,5 +20,4 @@ class WindowClues(Struct):
         self.outgrown |= thread in self.due
         if tokens >= _COMPACT_LINE:
             self.due.add(thread)
-        numbers = tuple(map(int, re.findall(r"\d{1,9}", version or "")))
-        return CLAUDE_CODE_WINDOW if numbers and numbers < _LARGE_BY_DEFAULT and not self.outgrown else None
+        return CLAUDE_CODE_WINDOW if () < numbers(version) < _LARGE_BY_DEFAULT and not self.outgrown else None

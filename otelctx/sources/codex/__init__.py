@@ -1,16 +1,11 @@
 """Codex's rollouts."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec import msgpack
-
 from otelctx.sources.codex.rollout import Rollout, RolloutReader
-from otelctx.sources.jsonl import Records
-from otelctx.sources.source import Batch, OpenFile, Source
-
-_saved = msgpack.Decoder(Rollout)
+from otelctx.sources.following import follow
+from otelctx.sources.source import Source
 
 
 def _folders() -> list[Path]:
@@ -18,22 +13,13 @@ def _folders() -> list[Path]:
     return [home / "sessions", home / "archived_sessions"]
 
 
-def _read(file: OpenFile) -> Iterator[Batch]:
-    records, cursor = Records(file), file.cursor
-    rollout = _saved.decode(cursor.state) if cursor.state else Rollout()
-    for batch in records.batches(RolloutReader(rollout, file.catalog).read):
-        batch.started = bool(rollout.thread_id)
-        if file.resumable:
-            cursor.state = msgpack.encode(rollout)
-        yield batch
-
-
 SOURCE = Source(
     id="codex",
     name="Codex rollout",
     recognises=lambda sample: {"timestamp", "type", "payload"} <= sample.keys,
-    read=_read,
-    patterns=("rollout-*.jsonl",),
+    read=lambda file: follow(file, Rollout(), RolloutReader),
+    patterns=("rollout-*",),
     folders=_folders,
     via="log",
+    tested=("0.177.4",),
 )

@@ -15,6 +15,7 @@ from otelctx.sources.source import Damaged
 # A write that is cut off just before its newline leaves two records on one line.
 _GLUED = re.compile(rb'(?<=\})(?=\{"timestamp":)')
 _INJECTED = (b'"<', b'"# AGENTS.md')  # how the text opens that Codex sends in the user's name
+_TOOL_EVENTS = ("mcp_tool_call_end", "item_completed")  # these hold a tool's own JSON
 
 
 class RolloutLine(Struct, gc=False):
@@ -150,6 +151,14 @@ def payloads(line: bytes) -> list[tuple[Payload, str | None]]:
     except Damaged:
         records = [decode(_line, piece) for piece in _GLUED.split(line)]
     return [(decode(_PAYLOADS[it.type], bytes(it.payload)), it.timestamp) for it in records if it.type in _PAYLOADS]
+
+
+def is_understood(payload: Payload) -> bool:
+    """Whether any tokens that it counts are accounted for."""
+    if isinstance(payload, EventMessage):
+        counted = payload.info and payload.info.total_token_usage.input_tokens
+        return bool(counted) if payload.type == "token_count" else payload.type in _TOOL_EVENTS
+    return bool(payload.usage.input_tokens) if isinstance(payload, UsageRecord) else True
 
 
 def _size(part: ContentPart) -> int:

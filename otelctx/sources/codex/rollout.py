@@ -12,7 +12,6 @@ import re
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from otelctx.providers.catalog import Catalog
 from otelctx.providers.dialect import Answer, dig, word
 from otelctx.records.call import Call, Usage
 from otelctx.records.exchange import CompactionNote, Origin
@@ -27,11 +26,13 @@ from otelctx.sources.codex.format import (
     TokenUsage,
     TurnContext,
     UsageRecord,
+    is_understood,
     payloads,
 )
+from otelctx.sources.drift import holds_usage
 from otelctx.sources.jsonl import moment
 from otelctx.sources.logged import LinearLog, folder_name, made_up_id, text_size, vendor_host
-from otelctx.sources.source import Batch
+from otelctx.sources.source import Batch, OpenFile
 
 # The log states 95% of the window, and Codex compacts at 90% of it, or earlier if it is told to.
 _STATED_PERCENT, _COMPACT_PERCENT = 95, 90
@@ -62,12 +63,15 @@ class Rollout(Struct):
 
 
 class RolloutReader:
-    def __init__(self, rollout: Rollout, catalog: Catalog) -> None:
-        self._state, self._log, self._catalog = rollout, rollout.log, catalog
+    def __init__(self, rollout: Rollout, file: OpenFile) -> None:
+        self._state, self._log, self._catalog = rollout, rollout.log, file.catalog
 
     def read(self, line: bytes, number: int, batch: Batch) -> None:
         self._number, self._items = number, batch.items
-        for payload, timestamp in payloads(line):
+        found = payloads(line)
+        if not any(is_understood(payload) for payload, _ in found) and holds_usage(line):
+            batch.unread.append((f"line {number}", 1))
+        for payload, timestamp in found:
             self._time = moment(timestamp)
             match payload:
                 case ResponseItem():
@@ -84,6 +88,9 @@ class RolloutReader:
                     self._compacted(payload)
                 case SessionMeta():
                     self._header(payload)
+
+    def finish(self, batch: Batch) -> None:
+        batch.started, batch.release = bool(self._state.thread_id), self._state.origin.release
 
     def _header(self, meta: SessionMeta) -> None:
         state = self._state

@@ -5,19 +5,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec import msgpack
-
 from otelctx.records.exchange import Origin
 from otelctx.records.logs import MAIN, SessionLabel
+from otelctx.sources.following import follow
 from otelctx.sources.gemini_cli.chat import Chat, ChatReader
-from otelctx.sources.gemini_cli.format import record
-from otelctx.sources.jsonl import INDENTED, Records, document, is_indented
+from otelctx.sources.jsonl import INDENTED, document, is_indented
 from otelctx.sources.source import Batch, OpenFile, Sample, Source
 
 _SESSION = re.compile(rb'\n\s*"projectHash":|\n\s*"type": "gemini"')
 _HASH, _HASH_SHOWN = re.compile(r"[\da-f]{64}"), 8  # older versions name a project's folder by a hash of its path
-
-_saved = msgpack.Decoder(Chat)
 
 
 def _recognises(sample: Sample) -> bool:
@@ -25,20 +21,18 @@ def _recognises(sample: Sample) -> bool:
     return bool(indented) or {"sessionId", "projectHash"} <= sample.keys
 
 
+def _folders() -> list[Path]:
+    """Under its sandbox on macOS, it may write only to the cache folder."""
+    home = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home())
+    return [home / ".gemini" / "tmp", home / ".cache" / ".gemini" / "tmp"]
+
+
 def _read(file: OpenFile) -> Iterator[Batch]:
-    if is_indented(file.stream):
-        session, batch = record(document(file.stream, file.limit)), Batch(started=True)
-        ChatReader(_new_chat(file.path), file.path, file.catalog).read(session, None, batch)
-        yield batch
-        return
-    records, cursor = Records(file), file.cursor
-    chat = _saved.decode(cursor.state) if cursor.state else _new_chat(file.path)
-    reader = ChatReader(chat, file.path, file.catalog)
-    for batch in records.batches(lambda line, number, batch: reader.read(record(line), number, batch)):
-        batch.started = bool(chat.origin.conversation)
-        if file.resumable:
-            cursor.state = msgpack.encode(chat)
-        yield batch
+    if not is_indented(file.stream):
+        return follow(file, _new_chat(file.path), ChatReader)
+    batch = Batch(started=True)
+    ChatReader(_new_chat(file.path), file).read(document(file.stream, file.limit), None, batch)
+    return iter([batch])
 
 
 def _new_chat(path: Path) -> Chat:
@@ -54,6 +48,7 @@ SOURCE = Source(
     recognises=_recognises,
     read=_read,
     patterns=("session-*.json", "session-*.jsonl", "????????-????-*.json*"),  # the last is a subagent's
-    folders=lambda: [Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini" / "tmp"],
+    folders=_folders,
     via="log",
+    tested=("0.72.0",),
 )

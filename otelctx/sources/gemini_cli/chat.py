@@ -4,21 +4,19 @@ A message is written again whenever it changes, so each is taken once, by its id
 the history, but their calls were paid for all the same.
 """
 
-from pathlib import Path
-
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from otelctx.providers.catalog import Catalog
 from otelctx.providers.dialect import IMAGE_SIZE, Answer
 from otelctx.records.call import Usage
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.logs import MAIN
 from otelctx.records.prompt import Block, Kind
-from otelctx.sources.gemini_cli.format import ChatRecord, ChatTokens, ChatToolUse, parts, result_size
+from otelctx.sources.drift import holds_usage
+from otelctx.sources.gemini_cli.format import ChatRecord, ChatTokens, ChatToolUse, parts, record_of, result_size
 from otelctx.sources.jsonl import moment
 from otelctx.sources.logged import LinearLog, opens_with, text_size, vendor_host
-from otelctx.sources.source import Batch
+from otelctx.sources.source import Batch, OpenFile
 
 _COMPRESSES_AT = 0.5  # of the window: the default of the setting `model.compressionThreshold`
 _OPENINGS: dict[bytes, Kind] = {b'"<state_snapshot>': "summary", b'"<session_context>': "reminder"}
@@ -37,12 +35,12 @@ class Chat(Struct):
 
 
 class ChatReader:
-    def __init__(self, chat: Chat, path: Path, catalog: Catalog) -> None:
-        self._chat, self._log, self._path, self._catalog = chat, chat.log, path, catalog
+    def __init__(self, chat: Chat, file: OpenFile) -> None:
+        self._chat, self._log, self._path, self._catalog = chat, chat.log, file.path, file.catalog
 
-    def read(self, record: ChatRecord, line: int | None, batch: Batch) -> None:
+    def read(self, data: bytes, line: int | None, batch: Batch) -> None:
         """In a file that is one object, a message's number stands for its line."""
-        chat = self._chat
+        chat, record = self._chat, record_of(data)
         if record.session_id and not chat.origin.conversation:
             # A subagent's file is `chats/<its parent's session id>/<its own>`.
             nested = record.kind == "subagent" and self._path.parent.parent.name == "chats"
@@ -53,9 +51,15 @@ class ChatReader:
         if record.rewind_to in chat.messages:
             self._log.previous_id = chat.messages[record.rewind_to]
             self._log.replace_history([], None)
-        for number, message in enumerate((record.changed or record).messages or [record], 1):
+        messages = (record.changed or record).messages or [record]
+        if not any(it.id and it.tokens and it.tokens.input for it in messages) and holds_usage(data):
+            batch.unread.append((f"line {line or 1}", max(sum(it.type == "gemini" for it in messages), 1)))
+        for number, message in enumerate(messages, 1):
             if message.id:
                 self._message(message, message.id, replace(chat.origin, line=line or number), batch)
+
+    def finish(self, batch: Batch) -> None:
+        batch.started = bool(self._chat.origin.conversation)
 
     def _message(self, message: ChatRecord, id: str, origin: Origin, batch: Batch) -> None:
         chat, log, time = self._chat, self._log, moment(message.timestamp)

@@ -57,7 +57,7 @@ _record = Decoder(ChatRecord, strict=False)  # log pipelines write 5 as 5.0 or "
 _parts = Decoder(list[ChatPart | str] | ChatPart)
 
 
-def record(line: bytes) -> ChatRecord:
+def record_of(line: bytes) -> ChatRecord:
     return decode(_record, line)
 
 

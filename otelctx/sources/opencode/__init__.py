@@ -4,18 +4,18 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
-from msgspec import msgpack
+from msgspec import Raw, msgpack
 from msgspec.json import Decoder
 
+from otelctx.sources.drift import holds_usage
 from otelctx.sources.jsonl import INDENTED, decode, document
-from otelctx.sources.opencode.database import Stamps, StoredMessage, changed_sessions
+from otelctx.sources.opencode import version2
+from otelctx.sources.opencode.database import Stamps, StoredMessage, reading
 from otelctx.sources.opencode.format import Export, MessageInfo, MessagePart, SessionInfo, SessionMessage
 from otelctx.sources.opencode.session import SessionReader
-from otelctx.sources.source import Batch, Damaged, OpenFile, Sample, Source
-
-T = TypeVar("T")
+from otelctx.sources.source import Batch, OpenFile, Sample, Source
+from otelctx.text import printable
 
 _SQLITE = b"SQLite format 3\0"
 _SESSION_ID = re.compile(rb'"(id|sessionID)":\s*"ses_')
@@ -23,15 +23,17 @@ _EXPORT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(info|messages)":')
 
 # Not strict, since log pipelines write 5 as 5.0 or "5".
 _export, _session = Decoder(Export, strict=False), Decoder(SessionInfo, strict=False)
-_message = Decoder(SessionMessage, strict=False)
 _info, _part = Decoder(MessageInfo, strict=False), Decoder(MessagePart, strict=False)
+_message, _keys, _text = Decoder(SessionMessage, strict=False), Decoder(dict[str, Raw]), Decoder(str)
+_message_2, _part_2 = Decoder(version2.TypedMessage, strict=False), Decoder(version2.ReplyPart, strict=False)
 _saved = msgpack.Decoder(Stamps)
 
 
 def _folders() -> list[Path]:
     """Not the whole data folder, which holds credentials and a copy of each project."""
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "opencode"
-    return [data / "storage" / "session", data / "opencode.db", *sorted(data.glob("opencode-*.db"))]
+    database = data / (os.environ.get("OPENCODE_DB") or "opencode.db")
+    return [data / "storage" / "session", database, *sorted(data.glob("opencode-*.db"))]
 
 
 def _recognises(sample: Sample) -> bool:
@@ -44,32 +46,60 @@ def _read(file: OpenFile) -> Iterator[Batch]:
     is_database = file.stream.read(len(_SQLITE)) == _SQLITE
     file.stream.seek(0)
     if is_database:
-        stamps = _saved.decode(file.cursor.state) if file.cursor.state else {}
-        for session, messages in changed_sessions(file.path, stamps):
-            yield _batch(session, messages, _stored, file)
-        file.cursor.state = msgpack.encode(stamps)
-        yield Batch(started=True)
+        yield from _changed_sessions(file)
     elif _EXPORT.match(content := document(file.stream, file.limit)):
         export = decode(_export, content)
-        yield _batch(export.info, export.messages, lambda message: decode(_message, bytes(message)), file)
+        yield _batch(export.info, (StoredMessage(bytes(it), []) for it in export.messages), _exported, file)
     else:
         session = decode(_session, content)
         yield _batch(session, _message_files(file, session), _stored, file)
 
 
-def _batch(session: SessionInfo, messages: Iterable[T], parse: Callable[[T], SessionMessage], file: OpenFile) -> Batch:
-    batch, reader = Batch(started=True), SessionReader(session, file.catalog)
-    for number, message in enumerate(messages, 1):
-        try:
-            batch.items += reader.read(parse(message), number)
-        except Damaged as error:
-            batch.damaged.append((number, str(error)))
+def _changed_sessions(file: OpenFile) -> Iterator[Batch]:
+    stamps = _saved.decode(file.cursor.state) if file.cursor.state else {}
+    with reading(file.path) as db:
+        for session, stamp in db.sessions():
+            if stamps.get(session.id) != stamp:
+                yield (batch := _batch(session, db.messages(session.id), _stored, file))
+                if not batch.unread:  # or they would be missing from the next count
+                    stamps[session.id] = stamp
+        unread = [(table, rows) for table, rows in db.unread() if rows]
+    file.cursor.state = msgpack.encode(stamps)
+    yield Batch(started=True, unread=unread)
+
+
+def _batch(
+    session: SessionInfo,
+    messages: Iterable[StoredMessage],
+    parse: Callable[[StoredMessage], list[SessionMessage]],
+    file: OpenFile,
+) -> Batch:
+    batch, reader = Batch(started=True, release=session.version), SessionReader(session, file.catalog)
+    for number, stored in enumerate(messages, 1):
+        with batch.record(number):
+            found = [item for message in parse(stored) for item in reader.read(message, number)]
+            batch.items += found
+            if not found and holds_usage(stored.data):
+                batch.unread.append((f"message {number} of session {printable(session.id)}", 1))
     return batch
 
 
-def _stored(message: StoredMessage) -> SessionMessage:
-    info, parts = message
-    return SessionMessage(decode(_info, info), [decode(_part, part) for part in parts])
+def _exported(stored: StoredMessage) -> list[SessionMessage]:
+    fields = decode(_keys, stored.data)
+    if "type" not in fields:
+        return [decode(_message, stored.data)]
+    return _stored(stored._replace(type=decode(_text, bytes(fields["type"]))))
+
+
+def _stored(stored: StoredMessage) -> list[SessionMessage]:
+    if stored.type is None:
+        return [SessionMessage(decode(_info, stored.data), [decode(_part, part) for part in stored.parts])]
+    if stored.type not in version2.TYPES:
+        return []
+    message = decode(_message_2, stored.data)
+    # A reply's parts have rows of their own while it streams.
+    message.type, message.content = stored.type, [decode(_part_2, part) for part in stored.parts] or message.content
+    return version2.retold(message)
 
 
 def _message_files(file: OpenFile, session: SessionInfo) -> Iterator[StoredMessage]:
@@ -84,7 +114,7 @@ def _message_files(file: OpenFile, session: SessionInfo) -> Iterator[StoredMessa
             return document(stream, file.limit)
 
     for path in files("message", session.id):
-        yield content(path), [content(part) for part in files("part", path.stem)]
+        yield StoredMessage(content(path), [content(part) for part in files("part", path.stem)])
 
 
 SOURCE = Source(
@@ -95,4 +125,5 @@ SOURCE = Source(
     patterns=("opencode*.db", "ses_*.json"),
     folders=_folders,
     via="log",
+    tested=("1.19.5", "2.2.5"),
 )

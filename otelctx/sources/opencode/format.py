@@ -1,4 +1,4 @@
-"""The parts of OpenCode's sessions that otelctx reads, in the shape that `opencode export` prints."""
+"""The parts of OpenCode's sessions that otelctx reads, in the shape that version 1's `opencode export` prints."""
 
 from typing import Annotated, Any
 
@@ -7,6 +7,11 @@ from msgspec import Meta, Raw, Struct, field
 from otelctx.sources.logged import ABSENT, Count
 
 Milliseconds = Annotated[float, Meta(gt=2**35, lt=2**45)]  # from 1971 on, so that seconds are refused
+ABORTED, OVERFLOW = "MessageAbortedError", "ContextOverflowError"
+
+
+class Location(Struct, gc=False):
+    directory: str | None = None
 
 
 class SessionInfo(Struct, gc=False):
@@ -14,6 +19,7 @@ class SessionInfo(Struct, gc=False):
     parent_id: str | None = field(default=None, name="parentID")  # of a subagent
     directory: str | None = None
     version: str | None = None
+    location: Location | None = None  # in an export of version 2
 
 
 class MessageTime(Struct, gc=False):
@@ -49,6 +55,7 @@ class MessageInfo(Struct, gc=False):
     cost: Annotated[float, Meta(ge=0, lt=10**5)] | None = None
     summary: Any = None  # true if the reply is a compaction's summary
     error: MessageError | None = None
+    done: bool = False  # in version 2, a summary is complete even if its usage was not kept
 
 
 class ToolTime(Struct, gc=False):

@@ -12,7 +12,15 @@ from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.logs import MAIN, Event, SessionLabel
 from otelctx.records.prompt import Block
 from otelctx.sources.logged import LinearLog, LoggedCall, folder_name, made_up_id, text_size
-from otelctx.sources.opencode.format import MessageInfo, MessagePart, MessageTokens, SessionInfo, SessionMessage
+from otelctx.sources.opencode.format import (
+    ABORTED,
+    OVERFLOW,
+    MessageInfo,
+    MessagePart,
+    MessageTokens,
+    SessionInfo,
+    SessionMessage,
+)
 
 # By `providerID`. Any other provider is a gateway, and its calls cost what OpenCode says they did.
 _HOSTS = {
@@ -26,12 +34,11 @@ _HOSTS = {
     "openrouter": "openrouter.ai",
     "xai": "api.x.ai",
 }
-_ABORTED, _OVERFLOW = "MessageAbortedError", "ContextOverflowError"
 
 
 class SessionReader:
     def __init__(self, session: SessionInfo, catalog: Catalog) -> None:
-        project = folder_name(session.directory)
+        project = folder_name((session.location or session).directory)
         self._origin = Origin(
             f"opencode/{project}",
             session.parent_id or session.id,
@@ -40,6 +47,7 @@ class SessionReader:
             session=SessionLabel("OpenCode", project),
         )
         self._catalog, self._log = catalog, LinearLog()
+        self._model = "", ""  # the latest, with its provider
         self._mode: str | None = None
         self._trigger: str | None = None  # of the latest compaction
 
@@ -47,6 +55,9 @@ class SessionReader:
         """A message's number stands for its line."""
         info, origin = message.info, replace(self._origin, line=number)
         if info.role == "assistant":
+            if not info.model:  # version 2 names none for a summary that failed
+                info.provider, info.model = self._model
+            self._model = info.provider, info.model
             return (self._summary if info.summary is True else self._reply)(message, origin)
         for part in message.parts:
             if part.type == "compaction":
@@ -63,23 +74,23 @@ class SessionReader:
         calls: list[Call | CompactionNote] = []
         if _prompt_tokens(info.tokens):
             calls.append(self._call(log.take(origin, _id(info), info.model, None), message))
-        elif error == _OVERFLOW:
+        elif error == OVERFLOW:
             calls.append(self._call(replace(self._aside(info, origin), overflow=True), message))
         log.abandon_reply()
         events: list[Event] = ["skill" for part in message.parts if part.tool == "skill"]
         if error:
-            events.append("interruption" if error == _ABORTED else "api_error")
+            events.append("interruption" if error == ABORTED else "api_error")
         log.events += events
         return calls
 
     def _summary(self, message: SessionMessage, origin: Origin) -> list[Call | CompactionNote]:
         """The summariser has a prompt of its own, so it goes on from no call."""
         info, paid = message.info, bool(_prompt_tokens(message.info.tokens))
-        failed = bool(info.error and info.error.name != _ABORTED)
+        failed = bool(info.error and info.error.name != ABORTED)
         found: list[Call | CompactionNote] = []
         if paid:
             found.append(self._call(self._aside(info, replace(origin, compacting=True)), message))
-        if not (failed or (paid and not info.error)):
+        if not (failed or info.done or (paid and not info.error)):
             return found  # it was aborted, or is still running
         note = CompactionNote(
             id=_id(info),
@@ -105,7 +116,7 @@ class SessionReader:
         starts = [start for it in message.parts if it.state and it.state.time and (start := it.state.time.start)]
         ended = max(starts, default=info.time.completed)
         logged.started, logged.ended, logged.local_id = info.time.created / 1000, ended and ended / 1000, True
-        logged.params = {"variant": info.variant} if info.variant else {}
+        logged.params = {"variant": str(info.variant)} if info.variant not in (None, "", "default") else {}
         prompt, output = _prompt_tokens(tokens), tokens.output
         if tokens.total != prompt + output:
             output += tokens.reasoning
