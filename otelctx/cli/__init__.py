@@ -5,7 +5,9 @@ import gc
 
 import click
 
-from otelctx.cli import compare, dashboard, demo, ignore, import_, prune, report, run, serve
+from otelctx.cli import compare, dashboard, demo, ignore, import_, prune, report, run, serve, statusline
+
+_MODULES = demo, report, dashboard, compare, ignore, import_, run, statusline, serve, prune
 
 
 class _Commands(click.Group):
@@ -20,7 +22,7 @@ class _Commands(click.Group):
 
 
 app = _Commands(
-    commands=[module.command for module in (demo, report, dashboard, compare, ignore, import_, run, serve, prune)],
+    commands=[module.command for module in _MODULES],
     help="Why your agent's prompt cache missed, where, what it cost and how to fix it.",
 )
 click.version_option(package_name="otelctx", message="%(prog)s %(version)s")(app)

@@ -8,7 +8,7 @@
     def test_codex():
         assert agents.offline(play, "codex") == "ok\\n"
 
-`codex()`, `gemini()` and `opencode()` write the agent's settings into the scratch home, and return its command.
+`claude_code()`, `codex()`, `gemini()` and `opencode()` write the agent's settings, and return its command.
 """
 
 import inspect
@@ -88,6 +88,16 @@ def write(path, text):
     (file := Path.home() / path).parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text)
     return file
+
+
+def claude_code(**settings):
+    """`settings` are keys of settings.json. It is set up to start at once, even on a terminal."""
+    folder, trusted = os.environ["CLAUDE_CONFIG_DIR"], {str(Path.cwd()): {"hasTrustDialogAccepted": True}}
+    state = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["dummy"]}, "projects": trusted}
+    write(f"{folder}/.claude.json", json.dumps(state))
+    write(f"{folder}/settings.json", json.dumps(settings))
+    os.environ.update(ANTHROPIC_API_KEY="dummy", CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1", DISABLE_AUTOUPDATER="1")
+    return ["claude", "--model", "claude-sonnet-4-6"]
 
 
 def codex(config=""):
