@@ -41,6 +41,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     retention_days: Annotated[float, Meta(gt=0, le=36_500)] | None = None
     server: str | None = None
     token: str | None = None
+    hash_key: str | None = None
     excerpts: bool = False
     release: str | None = None
     window: Count | None = None

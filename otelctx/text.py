@@ -1,9 +1,6 @@
 """Wording that outputs share: figures, and users' text made safe to show."""
 
-import re
 from datetime import datetime
-
-_DIGIT, _LETTER = re.compile(r"\d"), re.compile(r"[A-Za-z]|[^\x00-\x7f]")
 
 
 def printable(text: str) -> str:
@@ -13,23 +10,9 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
-def shape(text: str) -> str:
-    """Every digit becomes 0, and every letter or other symbol outside ASCII becomes x."""
-    return _LETTER.sub("x", _DIGIT.sub("0", text))
-
-
-def excerpt_facts(excerpt: tuple[str, str] | None, unmask: str = "OTELCTX_EXCERPTS=1") -> dict[str, str]:
-    """The text before and after a change, by label. `unmask` is the option that shows a masked one."""
-    if not excerpt:
-        return {}
-    was, now = excerpt
-    facts = {"Shape": now} if was == now else {"Was": was or "(nothing)", "Now": now or "(nothing)"}
-    if shape(was + now) != was + now:
-        return facts
-    # A shape gives away a clock, an id or a stray space. Of plain words it says nothing.
-    if "0" in was + now or (was != now and "".join(was.split()) == "".join(now.split())):
-        return facts | {"Masked": f"Letters show as x and digits as 0. {unmask} shows the text."}
-    return {"Masked": f"{unmask} shows the text that changed."}
+def excerpt_facts(excerpt: tuple[str, str] | None) -> dict[str, str]:
+    """The text before and after a change, by label."""
+    return {"Was": excerpt[0] or "(nothing)", "Now": excerpt[1] or "(nothing)"} if excerpt else {}
 
 
 def dollars(usd: float | None) -> str:

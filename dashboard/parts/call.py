@@ -73,8 +73,7 @@ def _excerpt(broke: Break, seen: bool) -> dict[str, Content]:
         end = len(text) - tail
         return tag("code.excerpt", text[:start], tag("mark", text[start:end]), text[end:])
 
-    shown = excerpt_facts(broke.excerpt, "For later calls, OTELCTX_EXCERPTS=1")
-    return {label: marked(text) if text in (was, now) else tag("span.quiet", text) for label, text in shown.items()}
+    return {label: marked(text) for label, text in excerpt_facts(broke.excerpt).items()}
 
 
 def particulars(view: View, found: PrefixMap, numbers: dict[str, int]) -> Markup:

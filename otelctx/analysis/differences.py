@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from otelctx.records.call import Call, Looks, TextEdit
-from otelctx.records.outline import FIELDS, Chunk, unpack
+from otelctx.records.outline import FIELDS, Chunk, lines, unpack
 from otelctx.records.prompt import Block
 
 Unit = tuple[int, int]  # the digest and size of a chunk, or of a block that has no outline
@@ -19,18 +19,18 @@ def edit_between(old: Block, new: Block, call: Call) -> TextEdit | None:
 def _from_outlines(old: Block, new: Block) -> TextEdit | None:
     if not (old.outline and new.outline) or old.outline == new.outline:
         return None
-    before, after = unpack(old.outline), unpack(new.outline)
-    same = _shared(before, after)
-    start, line = sum(chunk.size for chunk in after[:same]), 1 + sum(chunk.line_breaks for chunk in after[:same])
+    before, after = list(unpack(old.outline)), list(unpack(new.outline))
+    same, numbers = _shared(before, after), list(lines(new.outline)) or [1]
+    start = sum(chunk.size + 1 for chunk in after[:same])
     before, after = before[same:], after[same:]
     tail = _shared(before[::-1], after[::-1])
     before, after = before[: len(before) - tail], after[: len(after) - tail]
     looks = _looks_like(before, after)
-    if looks and before and after and (after[0].field or looks == "a counter"):
+    if looks and before and after and after[0].field:
         before, after = before[:1], after[:1]  # there may be more fields further on; the first is the one that costs
     old_end, new_end = (start + sum(chunk.size for chunk in chunks) for chunks in (before, after))
-    last = line + max(0, sum(chunk.line_breaks for chunk in after) - 1)
-    return TextEdit(old.digest, new.digest, start, old_end, new_end, looks, None, (line, last))
+    first, last = (numbers[min(at, len(numbers) - 1)] for at in (same, same + max(len(after) - 1, 0)))
+    return TextEdit(old.digest, new.digest, start, old_end, new_end, looks, None, (first, last))
 
 
 def _shared(old: Sequence[object], new: Sequence[object]) -> int:
@@ -43,11 +43,9 @@ def _looks_like(before: list[Chunk], after: list[Chunk]) -> Looks | None:
     if not (before and after):
         return FIELDS[(before or after)[0].field] if len(before or after) == 1 else None
     old, new = before[0], after[0]
-    if old.without_digits == new.without_digits:
-        return FIELDS[new.field] or "a counter"
-    if old.without_spaces == new.without_spaces and len(before) == len(after) == 1:
+    if old.digest == new.digest:
         return "whitespace"
-    return FIELDS[new.field] if old.field else None
+    return FIELDS[new.field] if old.field == new.field or old.without_digits == new.without_digits != 0 else None
 
 
 def describe(edit: TextEdit) -> str:

@@ -6,10 +6,10 @@ from functools import cached_property, lru_cache
 from itertools import chain
 
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from otelctx.analysis.memory import key
 from otelctx.analysis.twins import twin_keys
-from otelctx.providers.hashing import digest
 from otelctx.records.call import Call
 from otelctx.records.prompt import Block, Message, Prompt
 from otelctx.records.state import CallState
@@ -150,7 +150,7 @@ class Request:
         return array("Q", [message.digest for message in self.prompt.messages])
 
     def _upto(self, length: int) -> int:
-        return digest(self._messages[:length].tobytes())
+        return xxh3_64_intdigest(self._messages[:length].tobytes()) >> 1
 
     def tip_keys(self) -> list[int]:
         """For the call that sent exactly this, less the last turn."""
@@ -225,7 +225,7 @@ class Request:
 
 
 def _chain(digests: list[int]) -> int:
-    return digest(array("Q", digests).tobytes())
+    return xxh3_64_intdigest(array("Q", digests).tobytes()) >> 1
 
 
 def _filled_in(call: Call, parent: CallState) -> Prompt:

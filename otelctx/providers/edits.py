@@ -5,7 +5,6 @@ from collections import Counter
 
 from otelctx.providers.fields import PATTERNS
 from otelctx.records.call import Looks, TextEdit
-from otelctx.text import shape
 
 _CONTEXT = 40  # characters on either side of a change
 _LONGEST_EXCERPT = 120
@@ -21,7 +20,7 @@ def text_edit(digests: tuple[int, int], old: str, new: str, show_text: bool) -> 
     old_end, new_end = len(old) - tail, len(new) - tail
     left = max(0, start - _CONTEXT)
     before, after = (text[left : end + _CONTEXT][:_LONGEST_EXCERPT] for text, end in ((old, old_end), (new, new_end)))
-    excerpt = (before, after) if show_text else (shape(before), shape(after))
+    excerpt = (before, after) if show_text else None
     return TextEdit(*digests, start, old_end, new_end, _looks_like(old, new, start, old_end, new_end), excerpt)
 
 

@@ -1,7 +1,6 @@
-"""Recognising the values that programs fill in anew each time: clocks, dates, ids and counters."""
+"""Recognising the values that programs fill in anew each time: clocks, dates, ids, counters and names."""
 
 import re
-from functools import lru_cache
 
 from otelctx.records.outline import FIELDS, Field
 
@@ -12,6 +11,7 @@ _PATTERNS: dict[Field, str] = {  # the first that matches names the value
     r"|\b(?:mon|tues|wednes|thurs|fri|satur|sun)day\b",
     "an id": r"\b(?=[\w-]*\d)(?=[\w-]*[a-z])[\w-]{8,}|\b\d{8,}|\b(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{5,}\b",
     "a counter": r"\d+",
+    "a name": r"(?<=[a-z:,] )(?-i:[A-Z][a-z]+(?: [A-Z][a-z]+)*)",
 }
 PATTERNS = {name: re.compile(pattern, re.IGNORECASE) for name, pattern in _PATTERNS.items()}
 _DIGIT = re.compile(r"\d")
@@ -19,15 +19,8 @@ _NEAR_DIGIT = 120  # characters searched around a line's first digit, so that a 
 
 
 def field_in(line: str) -> int:
-    """The index in `FIELDS` of what a line holds. Counters are left out, since any number could be one."""
-    digit = _DIGIT.search(line)
-    return _first_field(line[max(0, digit.start() - _NEAR_DIGIT) : digit.start() + 3 * _NEAR_DIGIT]) if digit else 0
-
-
-def holds_field(text: str) -> bool:
-    return bool(_DIGIT.search(text)) and any(map(field_in, text.splitlines()))
-
-
-@lru_cache(maxsize=4_096)  # a prompt with a clock in it comes again with all its other lines unchanged
-def _first_field(text: str) -> int:
-    return next((index for index, name in enumerate(FIELDS) if name and PATTERNS[name].search(text)), 0)
+    """The index in `FIELDS` of what a line may hold."""
+    if not (digit := _DIGIT.search(line)):
+        return FIELDS.index("a name") if PATTERNS["a name"].search(line, 0, 3 * _NEAR_DIGIT) else 0
+    near = line[max(0, digit.start() - _NEAR_DIGIT) : digit.start() + 3 * _NEAR_DIGIT]
+    return next((index for index, name in enumerate(FIELDS) if name and PATTERNS[name].search(near)), 0)

@@ -1,7 +1,7 @@
 """Request bodies to `Prompt`s, parsing only the slices that have not been seen lately."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,16 +11,14 @@ from xxhash import xxh3_64_intdigest
 
 from otelctx.providers.bodies import Body, KnownRun
 from otelctx.providers.dialect import Dialect, Json, Piece, system_piece
-from otelctx.providers.fields import holds_field
-from otelctx.providers.hashing import digest, opening_mark, outline, reply_digest, sketch
-from otelctx.records.prompt import Block, Kind, Marker, Message, Prompt, message_digest
+from otelctx.providers.hashing import Hasher, weight
+from otelctx.records.prompt import Block, Marker, Message, Prompt, message_digest
 
 MEMORY = 32 * 2**20  # characters of recent text, in each of two generations
 _SLICE_OVERHEAD = 600
 _SKETCHED = 500  # shorter text is not worth recognising after an edit
 # The kinds of block that get an outline, and the characters from each end that are searched for fields.
 _OUTLINED = {"system": 64_000, "tool": 8_000, "user": 2_000, "reminder": 2_000, "summary": 0, "summary_request": 0}
-_LONG_MESSAGE = 2_000  # characters
 _URL = re.compile(rb'"(https?://[^"?]+)')
 _URL_WITHIN = 200  # bytes; an image's data may be megabytes long
 _LIFETIMES = {"5m": 300, "30m": 1_800, "1h": 3_600, "12h": 43_200}
@@ -51,7 +49,8 @@ class _Generation(Struct):
 class Fingerprinter:
     """Keeps recent text in memory, and only there, so that a change can be described to the character."""
 
-    def __init__(self) -> None:
+    def __init__(self, hasher: Hasher) -> None:
+        self._hasher = hasher
         self._young, self._old = _Generation(), _Generation()
 
     def forget(self) -> None:
@@ -117,12 +116,12 @@ class Fingerprinter:
             pieces = dialect.read_message(message)[1]
             return "system", [system_piece(str(piece.value), path + piece.where, piece.marker) for piece in pieces]
 
-        return self._slice(xxh3_64_intdigest(raw, digest(path)), raw, read)
+        return self._slice(xxh3_64_intdigest(raw, xxh3_64_intdigest(path.encode())), raw, read)
 
     def _slice(self, key: int, raw: Raw, read: Callable[[Any], tuple[str, Iterable[Piece]]]) -> _Slice:
         young = self._young
         if not (found := young.slices.get(key)):
-            found = young.slices[key] = self._old.slices.get(key) or _fingerprint(*read(_parse(raw)))
+            found = young.slices[key] = self._old.slices.get(key) or _fingerprint(self._hasher, *read(_parse(raw)))
             young.texts |= found.texts
             young.size += sum(map(len, found.texts.values())) + _SLICE_OVERHEAD * (len(found.texts) + 1)
         return found
@@ -147,14 +146,14 @@ def lifetime_of(ttl: Any, default: int) -> int:
     return _LIFETIMES.get(str(ttl), default)
 
 
-def _fingerprint(role: str, pieces: Iterable[Piece]) -> _Slice:
+def _fingerprint(hasher: Hasher, role: str, pieces: Iterable[Piece]) -> _Slice:
     blocks: list[Block] = []
     aside: list[Block] = []
     markers, texts = [], {}
     said, tool_id = "", ""
     for piece in pieces:
         if piece.value is not None:
-            block, texts[block.digest] = _block(role, piece)
+            block, texts[block.digest] = _block(hasher, role, piece)
             (aside if piece.aside else blocks).append(block)
         if piece.marker and not piece.aside:
             markers.append((len(blocks) - 1, piece.where, *piece.marker))
@@ -162,42 +161,47 @@ def _fingerprint(role: str, pieces: Iterable[Piece]) -> _Slice:
             tool_id = tool_id or piece.ref
         elif piece.kind == "assistant" and isinstance(piece.value, str):
             said += piece.value
-    message = Message(tuple(blocks), message_digest(tuple(blocks)), role == "assistant", reply_digest(said, tool_id))
+    reply = hasher.reply_digest(said, tool_id)
+    message = Message(tuple(blocks), message_digest(tuple(blocks)), role == "assistant", reply)
     restarts = any(block.kind == "summary" and block.ref for block in blocks)
     return _Slice(message, role, tuple(aside), tuple(markers), restarts, texts)
 
 
-def _block(role: str, piece: Piece) -> tuple[Block, str]:
-    value, salt = piece.value, role.encode()
-    url = None
-    if isinstance(value, str):
-        content = value
-        exact = loose = digest(salt + value.encode())
-    else:
-        encoded = _encode(value)
-        content = encoded.decode() if piece.text is None else ""
-        url = _URL.search(encoded, 0, _URL_WITHIN) if piece.kind == "image" else None
-        exact, loose = digest(salt + encoded), digest(salt + _encode_sorted(_opened(value)))
-    text = content if piece.text is None else piece.text
+def _block(hasher: Hasher, role: str, piece: Piece) -> tuple[Block, str]:
+    value, kind, salt = piece.value, piece.kind, role.encode()
+    data = value.encode() if isinstance(value, str) else _encode(value)
+    exact = hasher.digest(salt + data)
+    text = piece.text if piece.text is not None else value if isinstance(value, str) else data.decode()
     size = len(text) if piece.size is None else piece.size
+    if url := kind == "image" and _URL.search(data, 0, _URL_WITHIN):
+        mark = hasher.digest(url[1])
+    else:
+        mark = 0 if kind in ("system", "tool", "image") else hasher.opening_mark(text)
     block = Block(
-        piece.kind,
+        kind,
         size,
         exact,
-        loose,
+        exact if isinstance(value, str) else hasher.digest(salt + _encode_sorted(_opened(value))),
         piece.where,
         piece.name[:128],
-        ref=digest(piece.ref) if piece.ref else 0,
-        sketch=sketch(text) if piece.kind in ("system", "user") and len(text) >= _SKETCHED else (),
-        mark=digest(url[1]) if url else 0 if piece.kind in ("system", "tool", "image") else opening_mark(text),
-        outline=outline(text, _OUTLINED[piece.kind]) if _worth_outlining(piece.kind, text) else b"",
+        ref=hasher.digest(piece.ref) if piece.ref else 0,
+        sketch=hasher.sketch(text) if kind in ("system", "user") and len(text) >= _SKETCHED else (),
+        mark=mark,
+        outline=hasher.outline("\n".join(_values(value)), _OUTLINED[kind]) if kind in _OUTLINED and text else b"",
+        weight=size - len(text) + weight(text.encode()),
     )
     return block, text
 
 
-def _worth_outlining(kind: Kind, text: str) -> bool:
-    """In a short message with no field in it, the block is place enough."""
-    return kind in _OUTLINED and (kind in ("system", "tool") or len(text) >= _LONG_MESSAGE or holds_field(text))
+def _values(value: Any) -> Iterator[str]:
+    """The text in a block, as its author wrote it. A tool's description comes first, to keep its line numbers."""
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value, key="description".__ne__)]
+    if isinstance(value, list):
+        for each in value:
+            yield from _values(each)
+    else:
+        yield str(value)
 
 
 def _opened(value: Any) -> Any:

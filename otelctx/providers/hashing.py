@@ -1,15 +1,20 @@
-"""Hashes of text: whole, and in ways that survive an edit or a quotation."""
+"""Keyed hashes of text: whole, and in ways that survive an edit or a quotation.
+
+A quick hash does the bulk work, and only its digest goes through keyed BLAKE2. No unkeyed digest leaves this module, so
+without the key a guess at a text cannot be checked.
+"""
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from hashlib import blake2s
+from string import digits, punctuation, whitespace
 from zlib import crc32
 
 from xxhash import xxh3_64_intdigest
 
 from otelctx.providers.fields import field_in
-from otelctx.records.outline import Chunk, pack
-
-_SKETCH_EDGE, _SKETCH_LINE = 64, 32  # characters
+from otelctx.records.outline import DENSEST, DENSITY_STEPS, LONGEST_CHUNK, MOST_BREAKS, Chunk
 
 # A clause ends at punctuation, and at the tags, quotes and escapes that programs wrap a quotation in.
 _CLAUSE_END = re.compile(r'[.!?:;](?:\s|$)|[\n<>"\]\u3002\uff01\uff1f\uff1a\u0964]|\.?\\n?')
@@ -20,36 +25,122 @@ _MARKED_BYTES = 64
 _REPLY_MARKS = 3
 _REPLY_TAIL = 2_000  # characters
 _OPENING = 400  # characters; a summariser's input often keeps only the start of each tool result
+_SKETCH_EDGE, _SKETCH_LINE = 64, 32  # characters
 
-_LONG_LINE = 400  # characters; such a line is cut at its sentences
-_SENTENCE_END = re.compile(r"(?<=\. )|(?<=\u3002)|(?<=\\n)")
-_SMALLEST_CHUNK = 128  # characters
-_CUT_ONE_IN, _MOST_PIECES = 3, 64
-_DIGITS, _SPACES = b"0123456789", b" \t\r\n"
-
-
-def digest(data: str | bytes) -> int:
-    """63 bits, so that it fits an SQLite integer."""
-    return xxh3_64_intdigest(data.encode(errors="replace") if isinstance(data, str) else data) >> 1
-
-
-def reply_digest(text: str, tool_id: str) -> int:
-    """The same for a reply and for the message that replays it, however the client reshapes it."""
-    key = tool_id or text.strip()
-    return digest(key) if key else 0
+_SENTENCE_END = re.compile(r"(?<=[a-z]{2}[.!?]) (?=\S)|(?<=\u3002)(?=\S)|(?<=\\n)(?=\S)")
+# Past this many chunks of one text, about one in `_GROUPED` ends a chunk, so that a huge document stays small.
+FINE_CHUNKS, _GROUPED = 1_500, 8
+_DIGITS, _SPACES, _PUNCTUATION = digits.encode(), whitespace.encode(), punctuation.encode()
+# A byte of English takes about a quarter of a token. Tokenisers give most punctuation a token of its own, and cut
+# numbers into threes. These are the extra bytes of English that each one is worth.
+_PUNCTUATION_WEIGHT, _DIGIT_WEIGHT = 2, 0.7
+_REMEMBERED = 16_384  # lines and clauses; a prompt with a clock in it comes again with all its others unchanged
 
 
-def sketch(text: str) -> tuple[int, ...]:
-    """Both ends and two lines chosen by content. A small edit leaves most of the four as they were."""
-    lines = sorted({digest(line) for line in text.splitlines() if len(line) > _SKETCH_LINE})
-    return (digest(text[:_SKETCH_EDGE]), digest(text[-_SKETCH_EDGE:]), *lines[:2])
+class Hasher:
+    def __init__(self, key: bytes) -> None:
+        self._blake = blake2s(key=key, digest_size=8)
+        self._mark = lru_cache(_REMEMBERED)(self.keyed_mark)
+        self._chunk = lru_cache(_REMEMBERED)(self._packed_chunk)
+        self.key_id = self.digest("The id of a key.") & 0xFFFF_FFFF or 1  # tells two keys apart, and reveals neither
+
+    def keyed(self, unkeyed: int) -> int:
+        """63 bits, so that it fits an SQLite integer."""
+        blake = self._blake.copy()
+        blake.update(unkeyed.to_bytes(8, "little"))
+        return int.from_bytes(blake.digest(), "little") >> 1
+
+    def keyed_mark(self, unkeyed: int) -> int:
+        return self.keyed(unkeyed) & 0xFFFF_FFFF
+
+    def digest(self, data: str | bytes) -> int:
+        return self.keyed(xxh3_64_intdigest(data.encode(errors="replace") if isinstance(data, str) else data) >> 1)
+
+    def label(self, text: str) -> str:
+        """Stands in for a value that must not be shown."""
+        return f"#{self.keyed_mark(xxh3_64_intdigest(text.encode(errors='replace')) >> 32):08x}"
+
+    def reply_digest(self, text: str, tool_id: str) -> int:
+        """The same for a reply and for the message that replays it, however the client reshapes it."""
+        key = tool_id or text.strip()
+        return self.digest(key) if key else 0
+
+    def sketch(self, text: str) -> tuple[int, ...]:
+        """Both ends and two lines chosen by content. A small edit leaves most of the four as they were."""
+        lines = {xxh3_64_intdigest(line.encode()) >> 1 for line in text.splitlines() if len(line) > _SKETCH_LINE}
+        return self.digest(text[:_SKETCH_EDGE]), self.digest(text[-_SKETCH_EDGE:]), *map(self.keyed, sorted(lines)[:2])
+
+    def marks(self, text: str) -> list[int]:
+        """A hash of the end of each clause. Whatever introduces or wraps a quotation, its marks are still there."""
+        return list(map(self._mark, _clauses(text)))
+
+    def reply_marks(self, text: str) -> tuple[int, ...]:
+        """A few from near the end, since agents often drop a summariser's preamble."""
+        found = _clauses(text[-_REPLY_TAIL:])
+        found = found[len(found) // 2 :]
+        return tuple(map(self._mark, found[:: max(1, len(found) // _REPLY_MARKS)][-_REPLY_MARKS:]))
+
+    def opening_mark(self, text: str) -> int:
+        """One from near the start, or 0. The last whole clause there is the least likely to be boilerplate."""
+        found = _clauses(text[:_OPENING])
+        whole = found[:-1] if len(text) > _OPENING else found
+        return self._mark(whole[-1]) if whole else 0
+
+    def outline(self, text: str, searched: int) -> bytes:
+        """See `records.outline`. Fields are looked for within `searched` characters of either end."""
+        chunks, at, line_before = [], 0, 0
+        for line, piece in _grouped(pieces(text)):
+            while line - line_before > MOST_BREAKS:
+                chunks.append(Chunk(0, 0, 0, MOST_BREAKS, 0, 0).packed())
+                line_before += MOST_BREAKS
+            chunks.append(self._chunk(piece, line - line_before, not searched <= at <= len(text) - searched))
+            at, line_before = at + len(piece) + 1, line
+        return b"".join(chunks)
+
+    def chunk_digest(self, piece: str) -> int:
+        """`Chunk.digest` for one of `pieces`."""
+        return self.keyed_mark(xxh3_64_intdigest(piece.encode(errors="replace").translate(None, _SPACES)))
+
+    def _packed_chunk(self, piece: str, line_breaks: int, searched: bool) -> bytes:
+        data = piece.encode()
+        density = min(round(DENSITY_STEPS * (weight(data) / len(piece) - 1)), DENSEST)
+        wording = data.translate(None, _DIGITS)
+        without_digits = self.keyed(xxh3_64_intdigest(wording)) % 255 + 1 if wording != data else 0
+        field = field_in(piece) if searched else 0
+        return Chunk(self.chunk_digest(piece), len(piece), density, line_breaks, field, without_digits).packed()
 
 
-def marks(text: str) -> list[int]:
-    """A hash of the end of each clause. Whatever introduces or wraps a quotation, its marks are still there.
+def weight(data: bytes) -> int:
+    """The characters of English that would take about as many tokens. JSON, numbers and Japanese take many more."""
+    marks, numerals = (len(data) - len(data.translate(None, kind)) for kind in (_PUNCTUATION, _DIGITS))
+    return round(len(data) + _PUNCTUATION_WEIGHT * marks + _DIGIT_WEIGHT * numerals)
 
-    Short clauses, such as the lines of a terse list, are marked together with the short ones before them.
-    """
+
+def pieces(text: str) -> Iterator[tuple[int, str]]:
+    """Each sentence of each line that is not blank, with the number of line breaks before it."""
+    for number, line in enumerate(text.split("\n")):
+        for sentence in _SENTENCE_END.split(line) if line and not line.isspace() else ():
+            for start in range(0, len(sentence), LONGEST_CHUNK):
+                yield number, sentence[start : start + LONGEST_CHUNK]
+
+
+def _grouped(found: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """A group ends where its text says, so an edit changes only the groups that it touches."""
+    first, group = 0, ""
+    for count, (line, piece) in enumerate(found):
+        if group and len(group) + len(piece) >= LONGEST_CHUNK:
+            yield first, group
+            group = ""
+        first, group = (first, f"{group} {piece}") if group else (line, piece)
+        if count < FINE_CHUNKS or crc32(piece.encode()) % _GROUPED == 0:
+            yield first, group
+            group = ""
+    if group:
+        yield first, group
+
+
+def _clauses(text: str) -> list[int]:
+    """Unkeyed. Short clauses, such as the lines of a terse list, are hashed together with the short ones before."""
     text = _ESCAPED.sub(lambda escape: chr(int(escape[1], 16)), text) if "\\u" in text else text
     text = text if text.isascii() else _PHRASE_END.sub("\n", text)
     found, run = [], b""
@@ -60,57 +151,3 @@ def marks(text: str) -> list[int]:
         elif clause and len(run := (run + clause)[-_MARKED_BYTES:]) == _MARKED_BYTES:
             found.append(crc32(run))
     return found
-
-
-def reply_marks(text: str) -> tuple[int, ...]:
-    """A few from near the end, since agents often drop a summariser's preamble."""
-    found = marks(text[-_REPLY_TAIL:])
-    found = found[len(found) // 2 :]
-    return tuple(found[:: max(1, len(found) // _REPLY_MARKS)][-_REPLY_MARKS:])
-
-
-def opening_mark(text: str) -> int:
-    """One from near the start, or 0. The last whole clause there is the least likely to be boilerplate."""
-    found = marks(text[:_OPENING])
-    whole = found[:-1] if len(text) > _OPENING else found
-    return whole[-1] if whole else 0
-
-
-def outline(text: str, searched: int) -> bytes:
-    """Chunks end where the text itself says, so an edit changes only the chunks that it touches.
-
-    Digits and white space have no say in that, so that a change in those alone can be recognised.
-    Fields are looked for within `searched` characters of either end.
-    """
-    chunks: list[Chunk] = []
-    pieces: list[str] = []
-    size = at = 0
-    for piece in _pieces(text):
-        field = field_in(piece) if at < searched or at > len(text) - searched else 0
-        at += len(piece)
-        if field and pieces:
-            chunks.append(_chunk(pieces, 0))
-            pieces, size = [], 0
-        pieces.append(piece)
-        size += len(piece)
-        cut = size >= _SMALLEST_CHUNK and crc32(piece.encode().translate(None, _DIGITS + _SPACES)) % _CUT_ONE_IN == 0
-        if field or cut or len(pieces) == _MOST_PIECES or at == len(text):
-            chunks.append(_chunk(pieces, field))
-            pieces, size = [], 0
-    return pack(chunks)
-
-
-def _pieces(text: str) -> Iterator[str]:
-    for line in text.splitlines(keepends=True):
-        yield from filter(None, _SENTENCE_END.split(line)) if len(line) > _LONG_LINE else (line,)
-
-
-def _chunk(pieces: list[str], field: int) -> Chunk:
-    text = "".join(pieces)
-    data = text.encode()
-    # A line such as "Customer: 12345678" could be found by trying every number, so a short one keeps few bits.
-    bits = 0xFFFF if len(text) < _SMALLEST_CHUNK else 0xFFFF_FFFF
-    whole, without_spaces = crc32(data) & bits, crc32(data.translate(None, _SPACES)) & 0xFF
-    return Chunk(
-        whole, len(text), crc32(data.translate(None, _DIGITS)) & 0xFFFF, without_spaces, text.count("\n"), field
-    )

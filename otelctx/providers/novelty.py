@@ -10,7 +10,7 @@ from math import inf
 from msgspec.structs import replace
 
 from otelctx.providers.edits import text_edit
-from otelctx.providers.hashing import marks
+from otelctx.providers.hashing import Hasher
 from otelctx.records.call import Call, TextEdit
 from otelctx.records.prompt import Block, Prompt
 
@@ -22,8 +22,8 @@ _TOOL_USE = ("tool_call", "tool_result")
 
 
 class Novelty:
-    def __init__(self, text_of: Callable[[Block], str | None], show_text: bool) -> None:
-        self._text_of, self._show_text = text_of, show_text
+    def __init__(self, hasher: Hasher, text_of: Callable[[Block], str | None], show_text: bool) -> None:
+        self._hasher, self._text_of, self._show_text = hasher, text_of, show_text
         self._sent: dict[int, float] = {}  # when each message and system block was first sent, and each reply given
         self._latest: dict[Hashable, Sequence[Block]] = {}  # what last stood in each place
 
@@ -65,7 +65,7 @@ class Novelty:
             text = self._text_of(block) or ""
             searched = text if len(text) <= _START + _END else f"{text[:_START]}\n{text[-_END:]}"
             room -= len(searched)
-            if found := marks(searched):
+            if found := self._hasher.marks(searched):
                 quotes[block.digest] = tuple(found)
         return quotes
 

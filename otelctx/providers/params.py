@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from otelctx.providers.dialect import Json, count, dig, word
-from otelctx.providers.hashing import digest
+from otelctx.providers.hashing import Hasher
 from otelctx.providers.rules import default_params
 from otelctx.records.exchange import ROUTING_HEADERS
 
@@ -70,11 +70,11 @@ def output_limit(params: Json) -> int | None:
     )
 
 
-def fingerprint_params(params: Json, headers: dict[str, str], family: str) -> dict[str, str]:
+def fingerprint_params(params: Json, headers: dict[str, str], family: str, hasher: Hasher) -> dict[str, str]:
     """Headers and fields that steer routing come under names that start with `ROUTING`."""
-    kept = {ROUTING + name: _hashed(value) for name, value in headers.items() if name in ROUTING_HEADERS}
+    kept = {ROUTING + name: hasher.label(value) for name, value in headers.items() if name in ROUTING_HEADERS}
     if user := word(dig(params, "metadata", "user_id")):  # Messages' name for `user`
-        kept[f"{ROUTING}metadata.user_id"] = _hashed(user)
+        kept[f"{ROUTING}metadata.user_id"] = hasher.label(user)
     model_defaults = default_params(family)
     for path, value in params.items():
         name = path.rpartition(".")[2]
@@ -84,10 +84,6 @@ def fingerprint_params(params: Json, headers: dict[str, str], family: str) -> di
             continue
         text = value if isinstance(value, str) else msgspec.json.encode(value, order="sorted").decode()
         shown = name in _SHOWN and len(text) <= _LONGEST_SHOWN
-        key = ROUTING + path if path in _ROUTING_FIELDS else path if _NAME.fullmatch(path) else _hashed(path)
-        kept[key] = text if shown else _hashed(text)
+        key = ROUTING + path if path in _ROUTING_FIELDS else path if _NAME.fullmatch(path) else hasher.label(path)
+        kept[key] = text if shown else hasher.label(text)
     return kept
-
-
-def _hashed(text: str) -> str:
-    return f"#{digest(text) >> 31:08x}"

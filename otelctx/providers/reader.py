@@ -27,7 +27,8 @@ from otelctx.providers.dialect import Answer, Ask, Dialect, Json, word
 from otelctx.providers.endpoints import dialect_of, model_in
 from otelctx.providers.errors import error_within, read_overflow
 from otelctx.providers.fingerprint import Fingerprinter, lifetime_of, marker_at
-from otelctx.providers.hashing import digest, reply_digest, reply_marks
+from otelctx.providers.hashing import Hasher
+from otelctx.providers.keys import hash_key
 from otelctx.providers.novelty import Novelty
 from otelctx.providers.params import fingerprint_params, output_limit
 from otelctx.providers.rules import claude_code_window, family_of, for_request, rules_of
@@ -50,6 +51,7 @@ _RETOLD = replace(anthropic.DIALECT, marker=None)  # a call to any provider, as 
 # Adapters index and iterate freely, so a field of the wrong type surfaces as one of these.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.MsgspecError)
 _ADDRESS = re.compile(r"\w+://(?:[^/]*@)?(([^/]*).*)")
+_ACCOUNT_IN_ARN = re.compile(r"(arn:[\w-]+:[\w-]+:[\w-]*:)\d+")
 _TENANT_HEADERS = ("anthropic-workspace-id", "anthropic-organization-id", "openai-organization")
 # Half of a surrogate pair, as truncated text often ends. JSON allows it; Unicode and the parser do not.
 _ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
@@ -64,9 +66,10 @@ _event = msgspec.json.Decoder(Json).decode
 class Reader:
     def __init__(self, settings: Settings) -> None:
         self.catalog = Catalog(settings)
-        self.fingerprinter = Fingerprinter()
+        self.hasher = Hasher(hash_key(settings))
+        self.fingerprinter = Fingerprinter(self.hasher)
         self._servers = Servers()
-        self._novelty = Novelty(self.fingerprinter.text_of, settings.excerpts)
+        self._novelty = Novelty(self.hasher, self.fingerprinter.text_of, settings.excerpts)
 
     def read(self, exchange: Exchange) -> Call:
         try:
@@ -125,7 +128,8 @@ class Reader:
         return Call(
             origin=origin,
             provider=profile.provider,
-            model=model,
+            model=_ACCOUNT_IN_ARN.sub(r"\1", model),
+            key_id=self.hasher.key_id,
             family=profile.family,
             route=route,
             response_id=answer.id or (headers.get("x-amzn-requestid") if usage else None),
@@ -142,7 +146,7 @@ class Reader:
             previous_id=ask.previous_id,
             server_conversation=ask.conversation,
             inherits_head=ask.inherits_head,
-            reply=_reply(answer, structured=len(prompt.tools) <= 1),
+            reply=_reply(self.hasher, answer, structured=len(prompt.tools) <= 1),
             usage=bill.usage,
             passes=tuple(answer.passes or ([usage] if usage and answer.side_passes else ())),
             summed=answer.summed,
@@ -169,7 +173,7 @@ class Reader:
             last = prompt.length() - 1
             if not markers or markers[-1].position < last:
                 markers += (marker_at(last, prompt.last_place(), automatic, lifetime),)
-        params = fingerprint_params(ask.params, headers, profile.family)
+        params = fingerprint_params(ask.params, headers, profile.family, self.hasher)
         return replace(prompt, markers=markers, foreign_marker=foreign, params=params)
 
 
@@ -227,15 +231,17 @@ def _events(body: bytes) -> Iterator[Json]:
                 continue  # "[DONE]", or the last line of a stream that was cut
 
 
-def _reply(answer: Answer, structured: bool) -> Reply:
+def _reply(hasher: Hasher, answer: Answer, structured: bool) -> Reply:
     """A request with one tool is `structured`: that tool's arguments are its answer."""
     text = "".join(answer.texts)
     said = (structured and "".join(answer.arguments)) or text
-    kept = [digest(summary) for summary in answer.summaries if summary] or reply_marks(said)
-    calls = tuple(
-        Block("tool_call", _CALL_SIZE, name=name[:128], ref=digest(ref)) for ref, name in answer.tool_calls.items()
-    )
-    return Reply(len(text), reply_digest(text, next(iter(answer.tool_calls), "")), tuple(kept), calls, answer.truncated)
+    marks = [hasher.digest(summary) for summary in answer.summaries if summary] or hasher.reply_marks(said)
+    calls = [
+        Block("tool_call", _CALL_SIZE, name=name[:128], ref=hasher.digest(ref))
+        for ref, name in answer.tool_calls.items()
+    ]
+    digest = hasher.reply_digest(text, next(iter(answer.tool_calls), ""))
+    return Reply(len(text), digest, tuple(marks), tuple(calls), answer.truncated)
 
 
 def _edit(ask: Ask, answer: Answer, profile: Profile, time: float | None) -> ServerEdit:

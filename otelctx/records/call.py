@@ -89,8 +89,7 @@ class TextEdit(Struct, frozen=True, array_like=True, gc=False):
     old_end: int
     new_end: int
     looks: Looks | None = None
-    # Before and after. Letters and digits are masked, unless the `excerpts` setting is on.
-    excerpt: tuple[str, str] | None = None
+    excerpt: tuple[str, str] | None = None  # before and after, only with the `excerpts` setting
     lines: tuple[int, int] | None = None  # the first and last, where the edit was worked out from outlines
 
 
@@ -112,6 +111,7 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     model: str  # as requested
     family: str = ""  # the same for every spelling of one model
     route: str = ""  # host, and workspace or upstream where known
+    key_id: int = 0  # of the key that its fingerprints were made with; 0 if it has none
     response_id: str | None = None
     local_id: bool = False  # `response_id` is not the provider's, which the agent's log leaves out
     status: int | None = 200

@@ -34,7 +34,7 @@ class Break(Struct, frozen=True, kw_only=True):
     earlier_usd: float = 0.0
     also: tuple[Candidate, ...] = ()
     position: int | None = None  # of the first changed block, in `CallState.prompt.blocks()`
-    excerpt: tuple[str, str] | None = None  # before and after; masked, unless the `excerpts` setting is on
+    excerpt: tuple[str, str] | None = None  # before and after, only with the `excerpts` setting
     trigger: str | None = None  # where the request was not seen: an event just before it that is known to bring misses
     by_server: bool = False  # the cause is the provider's verdict, since the request was not seen
 

@@ -1,30 +1,58 @@
-"""A text as a row of hashed chunks. Two outlines show where two versions differ, and neither shows the text."""
+"""A text as a row of hashed chunks. Two outlines show where two versions differ, and neither shows the text.
 
-from collections.abc import Iterable
+A chunk is a line, or one sentence of a line. It packs into eight bytes, which are equal only for equal text, so
+outlines can be joined, sliced and compared as they are.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
 from struct import Struct
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 # A value that a program fills in anew each time.
-Field = Literal["a timestamp", "a date", "an id", "a counter"]
-FIELDS: tuple[Field | None, ...] = (None, "a timestamp", "a date", "an id")
+Field = Literal["a timestamp", "a date", "an id", "a counter", "a name"]
+FIELDS: tuple[Field | None, ...] = (None, *get_args(Field))
 
-_LAYOUT = Struct("<IIHBBB")
+LAYOUT = Struct("<IHBB")
+LONGEST_CHUNK, DENSEST, MOST_BREAKS = 2**12 - 1, 2**4 - 1, 2**5 - 1  # what its bit fields hold
+DENSITY_STEPS = 6  # for each doubling of the tokens that English would take
 
 
 class Chunk(NamedTuple):
-    """A few hundred characters of whole lines or sentences, or a single one that holds a field."""
-
-    digest: int
+    digest: int  # of its text without white space, so that it is found again in an indented source file
     size: int  # characters
-    without_digits: int  # digests that stay the same when only digits, or only white space, change
-    without_spaces: int
-    line_breaks: int
-    field: int  # an index into `FIELDS`
+    density: int  # see `weight`
+    line_breaks: int  # between the start of the chunk before it and its own
+    field: int  # what it may hold: an index into `FIELDS`
+    without_digits: int  # a short digest that stays the same when only digits change; 0 if it has none
+
+    @property
+    def weight(self) -> int:
+        """The characters of English that would take as many tokens."""
+        return self.size + self.size * self.density // DENSITY_STEPS
+
+    def packed(self) -> bytes:
+        return LAYOUT.pack(self.digest, self.size << 4 | self.density, self.line_breaks << 3 | self.field, self[-1])
 
 
-def pack(chunks: Iterable[Chunk]) -> bytes:
-    return b"".join([_LAYOUT.pack(*chunk) for chunk in chunks])
+@lru_cache(maxsize=256)
+def unpack(outline: bytes) -> tuple[Chunk, ...]:
+    return tuple([_chunk(unit) for unit in units(outline)])
 
 
-def unpack(outline: bytes) -> list[Chunk]:
-    return list(map(Chunk._make, _LAYOUT.iter_unpack(outline)))
+def units(outline: bytes) -> list[int]:
+    """Each chunk as one number."""
+    return memoryview(outline).cast("Q").tolist()
+
+
+def lines(outline: bytes) -> Iterator[int]:
+    """The line on which each chunk starts, from 1."""
+    line = 1
+    for chunk in unpack(outline):
+        yield (line := line + chunk.line_breaks)
+
+
+@lru_cache(maxsize=16_384)
+def _chunk(unit: int) -> Chunk:
+    digest, measures, marks, without_digits = LAYOUT.unpack(unit.to_bytes(LAYOUT.size, "little"))
+    return Chunk(digest, measures >> 4, measures & DENSEST, marks >> 3, marks & 7, without_digits)

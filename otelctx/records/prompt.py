@@ -39,6 +39,7 @@ class Block(Struct, frozen=True, array_like=True, gc=False):
     sketch: tuple[int, ...] = ()  # a few hashes that survive a small edit, by which other versions are looked up
     mark: int = 0  # a hash of one clause, to see the block quoted; for an image, of its URL without the query
     outline: bytes = b""  # see `records.outline`; the model's turns and tool results have none
+    weight: int = 0  # the characters of English that would take as many tokens; 0 where only `size` is known
 
 
 class Message(Struct, frozen=True, array_like=True, gc=False):

@@ -157,8 +157,7 @@ def _problems(
 
 def _details(page: Page, db: Snapshot, problem: Problem) -> None:
     page.fact("What", problem.detail)
-    unmask = "--excerpts" if problem.line else "For later calls, OTELCTX_EXCERPTS=1"
-    for label, text in excerpt_facts(problem.excerpt, unmask).items():
+    for label, text in excerpt_facts(problem.excerpt).items():
         page.fact(label, text)
     for other in problem.also[:FEW]:
         page.fact("Also", f"{other.cause}{f' at {other.where}' if other.where else ''}: {other.detail}")

@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.json import Decoder
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
-from otelctx.providers.hashing import digest
 from otelctx.records.exchange import Exchange, Origin
 from otelctx.sources import bounded_yaml
 from otelctx.sources.captured import headers_of, model_url
@@ -73,7 +73,7 @@ def _read(file: OpenFile) -> Iterator[Batch]:
     if len(content) > file.limit:
         raise too_long(file.limit)
     test = f"{file.path.parent.name}/{file.path.name}".removeprefix("cassettes/")
-    origin = Origin(test, isolation=digest(content))
+    origin = Origin(test, isolation=xxh3_64_intdigest(content) >> 1)
     for line, interaction in _interactions(content, file.limit):
         with batch.record(line):
             batch.add(_exchange(interaction, replace(origin, line=line)))

@@ -8,8 +8,8 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct, field
 from msgspec.json import Decoder
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
-from otelctx.providers.hashing import digest
 from otelctx.records.exchange import Exchange, Origin
 from otelctx.sources.captured import headers_of, model_url
 from otelctx.sources.jsonl import decode, document, moment
@@ -69,7 +69,7 @@ def _recognises(sample: Sample) -> bool:
 def _read(file: OpenFile) -> Iterator[Batch]:
     content = document(file.stream, file.limit)
     log, batch = decode(_archive, content).log, Batch()
-    origin = Origin(log.test, isolation=digest(content)) if log.test else Origin()
+    origin = Origin(log.test, isolation=xxh3_64_intdigest(content) >> 1) if log.test else Origin()
     for number, entry in enumerate(log.entries, 1):
         with batch.record(number):
             batch.add(_exchange(decode(_entry, bytes(entry)), replace(origin, line=number)))

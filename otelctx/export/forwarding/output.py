@@ -19,7 +19,6 @@ from otelctx.records.exchange import CompactionNote, Fault, HostReport, Origin
 from otelctx.records.findings import Result
 from otelctx.settings import Settings
 from otelctx.storage import StoreError
-from otelctx.text import shape
 
 if TYPE_CHECKING:
     from otelctx.export.forwarding.client import Encoded, Receipt
@@ -203,7 +202,7 @@ def _report(origin: Origin, skipped: Counter[str]) -> bytes:
 
 def _masked(call: Call) -> Call:
     """Edits may hold text, and a route may name an account after its host. Both stay on this machine."""
-    edits = [replace(it, excerpt=it.excerpt and (shape(it.excerpt[0]), shape(it.excerpt[1]))) for it in call.edits]
+    edits = [replace(it, excerpt=None) for it in call.edits]
     host, _, rest = call.route.partition(" ")
     return replace(call, edits=tuple(edits), route=f"{host} #{xxh32_hexdigest(rest.encode())}" if rest else host)
 
