@@ -65,7 +65,7 @@ def filled_clickhouse(url, folder, count):
                 original.at - cityHash64(original.conversation, number) % 86400 AS at
             ) FROM numbers(1, {count // SMALL - 1}) AS copy, (SELECT * FROM {{}} WHERE {seed} AND {{}}) AS original"""
         for day in range(END - DAYS * 86400, END + 1, 86400) if count > SMALL else ():
-            for table in ("call_rows", "compaction_rows"):
+            for table in ("calls_v3", "compactions_v3"):
                 client.command(f"INSERT INTO {table} {copied.format(table, f'at >= {day} AND at < {day + 86400}')}")
     store.close()
     return url

@@ -45,12 +45,13 @@ def body(calls):
 
 def bench_wire(_):
     print("One more turn of a 400 KB conversation: the request, and what is sent to the server")
-    for turns, tokens in (46, 2000), (110, 700), (400, 100):
+    for turn, turns, tokens in ("step", 46, 2000), ("step", 110, 700), ("step", 400, 100), ("chat", 110, 700):
         agent, reader = Agent(world := Taped(), WIRES["messages"]), Reader(Settings())
-        agent.steps(turns, tokens=tokens)
+        for _ in range(turns):
+            getattr(agent, turn)(tokens)
         call = [reader.read(item) for item in world.items][-1]
         request, sent = len(world.items[-1].request), len(body([call]))
-        print(f"  {len(call.prompt.messages):4} messages {request:12,} {sent:8,} bytes {sent / request:7.1%}")
+        print(f"  {turn} {len(call.prompt.messages):4} messages {request:12,} {sent:8,} bytes {sent / request:7.1%}")
 
 
 def bodies(conversations, turns):

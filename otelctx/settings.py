@@ -15,6 +15,8 @@ from otelctx.records.events import Alert
 Count = Annotated[int, Meta(gt=0)]
 Price = Annotated[float, Meta(ge=0)]
 
+_SECRET = ("db", "token", "hash_key", "webhook")  # a URL may hold a password
+
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A user's own figures for a model. Prices are dollars per million tokens."""
@@ -63,6 +65,13 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.server and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", self.server):
             raise ValueError("`server` must be a URL such as http://my-server:4319, with no password or query")
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        """Error trackers and test runners print a frame's variables."""
+        return [(name, "***" if it and name in _SECRET else it) for name, it in msgspec.structs.asdict(self).items()]
+
+    def __repr__(self) -> str:
+        return f"Settings({', '.join(f'{name}={value!r}' for name, value in self.__rich_repr__())})"
 
     @property
     def db_path(self) -> Path:

@@ -12,6 +12,19 @@ from tests.support import clickhouse
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def give_key(config):
+    """Always the same, so that hashes are too."""
+    (config / "otelctx").mkdir(parents=True)
+    (config / "otelctx" / "hash_key").write_text("The tests' key.")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch_key(tmp_path_factory):
+    """For the fixtures that outlast a test, and so have no scratch home."""
+    give_key(config := tmp_path_factory.mktemp("config"))
+    os.environ["XDG_CONFIG_HOME"] = str(config)
+
+
 @pytest.fixture(autouse=True)
 def scratch_home(monkeypatch, tmp_path):
     """Keep every test, and the processes it starts, away from the user's own settings, store and transcripts."""
@@ -19,7 +32,7 @@ def scratch_home(monkeypatch, tmp_path):
         if name.startswith(("OTEL", "ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "CLAUDE", "CODEX_", "XDG_")):
             monkeypatch.delenv(name)
     home = tmp_path / "home"
-    home.mkdir()
+    give_key(home / ".config")
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(home / ".claude"))
     monkeypatch.setenv("OTELCTX_DB", str(tmp_path / "otelctx.db"))

@@ -8,6 +8,7 @@ from otelctx.records.outline import FIELDS, Chunk, lines, unpack
 from otelctx.records.prompt import Block
 
 Unit = tuple[int, int]  # the digest and size of a chunk, or of a block that has no outline
+_QUESTION = 128  # characters by which two questions on one text may well differ in length
 
 
 def edit_between(old: Block, new: Block, call: Call) -> TextEdit | None:
@@ -68,7 +69,7 @@ def grew(old: Block, new: Block, call: Call) -> bool:
     edit = edit_between(old, new, call) if new.size > old.size else None
     if edit and edit.lines:  # an outline cannot see into the last chunk, which the new text has joined
         last = unpack(old.outline)[-1].size  # less growth than that is as likely another question on the same text
-        return edit.start > 0 and edit.start >= old.size - last and new.size - old.size > last
+        return edit.start > 0 and edit.start >= old.size - last and new.size - old.size > max(last, _QUESTION)
     return edit is not None and edit.start == old.size
 
 

@@ -56,7 +56,7 @@ def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
         trigger=analysed.trigger,
         session=origin.session,
         sighting=Sighting.of(call) if call.seen else None,
-        layout=_layout(state.prompt) if state and call.seen else None,
+        layout=layout_of(state.prompt) if state and call.seen else None,
     )
 
 
@@ -72,7 +72,7 @@ def saved_usd(call: StoredCall) -> float:
     )
 
 
-def _layout(prompt: Prompt) -> Layout:
+def layout_of(prompt: Prompt) -> Layout:
     starts = list(accumulate([block.size for block in prompt.blocks()], initial=0))
     turn, question = last_turn(prompt)
     return Layout(

@@ -11,7 +11,7 @@ TOP = 5
 @click.command("import")
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False, path_type=Path))
 @click.option("--watch", is_flag=True, help="Then follow the files, and raise alerts.")
-@click.option("--excerpts", is_flag=True, help="Store and show the text of each change, not only its shape.")
+@click.option("--excerpts", is_flag=True, help="Store and show the text around each change.")
 def command(paths: tuple[Path, ...], watch: bool, excerpts: bool) -> None:
     """Read your coding agents' logs into the store.
 

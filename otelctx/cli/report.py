@@ -17,7 +17,7 @@ import click
 @click.option("--host", metavar="NAME", help="Only calls made on this machine.")
 @click.option("--release", metavar="NAME", help="Only this release.")
 @click.option("--all", "everything", is_flag=True, help="List everything, not just the top of each list.")
-@click.option("--excerpts", is_flag=True, help="Show the text of each change in PATH, not only its shape.")
+@click.option("--excerpts", is_flag=True, help="Show the text around each change in PATH.")
 @click.option(
     "--fail-on",
     metavar="WHAT",

@@ -20,6 +20,7 @@ SHIFT_SECONDS = 45 * 60
 ORDERS = 5  # in a shift
 CALL_SECONDS = 9
 WINDOW = 100_000  # small, so that conversations reach the compaction line quickly
+SETTINGS = {"window": WINDOW, "hash_key": "demo"}  # its text is no secret, so it needs no key file
 
 
 class Scenario:
@@ -58,7 +59,7 @@ def run(db_path: Path) -> None:
         patch("time.time", scenario.time),
         Simulator(default=scenario.answer, clock=scenario.time) as simulator,
         httpx2.Client(base_url=simulator.url, timeout=None, trust_env=False) as client,
-        diverted([Store(db_path)], window=WINDOW),
+        diverted([Store(db_path)], **SETTINGS),
     ):
         _run_agents(scenario, client, db_path)
 
@@ -69,7 +70,7 @@ def _run_agents(scenario: Scenario, client: httpx2.Client, db_path: Path) -> Non
 
     agents, play, start = Agents(client, wait=scenario.wait), scenario.play, scenario.now
     for shift, release in enumerate(RELEASES):
-        with diverted([Store(db_path)], window=WINDOW, release=release):
+        with diverted([Store(db_path)], **SETTINGS, release=release):
             for number in range(ORDERS):
                 scenario.now = start + (shift + number / ORDERS) * SHIFT_SECONDS
                 order = f"Order {shift * ORDERS + number}: two lamps, please."

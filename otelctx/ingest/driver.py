@@ -11,6 +11,7 @@ from otelctx.export.forwarding import Forwarder
 from otelctx.export.outputs import Output
 from otelctx.faults import Faults
 from otelctx.ingest.deployment import Deployment
+from otelctx.ingest.keys import KeyWatch
 from otelctx.ingest.notices import Notices
 from otelctx.ingest.order import Pending
 from otelctx.ingest.repeats import RepeatFilter
@@ -24,6 +25,7 @@ from otelctx.records.findings import Analysed, Result
 from otelctx.records.wire import MAX_RECORD_BYTES
 from otelctx.settings import Settings
 from otelctx.storage import Store, StoreError
+from otelctx.text import printable
 
 Item = Exchange | Call | CompactionNote
 
@@ -59,6 +61,7 @@ class Ingest:
         self._services = Services(settings, self._store, live=live)
         self._notices = Notices(settings, self._store, faults)
         self._repeats = RepeatFilter(self._store, live=self._live)
+        self._keys = KeyWatch(self._store, self._repeats.key_of, self._keys_differ)
         self._lost_calls = False
         self._arrived: list[Pending] = []
         self._recounts: list[Pending] = []  # repeats from a log, each of which must reach the store after its first
@@ -185,7 +188,7 @@ class Ingest:
                 if isinstance(pending.record, CompactionNote):
                     self._repeats.mark(pending.record)
                 try:
-                    result = service.analyse(pending)
+                    result = self._keys.analyse(service, pending)
                 except Exception as error:
                     self._faults.add(error)
                     self._counts["failed"] += 1
@@ -197,7 +200,7 @@ class Ingest:
                     self._results.append(result)
 
     def _take_results(self) -> tuple[list[Result], list[Result], dict[str, bytes]]:
-        taken = self._results, self._corrections, self._repeats.take_marks()
+        taken = self._results, self._corrections, self._repeats.take_marks() | self._keys.take_marks()
         self._results, self._corrections = [], []
         return taken
 
@@ -222,12 +225,19 @@ class Ingest:
         for why in counts.keys() & _WARNINGS.keys():
             self._faults.say_once(_WARNINGS[why])
 
+    def _keys_differ(self, service: str) -> None:
+        self._counts[f"other_key {service}"] += 1
+        self._faults.say_once(
+            f"the hash key{f' of {printable(service)}' if service else ''} has changed, or differs between hosts, and "
+            "calls under different keys cannot be compared. Give every process the same OTELCTX_HASH_KEY."
+        )
+
     def _count(self) -> None:
         counts, self._counts = +self._counts, Counter()
 
         def tell(output: Output) -> None:
-            for what, n in counts.items():
-                output.count(what, n)
+            for what, n in counts.items():  # only the store keeps counts by service
+                output.count(what if output is self._sink else what.partition(" ")[0], n)
 
         if counts:
             self._each(tell)

@@ -9,33 +9,43 @@ none. So a call has up to three candidate ids, and takes the first that no other
 
 A later record of the same call tries the same candidates, and so finds it. The exception is an agent's log that has
 no response ids. Its record and the proxy's are twins (see `analysis.twins`), and the second takes the first's id.
+
+The last two candidates depend on the hash key. So a file's call that would take one is also looked for among those that
+have another key or come from an older store, by its time or else its line.
 """
 
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from math import inf
 
 from otelctx.analysis.memory import hex_key
 from otelctx.analysis.twins import twin_keys
 from otelctx.records.call import Call
 from otelctx.records.sighting import Sighting
+from otelctx.records.stored import StoredCall
 
 REMEMBERED = 20_000  # calls; an older one is looked up in the store
 
 
 class CallIndex:
-    """`stored` returns the sightings that the store has for some ids, and `filed` the ids that it has under keys."""
+    """It asks the store for the sightings of some ids, the ids `filed` under keys, and its calls `of_size`."""
 
     def __init__(
-        self, stored: Callable[[list[str]], Mapping[str, Sighting]], filed: Callable[[list[int]], list[str]]
+        self,
+        stored: Callable[[list[str]], Mapping[str, Sighting]],
+        filed: Callable[[list[int]], list[str]],
+        of_size: Callable[[int, float, float], list[StoredCall]],
     ) -> None:
-        self._stored, self._filed = stored, filed
+        self._stored, self._filed, self._of_size = stored, filed, of_size
+        self._made_up: OrderedDict[Hashable, str] = OrderedDict()  # ids of files' calls, perhaps not stored yet
+        self._untimed: dict[int, dict[int | None, list[StoredCall]]] = {}  # by prompt tokens, then by line
         self._recent: OrderedDict[str, Sighting] = OrderedDict()
         self._fetched: dict[str, Sighting | None] = {}
 
     def prefetch(self, calls: Iterable[Call]) -> None:
         """Look up a batch's response ids in one query."""
         ids = [call.response_id for call in calls if call.response_id and call.response_id not in self._recent]
-        self._fetched = dict.fromkeys(ids)
+        self._fetched, self._untimed = dict.fromkeys(ids), {}
         self._fetched.update(self._stored(ids) if ids else {})
 
     def identify(self, call: Call) -> tuple[str, Sighting | None]:
@@ -44,11 +54,17 @@ class CallIndex:
         call_id, earlier = self._search(call, sighting)
         if not earlier and (twin := self._twin(call)):
             call_id, earlier = twin
+        if not earlier and call.origin.imported and call_id != call.response_id:
+            call_id, earlier = self._under_another_key(call, call_id, sighting)
         if not earlier or (call.seen and earlier.visible == "usage"):
             self._recent[call_id] = sighting
             if len(self._recent) > REMEMBERED:
                 self._recent.popitem(last=False)
         return call_id, earlier
+
+    def key_of(self, call_id: str) -> int:
+        """The `key_id` of an earlier call, or 0."""
+        return holder.key_id if (holder := self._holder(call_id)) else 0
 
     def _search(self, call: Call, sighting: Sighting) -> tuple[str, Sighting | None]:
         response_id = call.response_id
@@ -56,8 +72,6 @@ class CallIndex:
             holder = self._holder(response_id)
             if not holder or _same_call(holder, sighting):
                 return response_id, holder
-        if call.origin.imported and (holder := self._holder(old_id := _format_1_id(call))):
-            return old_id, holder
         # With neither an id nor a time, only its line tells a repeated record from a request that was sent again.
         line = None if response_id or call.started is not None else call.origin.line
         by_request = hex_key(response_id, call.status, sighting.request, sighting.tokens, line)
@@ -74,6 +88,29 @@ class CallIndex:
                 return call_id, holder
         return None
 
+    def _under_another_key(self, call: Call, own_id: str, sighting: Sighting) -> tuple[str, Sighting | None]:
+        sent = call.response_id, call.status, call.model
+        found = [(it.id, it.sighted()) for it in self._nearby(call) if (it.response_id, it.status, it.model) == sent]
+        recent_id = self._made_up.setdefault((*sent, sighting.tokens, call.started or call.origin.line), own_id)
+        if len(self._made_up) > REMEMBERED:
+            self._made_up.popitem(last=False)
+        same = _same_call if call.response_id else _same_call_without_id
+        for call_id, holder in (*found, (recent_id, self._recent.get(recent_id))):
+            if holder and (holder.key_id != sighting.key_id or not holder.request) and same(holder, sighting):
+                return call_id, holder
+        return own_id, None
+
+    def _nearby(self, call: Call) -> list[StoredCall]:
+        tokens, slack = call.usage.prompt if call.usage else 0, (call.duration or 0) / 2
+        if call.started:
+            return self._of_size(tokens, call.started - slack, call.started + slack)
+        if tokens not in self._untimed:
+            self._untimed[tokens] = defaultdict(list)
+            for stored in self._of_size(tokens, 0, inf):
+                if not stored.started:
+                    self._untimed[tokens][stored.line].append(stored)
+        return self._untimed[tokens][call.origin.line]
+
     def _holder(self, call_id: str) -> Sighting | None:
         if found := self._recent.get(call_id):
             return found
@@ -84,21 +121,36 @@ def _same_call(a: Sighting, b: Sighting) -> bool:
     """Whether two records with one response id are of one call."""
     if "usage" in (a.visible, b.visible):
         return True  # an agent's log has no request to compare, and rewrites its counts as a reply streams
-    if _differ(a.request, b.request) or _differ(a.tokens, b.tokens):
+    # Where a gateway counts cached tokens twice, the tokens of one record depend on the calls that were read before it.
+    one_record = a.started and a.duration and (a.started, a.duration) == (b.started, b.duration)
+    if _requests_differ(a, b) or (_differ(a.tokens, b.tokens) and not one_record):
         return False
     if a.witness != b.witness:
         return True
     if a.visible == b.visible == "messages" and (_within(a, b) or _within(b, a)):
         return True  # a framework's span around the SDK's, which may start much earlier and retell the reply
-    if _differ(a.reply, b.reply):
+    if _replies_differ(a, b):
         return False
     # The same request was sent twice unless the times agree. Two programs that log one call time it a little apart.
     return not _differ(a.started, b.started) or (a.witness == "log" and _overlap(a, b))
 
 
 def _same_call_without_id(a: Sighting, b: Sighting) -> bool:
-    """Whether two records of one request, neither with a response id, are of one call."""
-    return a == b if a.witness == b.witness else _overlap(a, b)
+    """Whether two records, neither with a response id, are of one call."""
+    if _requests_differ(a, b) or a.tokens != b.tokens:
+        return False
+    if a.witness != b.witness:
+        return _overlap(a, b)
+    return (a.visible, a.started, a.duration) == (b.visible, b.started, b.duration) and not _replies_differ(a, b)
+
+
+def _requests_differ(a: Sighting, b: Sighting) -> bool:
+    comparable = a.key_id == b.key_id and a.request and b.request
+    return a.request != b.request if comparable else _differ(a.size, b.size)
+
+
+def _replies_differ(a: Sighting, b: Sighting) -> bool:
+    return a.key_id == b.key_id and _differ(a.reply, b.reply)
 
 
 def _differ(a: object, b: object) -> bool:
@@ -116,9 +168,3 @@ def _within(inner: Sighting, outer: Sighting) -> bool:
     if inner.started is None or outer.started is None:
         return False
     return 0 <= inner.started - outer.started <= (outer.duration or 0) - (inner.duration or 0)
-
-
-def _format_1_id(call: Call) -> str:
-    """The id that store format 1 gave a call that could not use its response id."""
-    origin, last = call.origin, [message.digest for message in call.prompt.messages[-1:]]
-    return hex_key(call.response_id, call.started, call.duration, origin.line, origin.run, call.usage, last)

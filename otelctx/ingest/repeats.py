@@ -10,6 +10,7 @@ from otelctx.ingest.order import Pending
 from otelctx.records.call import Call
 from otelctx.records.exchange import CompactionNote, HostReport
 from otelctx.records.sighting import Sighting
+from otelctx.records.stored import StoredCall
 from otelctx.storage import Store, StoreError
 
 ThreadKey = tuple[str | None, str | None, str | None]  # a service, a conversation, and a thread in it
@@ -20,7 +21,8 @@ class RepeatFilter:
 
     def __init__(self, store: Store | None, *, live: bool) -> None:
         self._store, self._live = store, live
-        self._index = CallIndex(self._stored, self._filed)
+        self._index = CallIndex(self._stored, self._filed, self._of_size)
+        self.key_of = self._index.key_of
         self._repeating: set[ThreadKey] = set()  # the threads whose latest call was a repeat
         self._twins: dict[str, str] = {}  # by a log's own id for a call, the id under which the proxy stored it
         self._held: set[str] = set()  # ids of the notes that await analysis
@@ -82,6 +84,9 @@ class RepeatFilter:
 
     def _filed(self, keys: list[int]) -> list[str]:
         return self._store.state.twins(keys) if self._store else []
+
+    def _of_size(self, prompt_tokens: int, start: float, end: float) -> list[StoredCall]:
+        return self._store.state.calls_of_size(prompt_tokens, start, end) if self._store else []
 
     def _stored(self, ids: list[str]) -> Mapping[str, Sighting]:
         try:

@@ -16,6 +16,7 @@ from otelctx.settings import ModelSettings, Settings, SettingsError
 
 UNKNOWN = "unknown"
 _MAY_NEED_A_MARKER = "No `{marker}` was sent, and the model behind this name may cache nothing without one."
+_ACCOUNT_IN_ARN = re.compile(r"(arn(:|%3A)(?:[\w-]*\2){3})\d+", re.IGNORECASE)
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 # A provider goes by its `gen_ai.provider.name` where OpenTelemetry has one, and otherwise by its price list's id.
 _NAMES = {price_list: provider for _, provider, price_list in reversed(HOSTS)}
@@ -89,6 +90,7 @@ class Catalog:
         own = self._own(alias or model) or self._own(model) or ModelSettings()
         if given := {key: value for key, value in asdict(own).items() if value is not None and hasattr(rules, key)}:
             rules = replace(rules, known=rules.known or bool(given.keys() - {"window", "max_output"}), **given)
+        model, family = without_account(model), without_account(family)
         return Profile(provider or UNKNOWN, model, family, rules, marker, listing, prices.own_tariff(own))
 
     def _own(self, model: str) -> ModelSettings | None:
@@ -119,6 +121,11 @@ class Catalog:
         if answer.billed_usage and rates[0]:
             return Bill(usage, rates[0], prices.cost(answer.billed_usage, rates[0]))
         return Bill(usage, rates[0], sum(costs) if len(costs) == len(parts) else None)
+
+
+def without_account(text: str) -> str:
+    """Leaves the account's id out of each AWS ARN, such as a Bedrock profile's."""
+    return _ACCOUNT_IN_ARN.sub(r"\1", text)
 
 
 def _provider_at(host: str, path: str) -> str | None:

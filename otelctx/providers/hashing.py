@@ -11,7 +11,7 @@ from hashlib import blake2s
 from string import digits, punctuation, whitespace
 from zlib import crc32
 
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from otelctx.providers.fields import field_in
 from otelctx.records.outline import DENSEST, DENSITY_STEPS, LONGEST_CHUNK, MOST_BREAKS, Chunk
@@ -59,6 +59,10 @@ class Hasher:
     def label(self, text: str) -> str:
         """Stands in for a value that must not be shown."""
         return f"#{self.keyed_mark(xxh3_64_intdigest(text.encode(errors='replace')) >> 32):08x}"
+
+    def account(self, name: str) -> str:
+        """The label of a workspace or an organisation. It keys the hash that older servers' stores hold."""
+        return f"#{self.keyed_mark(xxh32_intdigest(name.encode(errors='replace'))):08x}"
 
     def reply_digest(self, text: str, tool_id: str) -> int:
         """The same for a reply and for the message that replays it, however the client reshapes it."""

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from codecs import BOM_UTF8
 from contextlib import suppress
 from functools import cache
 from hashlib import blake2s
@@ -14,16 +15,17 @@ from otelctx.settings import Settings
 
 def hash_key(settings: Settings) -> bytes:
     """The `hash_key` setting, else the fleet's token, else this user's own on this machine."""
-    secret = settings.hash_key or settings.token or _own_secret(platformdirs.user_config_path("otelctx") / "hash_key")
-    return blake2s(secret.strip().encode(errors="surrogateescape"), person=b"otelctx").digest()
+    given = (settings.hash_key or "").strip() or (settings.token or "").strip()
+    secret = given or _own_secret(platformdirs.user_config_path("otelctx") / "hash_key")
+    return blake2s(secret.encode(errors="surrogateescape"), person=b"otelctx").digest()
 
 
 def _own_secret(path: Path) -> str:
     with suppress(OSError):
         if not path.exists():
             _create(path)
-    with suppress(OSError, UnicodeError):
-        if secret := path.read_text("utf-8-sig").strip():
+    with suppress(OSError):
+        if secret := path.read_bytes().removeprefix(BOM_UTF8).decode(errors="surrogateescape").strip():
             return secret
     return _secret_of_this_process()  # there is no home to write to, as in many containers
 

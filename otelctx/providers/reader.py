@@ -22,7 +22,7 @@ from otelctx.providers import (
     prices,
 )
 from otelctx.providers.bodies import Body
-from otelctx.providers.catalog import UNKNOWN, Catalog, Profile
+from otelctx.providers.catalog import UNKNOWN, Catalog, Profile, without_account
 from otelctx.providers.dialect import Answer, Ask, Dialect, Json, word
 from otelctx.providers.endpoints import dialect_of, model_in
 from otelctx.providers.errors import error_within, read_overflow
@@ -51,7 +51,6 @@ _RETOLD = replace(anthropic.DIALECT, marker=None)  # a call to any provider, as 
 # Adapters index and iterate freely, so a field of the wrong type surfaces as one of these.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.MsgspecError)
 _ADDRESS = re.compile(r"\w+://(?:[^/]*@)?(([^/]*).*)")
-_ACCOUNT_IN_ARN = re.compile(r"(arn:[\w-]+:[\w-]+:[\w-]*:)\d+")
 _TENANT_HEADERS = ("anthropic-workspace-id", "anthropic-organization-id", "openai-organization")
 # Half of a surrogate pair, as truncated text often ends. JSON allows it; Unicode and the parser do not.
 _ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
@@ -109,7 +108,7 @@ class Reader:
         betas = sorted(beta.strip() for beta in exchange.request_headers.get("anthropic-beta", "").split(","))
         ask.params["anthropic-beta"] = ",".join(betas) or None
         tenant = word(body.get("workspace_id")) or next(filter(None, map(headers.get, _TENANT_HEADERS)), None)
-        route = " ".join(filter(None, (host, tenant, answer.upstream)))[:_LONGEST_NAME]
+        route = " ".join(filter(None, (host, tenant and self.hasher.account(tenant), answer.upstream)))[:_LONGEST_NAME]
         prompt = self._prompt(split, body, dialect, profile, ask, exchange.request_headers)
         if usage:
             usage = self._servers.with_omitted_read(route, model, usage)
@@ -121,6 +120,8 @@ class Reader:
             answer.usage = usage
         bill = self.catalog.bill(address, profile, answer, exchange.started, asked)
         origin = exchange.origin
+        if origin.isolation:
+            origin = replace(origin, isolation=self.hasher.keyed(origin.isolation))
         if not origin.conversation and (real := headers.get("x-claude-code-session-id") or ask.conversation):
             origin = replace(origin, conversation=real[:_LONGEST_NAME])
         by_claude_code = any(beta.startswith("claude-code-") for beta in betas)
@@ -128,7 +129,7 @@ class Reader:
         return Call(
             origin=origin,
             provider=profile.provider,
-            model=_ACCOUNT_IN_ARN.sub(r"\1", model),
+            model=without_account(model),
             key_id=self.hasher.key_id,
             family=profile.family,
             route=route,
@@ -144,7 +145,7 @@ class Reader:
             max_tokens=output_limit(ask.params),
             agent_window=claude_code_window(profile.family, asks_for_1m) if by_claude_code else None,
             previous_id=ask.previous_id,
-            server_conversation=ask.conversation,
+            server_conversation=held_under(self.hasher, ask.conversation),
             inherits_head=ask.inherits_head,
             reply=_reply(self.hasher, answer, structured=len(prompt.tools) <= 1),
             usage=bill.usage,
@@ -175,6 +176,11 @@ class Reader:
                 markers += (marker_at(last, prompt.last_place(), automatic, lifetime),)
         params = fingerprint_params(ask.params, headers, profile.family, self.hasher)
         return replace(prompt, markers=markers, foreign_marker=foreign, params=params)
+
+
+def held_under(hasher: Hasher, conversation: str | None) -> str | None:
+    """It names the key too, so that history that the server holds is never filled in from another key's."""
+    return conversation and f"{hasher.key_id} {conversation}"
 
 
 def _valid_unicode(body: bytes) -> bytes:

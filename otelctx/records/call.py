@@ -110,7 +110,7 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     provider: str  # a `gen_ai.provider.name`
     model: str  # as requested
     family: str = ""  # the same for every spelling of one model
-    route: str = ""  # host, and workspace or upstream where known
+    route: str = ""  # host, and where known a workspace's label and the upstream
     key_id: int = 0  # of the key that its fingerprints were made with; 0 if it has none
     response_id: str | None = None
     local_id: bool = False  # `response_id` is not the provider's, which the agent's log leaves out

@@ -90,7 +90,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     service: str | None = None  # OpenTelemetry's `service.name`
     host: str | None = None  # the machine that made the call
     release: str | None = None  # in an agent's log, the agent's version
-    isolation: int = 0  # a call is compared only with calls that have the same value, such as those of one cassette
+    # A call is compared only with calls that have the same value, such as a hash of their cassette. `Reader` keys it.
+    isolation: int = 0
     session: SessionLabel | None = None
     via: Via = "hook"
 
@@ -133,7 +134,7 @@ class CompactionNote(Struct, frozen=True):
     summariser_id: str | None = None  # the response id of the call that wrote the summary, where a log shows it
 
 
-Fault = Literal["dropped", "oversized", "unreadable", "failed", "unstored", "batched", "bypassed"]
+Fault = Literal["dropped", "oversized", "unreadable", "failed", "unstored", "batched", "bypassed", "other_key"]
 UNSEEN = frozenset({"batched", "bypassed"})  # these count batches, sockets and the like, whose calls were never in view
 
 
@@ -144,3 +145,4 @@ class HostReport(Struct, frozen=True, omit_defaults=True):
     skipped: dict[Fault, Annotated[int, Meta(gt=0)]] = {}  # since the host's last report
     id: str | None = None  # so that a report that is sent twice counts once
     time: float = 0.0  # when it arrived, by the server's clock
+    key_id: int = 0  # of its latest call, if that had one

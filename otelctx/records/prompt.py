@@ -8,6 +8,8 @@ from xxhash import xxh3_64_intdigest
 
 Hash = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
+OUTLINED_MESSAGES = 12  # at the start of a history, whose outlines always reach the analysis
+
 Kind = Literal[
     "tool",
     "system",

@@ -21,14 +21,18 @@ class Sighting(Struct, frozen=True, array_like=True, gc=False):
     tokens: tuple[int, int] | None = None  # in the prompt, and read from the cache
     request: int | None = None  # a digest that ignores key order, which some recorders change
     reply: int | None = None
+    key_id: int = 0  # of those two digests
+    size: int | None = None  # characters, which tell two requests apart under any key
 
     @classmethod
     def of(cls, call: Call) -> "Sighting":
-        origin, usage, request = call.origin, call.usage, None
+        origin, usage, request, size = call.origin, call.usage, None, None
         witness: Witness = "log"
         if call.shows("markers"):
-            blocks = array("Q", [block.loose or block.digest for block in call.prompt.blocks()])
-            request = xxh3_64_intdigest(blocks.tobytes() + repr((call.model, call.previous_id)).encode()) >> 1
+            blocks = call.prompt.blocks()
+            digests, size = array("Q", [it.loose or it.digest for it in blocks]), sum([it.size for it in blocks])
+            request = xxh3_64_intdigest(digests.tobytes() + repr((call.model, call.previous_id)).encode()) >> 1
             witness = origin.via if origin.via == "hook" or origin.via == "proxy" else "log"
         tokens = (usage.prompt, usage.read or 0) if usage else None
-        return cls(witness, call.visible, call.started, call.duration, tokens, request, call.reply.digest or None)
+        reply = call.reply.digest or None
+        return cls(witness, call.visible, call.started, call.duration, tokens, request, reply, call.key_id, size)

@@ -75,6 +75,19 @@ class CallState(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     summary: tuple[int, ...] = ()  # digests of the blocks that a compaction put in
 
 
+class KeyUse(Struct, frozen=True, array_like=True, gc=False):
+    """The key of a service's latest call."""
+
+    key_id: int
+    at: float
+    other_at: float | None = None  # the time of its latest call under any other key
+
+    @staticmethod
+    def mark(service: str) -> str:
+        """Its name among the store's cursors."""
+        return f"key:{service}"
+
+
 class CompactionSample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One summary compaction, as thrash detection needs it."""
 

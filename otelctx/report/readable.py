@@ -210,8 +210,9 @@ def _hosts(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
     found = queries.hosts(db, scope)
     if found:
         page.heading("Hosts")
+    keys = wording.differing_keys(found)
     for host in found[:few]:
-        page.say(wording.host(host), "  - ", "yellow" if host.skipped else "")
+        page.say(wording.host(host, keys.get(host)), "  - ", "yellow" if host.skipped or host in keys else "")
     page.more(len(found) - len(found[:few]))
 
 

@@ -1,5 +1,7 @@
 """Sentences that the terminal and the dashboard share."""
 
+from collections import Counter
+
 from otelctx.analysis.budget import SOURCES
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.causes.triggers import TRIGGERS
@@ -17,6 +19,7 @@ HEALTH = {
     "oversized": "too large to analyse (OTELCTX_MAX_BODY_BYTES), or to send",
     "failed": "met a fault in otelctx, which the agent's log names",
     "unstored": "could not be written to the store",
+    "other_key": "could not be compared with others: the hash key changed, or differs between hosts (OTELCTX_HASH_KEY)",
 }
 
 
@@ -144,10 +147,16 @@ def alert_period(alert: Alert) -> str:
     return period(alert.started, alert.ended)
 
 
-def host(status: HostStatus) -> str:
+def differing_keys(hosts: list[HostStatus]) -> dict[HostStatus, str]:
+    """A name for each host's hash key, in the services that have several."""
+    keys = Counter(service for service, _ in {(it.service, it.key_id) for it in hosts if it.key_id})
+    return {it: f"{it.key_id:08x}" for it in hosts if it.key_id and keys[it.service] > 1}
+
+
+def host(status: HostStatus, key: str | None) -> str:
     dropped = f"{counted(status.skipped, 'call')} dropped" if status.skipped else "none dropped"
     name = " on ".join(filter(None, [status.service, status.host]))
-    return f"{name}: last reported {when(status.last_seen)}, {dropped}"
+    return f"{name}: last reported {when(status.last_seen)}, {dropped}{f', hash key {key}' if key else ''}"
 
 
 def fix_saves(saving: FixSaving) -> str:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from otelctx.export.outputs import Output
 from otelctx.faults import Faults, log
 from otelctx.ingest import Ingest
+from otelctx.ingest.keys import is_compared
 from otelctx.records import wire
 from otelctx.records.call import Call
 from otelctx.records.exchange import HostReport, Origin
@@ -96,8 +97,11 @@ class Consumer:
 
     def _add(self, entry: Spooled) -> None:
         records = [wire.decode(data) for data in entry.records]
-        senders = {(record.origin.service, record.origin.host) for record in records}
-        records += [HostReport(Origin(service=service, host=host)) for service, host in senders if host]
+        senders = {(it.origin.service, it.origin.host): 0 for it in records}
+        senders |= {(it.origin.service, it.origin.host): it.key_id for it in records if is_compared(it)}
+        records += [
+            HostReport(Origin(service=name, host=host), key_id=key) for (name, host), key in senders.items() if host
+        ]
         for record in records:
             self._ingest.add(_dated(record, entry.time), entry.number)
 

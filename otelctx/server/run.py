@@ -29,7 +29,7 @@ def serve(settings: Settings, address: Endpoint, wait: float, ready: Callable[[s
     assert store.path
     with (
         listen(address, settings.token) as listener,
-        closing(Spool(store.path.with_name(f"{store.path.name}.spool"))) as spool,
+        closing(Spool(store.path.with_name(f"{store.path.name}.spool"), settings=settings)) as spool,
         closing(store),
     ):
         store.cursors.get("")  # a file that is no store is refused now, before any call is accepted

@@ -68,7 +68,7 @@ class FileImport:
         jobs = in_order([job for job in every if job.cursor.finished != (job.file.size, job.file.modified)])
         self._tally = tally = Tally(unchanged=len(files) - len(jobs))
         total, done = sum(job.file.size for job in jobs), 0
-        with closing(parsed(jobs, self._settings, self._ingest.reader.catalog)) as results:
+        with closing(parsed(jobs, self._settings, self._ingest.reader)) as results:
             for job, portions in results:
                 try:
                     self._read(job, portions)

@@ -8,7 +8,6 @@ from typing import BinaryIO, TypeVar
 
 from msgspec import DecodeError, Raw, ValidationError
 from msgspec.json import Decoder
-from xxhash import xxh3_64_intdigest
 
 from otelctx.sources.source import Batch, Damaged, OpenFile
 
@@ -28,7 +27,7 @@ _array = Decoder(list[Raw])
 
 
 class Records:
-    """A file's records from its cursor on. If the file has been replaced, the cursor goes back to the start."""
+    """A file's records from its cursor on. If the file or the key has changed, the cursor goes back to the start."""
 
     def __init__(self, file: OpenFile) -> None:
         self._file = file
@@ -71,12 +70,13 @@ class Records:
 
     def _seal(self) -> int:
         """Leaves the stream at the cursor, if the file is that long."""
+        assert self._file.hasher
         stream, offset = self._file.stream, self._file.cursor.offset
         length = min(offset, _SEALED_BYTES)
         stream.seek(0)
         head = stream.read(length)
         stream.seek(offset - length)
-        return xxh3_64_intdigest(head + stream.read(length))
+        return self._file.hasher.digest(head + stream.read(length))
 
 
 def is_array(stream: BinaryIO) -> bool:

@@ -6,9 +6,13 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from functools import partial
 from multiprocessing import parent_process
 
 from otelctx.providers.catalog import Catalog
+from otelctx.providers.hashing import Hasher
+from otelctx.providers.keys import hash_key
+from otelctx.providers.reader import Reader
 from otelctx.settings import Settings
 from otelctx.sources.files import BadInput
 from otelctx.sources.reading import Job, Portion, portions
@@ -18,24 +22,25 @@ AHEAD_BYTES = 128 * 2**20  # of files whose parsed records may wait in memory
 MOST_PROCESSES = 2  # more would only wait for the analysis
 _DIED = "A process that was reading the files has died. Run the command again."
 
-_catalog: Catalog  # in a process of the pool
+# In a process of the pool.
+_catalog: Catalog
+_hasher: Hasher
 
 
-def parsed(
-    jobs: list[Job], settings: Settings, catalog: Catalog
-) -> Generator[tuple[Job, Iterable[Portion]], None, None]:
+def parsed(jobs: list[Job], settings: Settings, reader: Reader) -> Generator[tuple[Job, Iterable[Portion]], None, None]:
     """Each job in turn, with its file's portions. A file's errors are raised as those are iterated."""
+    here = partial(portions, catalog=reader.catalog, hasher=reader.hasher)
     processes = min((os.cpu_count() or 1) - 1, MOST_PROCESSES)
     if not processes or sum(job.file.size - job.cursor.offset for job in jobs) < WORTH_BYTES:
-        yield from ((job, portions(job, catalog)) for job in jobs)
+        yield from ((job, here(job)) for job in jobs)
         return
     ahead: deque[tuple[Job, Iterable[Portion]]] = deque()
     size = 0
-    pool = ProcessPoolExecutor(processes, initializer=_start, initargs=(settings,))
+    pool = ProcessPoolExecutor(processes, initializer=_start, initargs=(settings, hash_key(settings)))
     try:
         for job in jobs:
             fits = job.file.regular and job.file.size < AHEAD_BYTES and not job.file.path.endswith((".gz", ".zst"))
-            ahead.append((job, _result(pool.submit(_parse, job)) if fits else portions(job, catalog)))
+            ahead.append((job, _result(pool.submit(_parse, job)) if fits else here(job)))
             size += job.file.size
             while size > AHEAD_BYTES:
                 size -= ahead[0][0].file.size
@@ -55,9 +60,9 @@ def _result(future: Future[list[Portion]]) -> Iterator[Portion]:
         raise BadInput(_DIED) from None
 
 
-def _start(settings: Settings) -> None:
-    global _catalog
-    _catalog = Catalog(settings)
+def _start(settings: Settings, key: bytes) -> None:
+    global _catalog, _hasher
+    _catalog, _hasher = Catalog(settings), Hasher(key)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
@@ -70,4 +75,4 @@ def _exit_with_parent() -> None:
 
 
 def _parse(job: Job) -> list[Portion]:
-    return list(portions(job, _catalog))
+    return list(portions(job, _catalog, _hasher))

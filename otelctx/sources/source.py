@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from otelctx.providers.catalog import Catalog
+from otelctx.providers.hashing import Hasher
 from otelctx.records.call import Call
 from otelctx.records.exchange import CompactionNote, Exchange, Via
 
@@ -36,7 +37,7 @@ class Cursor(Struct):
     # For `jsonl.Records`.
     offset: int = 0
     lines: int = 0  # that end before `offset`
-    seal: int = 0  # a hash of the bytes at both ends of what was read, to notice a file that was replaced
+    seal: int = 0  # a keyed hash of the bytes at both ends of what was read, to notice a file that was replaced
 
 
 class OpenFile(Struct):
@@ -46,6 +47,7 @@ class OpenFile(Struct):
     resumable: bool  # a later import will go on from the cursor, so a half-written end can wait
     limit: int  # bytes in one record
     catalog: Catalog
+    hasher: Hasher | None = None  # seals the cursor of a file that is resumable
 
 
 class Batch(Struct):

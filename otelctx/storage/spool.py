@@ -6,17 +6,23 @@ It is apart from the store so that the server can go on accepting while the stor
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import msgpack
 
+from otelctx.records import wire
+from otelctx.records.call import Call
+from otelctx.settings import Settings
 from otelctx.storage import disk
 from otelctx.storage.errors import StoreError
+from otelctx.storage.rekeying import Rekeyer
 from otelctx.storage.sqlite.files import Files
 
 LIMIT = 2**30  # bytes
+
+_CREATE = "CREATE TABLE IF NOT EXISTS batches (number INTEGER PRIMARY KEY AUTOINCREMENT, time REAL, records BLOB)"
 
 
 class Spooled(NamedTuple):
@@ -29,7 +35,8 @@ class Spooled(NamedTuple):
 class Spool:
     """Any thread may use it, but only one process. Its methods raise `StoreError`."""
 
-    def __init__(self, path: Path, limit: int = LIMIT) -> None:
+    def __init__(self, path: Path, limit: int = LIMIT, *, settings: Settings | None = None) -> None:
+        """`settings` give the key for any records that an older server left."""
         self.path, self._limit = path, limit
         self._files = Files(path)
         self._lock = threading.Lock()
@@ -40,12 +47,14 @@ class Spool:
             # A commit is in the system's hands when it returns, so it outlives the process. Like the store's own
             # writes, the last few may not outlive a power cut.
             self._db.executescript(
-                """PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL;
+                f"""PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL;
                 PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;
                 BEGIN EXCLUSIVE;
-                CREATE TABLE IF NOT EXISTS batches (number INTEGER PRIMARY KEY AUTOINCREMENT, time REAL, records BLOB);
+                {_CREATE};
                 COMMIT"""
             )
+            if self._db.execute("PRAGMA user_version").fetchone()[0] < wire.FIRST_KEYED:
+                self._upgrade(Rekeyer(settings or Settings()))
             self.size = self._size_through(2**63 - 1)
 
     def append(self, time: float, records: list[bytes]) -> None:
@@ -83,6 +92,17 @@ class Spool:
         # It stops before the store does, which must still be able to take what has been acknowledged.
         disk.require_room(self.path, size + self._files.log_size(), reserves=2)
 
+    def _upgrade(self, rekeyer: Rekeyer) -> None:
+        """The table is made anew, since its pages also hold what is left of batches that were removed."""
+        with self._db as db:
+            db.executescript(f"PRAGMA secure_delete = ON; BEGIN; ALTER TABLE batches RENAME TO old; {_CREATE}")
+            for number, time, records in db.execute("SELECT * FROM old"):
+                keyed = [_keyed(data, rekeyer) for data in msgpack.decode(records)]
+                db.execute("INSERT INTO batches VALUES (?, ?, ?)", (number, time, msgpack.encode(keyed)))
+            db.execute("DROP TABLE old")
+            db.execute(f"PRAGMA user_version = {wire.FIRST_KEYED}")
+        db.executescript("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA secure_delete = FAST")
+
     def _size_through(self, number: int) -> int:
         sql = "SELECT total(length(records)) FROM batches WHERE number <= ?"
         return int(self._db.execute(sql, (number,)).fetchone()[0])
@@ -96,3 +116,10 @@ class Spool:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 raise StoreError(f"Another server is using {self.path}. Give each its own OTELCTX_DB.") from None
             raise StoreError(f"Cannot use {self.path}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _keyed(data: bytes, rekeyer: Rekeyer) -> bytes:
+    with suppress(wire.WireError):  # the server counts what it cannot read
+        if (record := wire.check(data, oldest=1)) and wire.version_of(data) < wire.FIRST_KEYED:
+            return wire.encode(rekeyer.sent(record) if isinstance(record, Call) else record)
+    return data

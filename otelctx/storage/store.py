@@ -62,10 +62,10 @@ def open_store(settings: Settings, *, connect: bool = True) -> Store:
     """
     retention = settings.retention_days and settings.retention_days * DAY
     if not (url := re.match(r"(.*?)://", settings.db or "")):
-        return Store(settings.db_path, retention_seconds=retention)
+        return Store(settings.db_path, Database(settings.db_path, settings), retention)
     scheme = url[1].strip().lower()
     engine = f"otelctx.storage.{scheme}"
     if not (scheme.isalpha() and find_spec(engine) and (opener := getattr(import_module(engine), "open_url", None))):
         raise StoreError("OTELCTX_DB must be a file's path or a clickhouse:// URL.")  # it may hold a password
-    store: Store = opener(url.string, connect, retention)
+    store: Store = opener(url.string, connect, retention, settings)
     return store

@@ -181,6 +181,6 @@ def simulate(*answers: Answer, default: Answer = "ok", **settings: Any) -> Itera
             "NO_PROXY": direct,
             "no_proxy": direct,
         }
-        simulation._settings = settings
+        simulation._settings = settings = {"hash_key": KEY} | settings  # nothing is kept, so no key file is needed
         with patch.dict(os.environ, variables), diverted([simulation._capture], **settings), redirected(simulation.url):
             yield simulation

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter, defaultdict
@@ -63,6 +64,7 @@ def test_two_agents_compact_and_one_thrashes(results):
 
 
 def test_the_command_without_the_extra_keeps_to_itself(tmp_path, scratch_home):
+    shutil.rmtree(scratch_home / ".config")  # it needs no key
     program = "import sys; sys.modules.update(streamlit=None, anthropic=None); from otelctx.cli import main; main()"
     names = "HTTP_PROXY all_proxy OTEL_EXPORTER_OTLP_ENDPOINT OTELCTX_WEBHOOK ANTHROPIC_BASE_URL"
     with Simulator() as bystander:

@@ -2,7 +2,6 @@ import pytest
 
 from otelctx.analysis.differences import describe
 from otelctx.providers.edits import text_edit
-from otelctx.text import shape
 
 
 def span(before, after, show_text=False):
@@ -41,7 +40,5 @@ def test_the_description_quotes_nothing_and_the_excerpt_is_short():
     assert found.excerpt == tuple("x" * 40 + word + "y" * 40 for word in ("secret", "hidden"))
 
 
-def test_by_default_an_excerpt_shows_only_the_shape():
-    found = span("Card 4111-1111, ann@example.com, 1", "Card 4111-1111, ann@example.com, 2")
-    assert found.excerpt == ("xxxx 0000-0000, xxx@xxxxxxx.xxx, 0",) * 2
-    assert shape("Größe ٣ 秘密 🙂") == "xxxxx 0 xx x"
+def test_by_default_there_is_no_excerpt():
+    assert span("Card 4111-1111, ann@example.com, 1", "Card 4111-1111, ann@example.com, 2").excerpt is None

@@ -55,7 +55,7 @@ def test_the_report_leads_with_what_was_possible(said, agent, tmp_path):
         f"Hit rate {read / prompt:.0%}, where {(read + lost) / prompt:.0%} was possible. "
         f"The gap cost ${lost * 3.45 / 1e6:.3f}"
     )
-    assert "Shape xx xx 00:00:00." in report and "--excerpts shows the text" in report
+    assert "looks like a timestamp" in report and "It is" not in report
 
 
 def test_a_healthy_agent_is_cleared_until_it_thrashes(cli, said, store):

@@ -69,13 +69,9 @@ def test_a_route_that_turns_out_to_rotate_is_not_said_never_to_read(store, probl
     assert [problem["fix"] for problem in problems()] == ["Pin."]
 
 
-@pytest.mark.parametrize(
-    ("excerpt", "shown"), [(("xx 00", "xx 00"), True), (("x x", "x  x"), True), (("xx x", "x xxx"), False)]
-)
-def test_a_shape_is_shown_only_where_it_says_something(cli, store, excerpt, shown):
-    store(result(1, cache_break=broke(excerpt=excerpt)))
-    said = flat(cli("report"))
-    assert ("Letters show as x" in said) == shown and "OTELCTX_EXCERPTS=1 shows the text" in said
+def test_an_excerpt_is_shown_as_it_was_and_is(cli, store):
+    store(result(1, cache_break=broke(excerpt=("", "at 09:41"))))
+    assert "Was (nothing) Now at 09:41" in flat(cli("report"))
 
 
 def test_a_few_reinjected_tokens_are_not_listed(cli, store):

@@ -139,11 +139,11 @@ def test_the_proxy(assert_private):
     assert_private(done.stderr)
 
 
-def test_a_report_on_a_file_shows_only_a_shape_and_keeps_and_sends_nothing(webhook, collector, tmp_path):
+def test_a_report_on_a_file_shows_no_text_and_keeps_and_sends_nothing(webhook, collector, tmp_path):
     (path := tmp_path / "calls.jsonl").write_bytes(recording())
     found = report(path)
-    assert found["alerts"] and found["problems"][0]["excerpt"][0].startswith("xxxxxxxx0 xx")
+    assert found["alerts"] and found["problems"][0]["excerpt"] is None
     assert CANARY not in json.dumps(found["problems"])
     assert CANARY in report(path, "--excerpts")["problems"][0]["excerpt"][0]
     assert (webhook.posts, collector.posts) == ([], [])
-    assert {file for file in tmp_path.rglob("*") if file.is_file()} == {path}
+    assert {file.name for file in tmp_path.rglob("*") if file.is_file()} == {path.name, "hash_key"}

@@ -36,7 +36,7 @@ from tests.support.live import eventually
 from tests.support.manual import blocks
 from tests.support.results import LINES, START, alert, broke, compaction, message, mixed, prompt, result
 
-CALLS_INSERT = b"INSERT INTO `call_rows`"
+CALLS_INSERT = b"INSERT INTO `calls_v3`"
 FAILURE = 500, b"The link is down."
 DAY = 86400
 
@@ -115,7 +115,7 @@ def test_both_engines_agree_through_lost_requests_lost_answers_and_a_prune(link,
 
     def unreliable(body, forward):
         """Each insert of calls or alerts is lost once, and then loses its answer once."""
-        if not body.startswith((CALLS_INSERT, b"INSERT INTO `alert_rows`")):
+        if not body.startswith((CALLS_INSERT, b"INSERT INTO `alerts_v3`")):
             return forward()
         tries[body] += 1
         answer = forward() if tries[body] > 1 else None
@@ -342,14 +342,14 @@ def test_pruning_leaves_no_earlier_version_to_take_an_events_place(url, monkeypa
     store = opened(url)
     deliver(store)
     with Server(parse(url)).client() as client:
-        client.command("SYSTEM STOP MERGES alert_rows")  # or the earlier versions may be merged away
+        client.command("SYSTEM STOP MERGES alerts_v3")  # or the earlier versions may be merged away
         for changes in {}, {"state": "resolved", "ended": START + 9}:
             store.sink.write([result(1, START + 99), alert("one", **changes), alert("two", **changes)])
             deliver(store)
-        assert client.query("SELECT count() FROM alert_rows").result_rows == [(4,)]
+        assert client.query("SELECT count() FROM alerts_v3").result_rows == [(4,)]
         pruning.prune(client, START + 50, wait=False)
-        client.command("SYSTEM START MERGES alert_rows")
-        eventually(lambda: client.query("SELECT count() FROM alert_rows").result_rows == [(0,)])
+        client.command("SYSTEM START MERGES alerts_v3")
+        eventually(lambda: client.query("SELECT count() FROM alerts_v3").result_rows == [(0,)])
 
 
 def test_the_password_is_never_shown(link, caplog):
@@ -421,7 +421,7 @@ def test_tables_are_upgraded_and_a_newer_or_foreign_database_is_left_alone(url, 
     store.sink.write([result(1)])
     deliver(store)
     with Server(parse(url)).client() as client:
-        client.command("ALTER TABLE call_rows DROP COLUMN link")
+        client.command("ALTER TABLE calls_v3 DROP COLUMN link")
         with monkeypatch.context() as later_release:
             later_release.setattr(schema, "FORMAT", schema.FORMAT + 1)
             upgraded = opened(url)

@@ -75,6 +75,7 @@ def test_faults_start_at_zero(backend):
         "batched": 0,
         "bypassed": 0,
         "dropped": 3,
+        "other_key": 0,
         "oversized": 0,
         "unreadable": 0,
         "failed": 0,

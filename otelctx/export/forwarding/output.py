@@ -9,7 +9,6 @@ from itertools import accumulate, takewhile
 from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
-from xxhash import xxh32_hexdigest
 
 from otelctx.export.telemetry.signals import application_provider
 from otelctx.faults import Faults
@@ -201,10 +200,8 @@ def _report(origin: Origin, skipped: Counter[str]) -> bytes:
 
 
 def _masked(call: Call) -> Call:
-    """Edits may hold text, and a route may name an account after its host. Both stay on this machine."""
-    edits = [replace(it, excerpt=None) for it in call.edits]
-    host, _, rest = call.route.partition(" ")
-    return replace(call, edits=tuple(edits), route=f"{host} #{xxh32_hexdigest(rest.encode())}" if rest else host)
+    """Excerpts are text, so they stay on this machine."""
+    return replace(call, edits=tuple([replace(it, excerpt=None) for it in call.edits]))
 
 
 def _new_id() -> str:

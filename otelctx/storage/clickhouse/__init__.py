@@ -3,6 +3,7 @@
 address.py     the URL
 connection.py  the client, and errors without the password
 schema.py      tables, roll-ups and the views that queries read
+upgrade.py     copying an older release's tables into them
 delivery.py    one batch, stored exactly once
 courier.py     the thread that keeps delivering
 pruning.py     deleting what is old
@@ -13,15 +14,16 @@ store.py       all of these as a `Store`
 from importlib.util import find_spec
 
 from otelctx.faults import log
+from otelctx.settings import Settings
 from otelctx.storage.clickhouse.address import parse
 from otelctx.storage.errors import StoreError
 from otelctx.storage.sqlite.outbox import Outbox
 from otelctx.storage.store import Store
 
 
-def open_url(url: str, connect: bool, retention_seconds: float | None) -> Store:
+def open_url(url: str, connect: bool, retention_seconds: float | None, settings: Settings) -> Store:
     address = parse(url)
-    outbox = Outbox(address.state, address.name)
+    outbox = Outbox(address.state, address.name, settings)
     if not connect:
         log.warning(
             "otelctx: an application does not connect to ClickHouse. Its calls wait in %s until `otelctx serve`,"

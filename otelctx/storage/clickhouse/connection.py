@@ -12,7 +12,8 @@ from clickhouse_connect.driver.exceptions import Error, StreamFailureError
 from msgspec import DecodeError
 from urllib3.exceptions import HTTPError
 
-from otelctx.storage.clickhouse import schema
+from otelctx.settings import Settings
+from otelctx.storage.clickhouse import schema, upgrade
 from otelctx.storage.clickhouse.address import Address
 from otelctx.storage.errors import StoreError
 
@@ -35,10 +36,10 @@ class Denied(StoreError):
 
 
 class Server:
-    """Threads may share it."""
+    """Threads may share it. `settings` give the key with which an older database's hashes are keyed."""
 
-    def __init__(self, address: Address) -> None:
-        self.address = address
+    def __init__(self, address: Address, settings: Settings | None = None) -> None:
+        self.address, self._settings = address, settings or Settings()
         self._connection: Connection | None = None
 
     @contextmanager
@@ -75,5 +76,28 @@ class Server:
         client.query = partial(client.query, column_formats=_BLOBS)  # type: ignore[method-assign]
         if not client.server_settings["max_query_size"].readonly:
             client.set_client_setting("max_query_size", LONGEST_QUERY)
-        schema.prepare(client, address)
+        _prepare(client, address, self._settings)
         return connection
+
+
+def _prepare(client: Client, address: Address, settings: Settings) -> None:
+    """Make the database the client's own, creating or upgrading it if need be. Several processes may do so at once."""
+    name = {"name": address.database}
+    engine = client.query("SELECT engine FROM system.databases WHERE name = %(name)s", name).result_rows
+    if not engine:
+        client.command(f"CREATE DATABASE IF NOT EXISTS `{address.database}`")
+    client.database = address.database
+    tables = {table for (table,) in client.query("SHOW TABLES").result_rows}
+    if tables and "otelctx_format" not in tables:
+        raise StoreError(f"{address.name} holds tables that are not otelctx's. Set OTELCTX_DB to another database.")
+    found = client.query("SELECT max(format) FROM otelctx_format").result_rows[0][0] if tables else 0
+    if found > schema.FORMAT:
+        raise StoreError(f"{address.name} was written by a newer otelctx (format {found}). Upgrade otelctx to use it.")
+    if found < schema.FORMAT:
+        if found == 1:
+            upgrade.set_aside(client)
+        for statement in schema.statements(replicated=engine == [("Replicated",)], upgrading=found > 1):
+            client.command(statement)
+        if found == 1:
+            upgrade.copy(client, settings)
+        client.command(f"INSERT INTO otelctx_format SELECT {schema.FORMAT}")

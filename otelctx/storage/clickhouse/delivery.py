@@ -26,7 +26,7 @@ NEARBY = 300  # seconds either side of a call in which another writer's account 
 DAY = 86400
 REMEMBERED_CHUNKS = 200_000
 
-_INSERTING = {
+_INSERTING: dict[str, int | str] = {
     "async_insert": 0,  # a batch is large already, and must be stored before it is answered
     "max_partitions_per_insert_block": 0,  # an import may span years
 }
@@ -51,12 +51,7 @@ class Delivery:
         chunks = self._outbox.read(partial(self._unsent_chunks, states=states)) or []
         tables = batch.rows | {"states": states, "chunks": chunks, "calls": calls}
         for table in (*REPLACING, "calls"):
-            if rows := tables[table]:
-                types = columns(table)
-                values = [[row.get(name, 0) for name in types] for row in rows]
-                client.insert(
-                    stored(table), values, list(types), column_type_names=list(types.values()), settings=_INSERTING
-                )
+            insert(client, table, tables[table])
         if len(self._sent_chunks) > REMEMBERED_CHUNKS:
             self._sent_chunks.clear()
         self._sent_chunks.update((chunk["id"], chunk["at"]) for chunk in chunks)
@@ -71,6 +66,14 @@ class Delivery:
                 until |= {name: max(end, until.get(name, 0)) for name in prompts.chunks_of(fetch, row["state"])}
         found = fetch([name for name, end in until.items() if (name, end) not in self._sent_chunks])
         return [{"id": name, "data": data, "at": until[name], "version": int(now)} for name, data in found.items()]
+
+
+def insert(client: Client, table: str, rows: Sequence[Row], token: str = "") -> None:
+    """Of two inserts with one token, or with no token and the same rows, ClickHouse keeps the first."""
+    if rows:
+        types, settings = columns(table), _INSERTING | ({"insert_deduplication_token": token} if token else {})
+        values = [[row.get(name, 0) for name in types] for row in rows]
+        client.insert(stored(table), values, list(types), column_type_names=list(types.values()), settings=settings)
 
 
 def _writer_number(client: Client, name: str) -> int:

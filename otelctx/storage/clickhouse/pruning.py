@@ -11,20 +11,20 @@ from clickhouse_connect.driver import Client
 IDS_AT_ONCE = 5000  # a replicated deletion's text must fit in ClickHouse Keeper's 1 MB
 
 _OLD = {
-    "call_rows": "at < %(before)s",
-    "state_rows": "at < %(before)s",
-    "chunk_rows": "at < least(%(before)s, %(now)s)",  # writers do not send today's chunks twice
-    "health_rows": "at < %(before)s",
-    "host_rows": "at < %(before)s",
-    "compaction_rows": "at < %(before)s",
-    "alert_rows": "ends < %(before)s",
+    "calls_v3": "at < %(before)s",
+    "states_v3": "at < %(before)s",
+    "chunks_v3": "at < least(%(before)s, %(now)s)",  # writers do not send today's chunks twice
+    "health_v3": "at < %(before)s",
+    "hosts_v3": "at < %(before)s",
+    "compactions_v3": "at < %(before)s",
+    "alerts_v3": "ends < %(before)s",
 }
 # The ids of old events with a row that `_OLD` misses. An earlier version that was left would take its place.
 # An alert on calls that have no time of their own never expires. It goes with the last of its conversation.
 _MISSED = {
-    "compaction_rows": """SELECT id FROM compaction_rows WHERE at >= %(before)s
+    "compactions_v3": """SELECT id FROM compactions_v3 WHERE at >= %(before)s
         AND id IN (SELECT id FROM compactions WHERE at < %(before)s)""",
-    "alert_rows": """SELECT id FROM alert_rows WHERE ends >= %(before)s AND id IN (
+    "alerts_v3": """SELECT id FROM alerts_v3 WHERE ends >= %(before)s AND id IN (
         SELECT id FROM alerts WHERE ends < %(before)s OR (
             resolved = 0 AND at < %(before)s AND conversation != '' AND conversation NOT IN (
                 SELECT conversation FROM conversations
@@ -50,4 +50,4 @@ def prune(client: Client, before: float, *, wait: bool = True) -> int:
 
 
 def calls_before(client: Client, time: float) -> int:
-    return int(client.query("SELECT sum(calls) FROM call_rows WHERE at < %(time)s", {"time": time}).result_rows[0][0])
+    return int(client.query("SELECT sum(calls) FROM calls_v3 WHERE at < %(time)s", {"time": time}).result_rows[0][0])

@@ -1,6 +1,6 @@
 """The tables, and the views that `storage/queries/tables.py` expects. Columns are those of the SQLite tables.
 
-`call_rows` is only ever added to. A call that is replaced gets a second row with every measure negated, which cancels
+`calls_v3` is only ever added to. A call that is replaced gets a second row with every measure negated, which cancels
 the first. Roll-ups are projections, which ClickHouse writes and prunes together with their rows, so the two always
 agree. In the other tables a row replaces any with the same key and a lower `version`.
 """
@@ -11,14 +11,10 @@ from contextlib import closing
 from functools import cache
 from typing import NamedTuple
 
-from clickhouse_connect.driver import Client
-
-from otelctx.storage.clickhouse.address import Address
-from otelctx.storage.errors import StoreError
 from otelctx.storage.rows import LABELS, MEASURES, SPANS
 from otelctx.storage.sqlite import schema as sqlite_schema
 
-FORMAT = 1
+FORMAT = 3  # as SQLite's. Release 0.2.0 wrote 1.
 REMEMBERED_INSERTS = 1000  # ClickHouse ignores an insert that is the same as one of these
 
 
@@ -45,14 +41,14 @@ _SERIES = f"series, {', '.join(LABELS)}"
 _BY_PERIOD = f"{_SERIES}, variant, problem, cause"
 _BY_CONVERSATION = f"conversation, {_SERIES}"
 _SUMS = ", ".join(f"sum({name})" for name in MEASURES)
-_NAMED_SUMS = ", ".join(f"sum(call_rows.{name}) AS {name}" for name in MEASURES)
+_NAMED_SUMS = ", ".join(f"sum(calls_v3.{name}) AS {name}" for name in MEASURES)
 
-LIVE = "calls > 0 AND (seq, version) NOT IN (SELECT seq, version FROM call_rows WHERE calls < 0)"
+LIVE = "calls > 0 AND (seq, version) NOT IN (SELECT seq, version FROM calls_v3 WHERE calls < 0)"
 
 
 def stored(table: str) -> str:
-    """The table behind a view: "alert_rows" for "alerts"."""
-    return f"{table.removesuffix('s')}_rows"
+    """The table behind a view: "alerts_v3" for "alerts". The name keeps older writers out of it."""
+    return f"{table}_v3"
 
 
 @cache
@@ -67,26 +63,8 @@ def columns(table: str) -> dict[str, str]:
     }
 
 
-def prepare(client: Client, address: Address) -> None:
-    """Make the database the client's own, creating or upgrading it if need be. Several processes may do so at once."""
-    name = {"name": address.database}
-    engine = client.query("SELECT engine FROM system.databases WHERE name = %(name)s", name).result_rows
-    if not engine:
-        client.command(f"CREATE DATABASE IF NOT EXISTS `{address.database}`")
-    client.database = address.database
-    tables = {table for (table,) in client.query("SHOW TABLES").result_rows}
-    if tables and "otelctx_format" not in tables:
-        raise StoreError(f"{address.name} holds tables that are not otelctx's. Set OTELCTX_DB to another database.")
-    found = client.query("SELECT max(format) FROM otelctx_format").result_rows[0][0] if tables else 0
-    if found > FORMAT:
-        raise StoreError(f"{address.name} was written by a newer otelctx (format {found}). Upgrade otelctx to use it.")
-    if found < FORMAT:
-        for statement in statements(replicated=engine == [("Replicated",)], upgrading=found > 0):
-            client.command(statement)
-
-
 def statements(replicated: bool, upgrading: bool) -> Iterator[str]:
-    """Each can safely be repeated, and the last records that all were done."""
+    """Each can safely be repeated."""
     prefix, create = "Replicated" if replicated else "", "CREATE TABLE IF NOT EXISTS"
     once = f"{'' if replicated else 'non_'}replicated_deduplication_window = {REMEMBERED_INSERTS}"
     partitions = f"PARTITION BY {_period(SPANS[0])}"
@@ -106,18 +84,17 @@ def statements(replicated: bool, upgrading: bool) -> Iterator[str]:
     # Pages fetch a few scattered rows, so granules are small. Most look-ups want the latest, so time is the order.
     small = "index_granularity = 512"
     yield from table("calls", list(_call_indexes()), f"MergeTree {partitions} ORDER BY at SETTINGS {small}, {once}")
-    yield view("calls", f"SELECT * FROM call_rows WHERE {LIVE}")
+    yield view("calls", f"SELECT * FROM calls_v3 WHERE {LIVE}")
     for span in SPANS:
-        select = f"SELECT toFloat64({_period(span, 'call_rows.at')}) AS at, {_BY_PERIOD}, {_NAMED_SUMS} FROM call_rows"
+        select = f"SELECT toFloat64({_period(span, 'calls_v3.at')}) AS at, {_BY_PERIOD}, {_NAMED_SUMS} FROM calls_v3"
         yield view(f"periods_{span}", f"{select} GROUP BY at, {_BY_PERIOD} HAVING calls > 0")
-    extremes = "min(at) AS first, max(at) AS last, max(call_rows.prompt) AS peak"
-    select = f"SELECT {_BY_CONVERSATION}, {extremes}, {_NAMED_SUMS} FROM call_rows"
+    extremes = "min(at) AS first, max(at) AS last, max(calls_v3.prompt) AS peak"
+    select = f"SELECT {_BY_CONVERSATION}, {extremes}, {_NAMED_SUMS} FROM calls_v3"
     yield view("conversations", f"{select} GROUP BY {_BY_CONVERSATION} HAVING calls > 0")
 
     for name, (key, final) in REPLACING.items():
         yield from table(name, [], f"ReplacingMergeTree(version) {partitions} ORDER BY ({key}) SETTINGS {small}")
         yield view(name, f"SELECT * FROM {stored(name)}{' FINAL' if final else ''}")
-    yield f"INSERT INTO otelctx_format SELECT {FORMAT}"
 
 
 def _call_indexes() -> Iterator[str]:

@@ -45,7 +45,7 @@ class ClickHouseStore(Store):
     def __init__(self, address: Address, outbox: Outbox, retention_seconds: float | None) -> None:
         super().__init__(address.state, outbox)
         self.name = address.name
-        self._server = Server(address)
+        self._server = Server(address, outbox.settings)
         self._courier = Courier(outbox, self._server, retention_seconds)
         self.sink = DeliveringSink(outbox, self._courier, retention_seconds)
 

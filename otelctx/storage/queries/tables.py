@@ -34,7 +34,7 @@ PERIODS = {
 }
 CONVERSATIONS = _relation("conversations", "conversation", "series", *LABELS, "first", "last", "peak", *MEASURES)
 HEALTH = _relation("health", "at", "what", "n")
-HOSTS = _relation("hosts", "service", "host", "at", "skipped")
+HOSTS = _relation("hosts", "service", "host", "at", "skipped", "key_id")
 
 
 def constant(number: int) -> ColumnElement[int]:

@@ -19,6 +19,7 @@ from weakref import WeakSet
 
 import msgspec
 
+from otelctx.settings import Settings
 from otelctx.storage import disk
 from otelctx.storage.errors import DiskFull, StoreError
 from otelctx.storage.sqlite.files import Files
@@ -36,10 +37,13 @@ LARGEST_IN_MEMORY = 2**30  # bytes of a file that is upgraded in place
 
 
 class Database:
-    """`path` is the file, or None for a database that lasts as long as this object."""
+    """`path` is the file, or None for a database that lasts as long as this object.
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
+    `settings` give the key with which an older file's hashes are keyed.
+    """
+
+    def __init__(self, path: Path | None, settings: Settings | None = None) -> None:
+        self.path, self.settings = path, settings or Settings()
         self._files = path and Files(path)
         self._connection: Connection | None = None
         self._copy: tuple[object, Database] | None = None  # of a file in an older format, upgraded for reading
@@ -74,7 +78,7 @@ class Database:
                     with db:
                         db.execute("BEGIN EXCLUSIVE")
                         if found != FORMAT:
-                            upgrade(db, found)
+                            upgrade(db, found, self.settings)
                         done = work(db, self.size())
                         if used_bytes(db) > self.size():
                             self._require_room_to_upgrade()
@@ -182,14 +186,24 @@ class Database:
             db.execute("PRAGMA journal_mode = WAL")
             db.execute("BEGIN IMMEDIATE")
             # Under the lock, since another process may have just created or upgraded the file.
+            found = 0
             if _version(db) != FORMAT:
                 if found := self._format(db):
                     self._require_room_to_upgrade()
-                upgrade(db, found)
+                upgrade(db, found, self.settings)
             done = work(db)
+        if found and self.path:
+            self._empty_log()
         if self._files and self._files.replaced():
             raise StoreError(f"The store {self.path} was deleted or replaced during a write.")
         return done
+
+    def _empty_log(self) -> None:
+        """An older format's pages stay in the file and its log until this, or else until the last user closes it."""
+        with suppress(sqlite3.Error), self._using() as db:
+            for _ in range(CHECKPOINT_TRIES):
+                if not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    return
 
     def _require_room_to_upgrade(self) -> None:
         if self.free() < (needed := UPGRADE_ROOM * self.size()):
@@ -233,7 +247,7 @@ class Database:
         """Kept until the file changes, since a dashboard asks for it on every page."""
         with _IN_USE:
             if not self._copy or self._copy[0] != self.stamp():
-                self._copy = self.stamp(), Database(None)
+                self._copy = self.stamp(), Database(None, self.settings)
                 self._copy[1]._connection = scratch = _connect("")  # a private file that SQLite deletes
                 db.backup(scratch)
             return self._copy[1]

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, msgpack
 
+from otelctx.settings import Settings
 from otelctx.storage.errors import StoreError
 from otelctx.storage.sqlite import schema
 from otelctx.storage.sqlite.database import Database
@@ -53,8 +54,8 @@ class Shipment(Struct, frozen=True):
 
 
 class Outbox(Database):
-    def __init__(self, path: Path, destination: str) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, destination: str, settings: Settings) -> None:
+        super().__init__(path, settings)
         self._destination = destination
 
     def write(self, work: Callable[[Connection], T], patience: float | None = None) -> T:

@@ -5,7 +5,7 @@ from sqlite3 import Connection
 from otelctx.storage.rows import INDEXED_SLOTS, LABELS, MEASURES, SCATTER, SLOTS, SPANS
 
 APPLICATION_ID = int.from_bytes(b"octx")
-FORMAT = 2
+FORMAT = 3
 
 _LABELS = ", ".join(f"{name} TEXT NOT NULL" for name in LABELS)
 _MEASURES = ", ".join(f"{name} INTEGER NOT NULL" for name in MEASURES)
@@ -58,7 +58,8 @@ _TABLES = f"""
     CREATE TABLE ignores (problem TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE health (at INTEGER, what TEXT, n INTEGER NOT NULL, PRIMARY KEY (at, what)) WITHOUT ROWID;
     CREATE TABLE hosts (
-        service TEXT, host TEXT, at REAL NOT NULL, skipped INTEGER NOT NULL, PRIMARY KEY (service, host)
+        service TEXT, host TEXT, at REAL NOT NULL, skipped INTEGER NOT NULL, key_id INTEGER NOT NULL,
+        PRIMARY KEY (service, host)
     ) WITHOUT ROWID;
 
     -- What analysis and imports need in order to go on. A state has the `seq` of its call.
@@ -75,8 +76,7 @@ _TABLES = f"""
 
 
 def create(db: Connection) -> None:
-    """Add the tables that are missing."""
-    run(db, _TABLES.replace("CREATE TABLE", "CREATE TABLE IF NOT EXISTS"))
+    run(db, _TABLES)
     for span in SPANS:
         db.execute(f"CREATE VIEW periods_{span} AS SELECT * FROM periods WHERE span = {span}")
 

@@ -134,9 +134,9 @@ def _add_report(db: Connection, report: HostReport) -> None:
     service = report.origin.service or ""
     _add_health(db, report.time, [(f"{what} {service}", n) for what, n in report.skipped.items()])
     db.execute(
-        "INSERT INTO hosts VALUES (?, ?, ?, ?)"
-        " ON CONFLICT DO UPDATE SET at = max(at, excluded.at), skipped = skipped + excluded.skipped",
-        (service, report.origin.host or "", report.time, sum(report.skipped.values())),
+        "INSERT INTO hosts VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET at = max(at, excluded.at),"
+        " skipped = skipped + excluded.skipped, key_id = coalesce(nullif(excluded.key_id, 0), key_id)",
+        (service, report.origin.host or "", report.time, sum(report.skipped.values()), report.key_id),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from sqlite3 import Connection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, json, msgpack
 
@@ -14,10 +14,13 @@ from otelctx.records.findings import Result
 from otelctx.records.problems import Ignore, Watched
 from otelctx.records.sighting import Sighting
 from otelctx.records.state import Branch, CallState
+from otelctx.records.stored import StoredCall
 from otelctx.storage import prompts, rows
 from otelctx.storage.errors import StoreError
-from otelctx.storage.sqlite.database import Database
 from otelctx.storage.sqlite.lists import AMONG, listed
+
+if TYPE_CHECKING:
+    from otelctx.storage.sqlite.database import Database
 
 _decode_branch = msgpack.Decoder(Branch).decode
 _decode_watched = msgpack.Decoder(dict[str, Watched]).decode
@@ -25,7 +28,7 @@ _decode_watched = msgpack.Decoder(dict[str, Watched]).decode
 WatchLists = dict[tuple[str, str], dict[str, Watched]]  # by service and agent, then by problem
 
 # A call's keys are filed XORed with its service's salt, so that no other service finds or replaces them. Those filed
-# as they are date from before that, or are the keys of twins.
+# as they are come from an older format, or are the keys of twins.
 _RECALL = """SELECT id, branch, state FROM states WHERE seq IN (
     SELECT coalesce(
         (SELECT seq FROM state_keys WHERE key = (wanted.value | :salt) - (wanted.value & :salt)),
@@ -37,7 +40,7 @@ _RECALL = """SELECT id, branch, state FROM states WHERE seq IN (
 class SqliteState:
     """Analysis goes on without its past if the store cannot be read. The next write reports the fault."""
 
-    def __init__(self, database: Database, service: str = "") -> None:
+    def __init__(self, database: "Database", service: str = "") -> None:
         self._database = database
         self.service = service  # whose calls and alerts are recalled
 
@@ -88,6 +91,15 @@ class SqliteState:
 
         return self._database.read(find) or {}
 
+    def calls_of_size(self, prompt_tokens: int, start: float, end: float) -> list[StoredCall]:
+        """Those between two times. A call with no usage has 0 tokens. Raises `StoreError`."""
+
+        def find(db: Connection) -> list[StoredCall]:
+            sql = "SELECT record FROM calls WHERE prompt = ? AND at BETWEEN ? AND ?"
+            return [rows.decode_call(record) for (record,) in db.execute(sql, (float(prompt_tokens), start, end))]
+
+        return self._database.read(find) or []
+
     def watched(self, agents: Collection[tuple[str, str]]) -> WatchLists:
         """Raises `StoreError`."""
         return self._database.read(lambda db: _watched(db, agents)) or {}
@@ -127,7 +139,7 @@ def _watched(db: Connection, agents: Iterable[tuple[str, str]]) -> WatchLists:
 class SqliteCursors:
     """How far each file has been read. The sink saves a cursor together with the calls that it covers."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: "Database") -> None:
         self._database = database
 
     def get(self, key: str) -> bytes | None:
@@ -144,14 +156,17 @@ class EncodedState(Struct, gc=False):
 
 
 def encoded(state: CallState, call: Call, packer: prompts.Packer) -> EncodedState:
-    needed: dict[int, bytes] = {}
     salt, twins = _salt(call.origin.service), twin_keys(call)
-    keys = [each if each in twins else each ^ salt for each in state.keys]
+    return filed_under([each if each in twins else each ^ salt for each in state.keys], state, packer)
+
+
+def filed_under(keys: list[int], state: CallState, packer: prompts.Packer) -> EncodedState:
+    needed: dict[int, bytes] = {}
     return EncodedState(state, rows.encode(packer.pack(state, needed)), needed, keys)
 
 
-def chunks(db: Connection) -> prompts.Fetch:
-    return lambda names: dict(db.execute(f"SELECT id, data FROM chunks WHERE id {AMONG}", listed(names)))
+def chunks(db: Connection, table: str = "chunks") -> prompts.Fetch:
+    return lambda names: dict(db.execute(f"SELECT id, data FROM {table} WHERE id {AMONG}", listed(names)))
 
 
 def save(db: Connection, by_seq: Mapping[int, EncodedState]) -> None:

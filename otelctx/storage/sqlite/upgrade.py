@@ -1,108 +1,177 @@
-"""Bringing a blank or older file to the current format, within the caller's transaction."""
+"""Bringing a blank or older file to the current format, within the caller's transaction.
 
+The old tables are set aside, today's are created, and each old record is rewritten and inserted as a new one would be.
+Nothing here names a column of today's, so it holds whatever is added to them.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from sqlite3 import Connection
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from otelctx.records.events import Alert
-from otelctx.records.findings import Ledger
-from otelctx.records.stored import LARGE_RESULT, LargeResult, StoredCall
-from otelctx.storage import rows
-from otelctx.storage.sqlite import findings, schema
+from otelctx.records.state import Branch, KeyUse
+from otelctx.settings import Settings
+from otelctx.storage import older, rows
+from otelctx.storage.older import Row
+from otelctx.storage.prompts import Packer
+from otelctx.storage.rekeying import Rekeyer
+from otelctx.storage.sqlite import findings, schema, state
 
-_CALLS_AT_ONCE = 5000
+# What format 1 called some tables.
+_RENAMED = {"threads": "branches", "progress": "cursors"}
+_WITHOUT_HASHES = ("health", "hosts", "ignores", "watched")
 # Format 1 resolved an alert after this many seconds without a call in its thread, or a break of its problem.
 _THRASH_QUIET, _WASTE_QUIET = 1800, 3600
 
+_decode_branch = msgpack.Decoder(Branch).decode
 
-def upgrade(db: Connection, found: int) -> None:
+
+def upgrade(db: Connection, found: int, settings: Settings) -> None:
     """`found` is the file's format, or 0 if it is blank."""
-    if found == 1:
-        _from_format_1(db)
-    else:
+    if not found:
         schema.create(db)
-
-
-def _from_format_1(db: Connection) -> None:
-    """Findings are written anew. Chunks, keys, branches, cursors and health counts stay as they are."""
-    for (index,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'index' AND sql NOT NULL").fetchall():
-        db.execute(f'DROP INDEX "{index}"')
-    schema.run(
-        db,
-        """DROP VIEW facts;
-        DROP TABLE folded;
-        DROP TABLE periods;
-        DROP TABLE conversations;
-        ALTER TABLE calls RENAME TO old_calls;
-        ALTER TABLE compactions RENAME TO old_compactions;
-        ALTER TABLE alerts RENAME TO old_alerts;
-        ALTER TABLE memo_keys RENAME TO state_keys;
-        ALTER TABLE threads RENAME TO branches;
-        ALTER TABLE progress RENAME TO cursors""",
-    )
+        return
+    (secure,) = db.execute("PRAGMA secure_delete").fetchone()
+    db.execute("PRAGMA secure_delete = ON")
+    old = _set_aside(db)
     schema.create(db)
-    _copy_calls(db)
-    _copy_events(db)
-    schema.run(
-        db,
-        """INSERT INTO states SELECT seq, id, thread, memo FROM old_calls WHERE memo NOT NULL;
-        DELETE FROM state_keys WHERE seq NOT IN (SELECT seq FROM states);
-        DROP TABLE old_calls;
-        DROP TABLE old_compactions;
-        DROP TABLE old_alerts""",
+    rekeyer = Rekeyer(
+        settings, (rows.decode_call(row["record"]) for row in named_rows(db, "SELECT record FROM old_calls"))
     )
+    _copy_calls(db, rekeyer, found)
+    _copy_events(db, rekeyer, found)
+    _copy_progress(db, rekeyer)
+    for table in old.keys() & _WITHOUT_HASHES:
+        copy_plain(db, table, named_rows(db, f"SELECT * FROM old_{table}"))
+    if "outbox" in old:
+        db.execute(old["outbox"])
+        _copy_outbox(db)
+    for table in old:
+        _keep_sequence(db, table)
+        db.execute(f"DROP TABLE old_{table}")
+    _erase_free_pages(db)
+    db.execute(f"PRAGMA secure_delete = {secure}")
 
 
-def _copy_calls(db: Connection) -> None:
-    old = db.execute("SELECT seq, at, tool_result, record FROM old_calls ORDER BY seq")
-    while batch := old.fetchmany(_CALLS_AT_ONCE):
-        by_seq = {}
-        for seq, at, size, record in batch:
-            call = rows.decode_call(record)
-            results = (LargeResult(call.tool_result, size),) if size >= LARGE_RESULT else ()
-            try:
-                by_seq[seq] = rows.call_row(replace(call, large_results=results, ledger=_ledger(call)), at)
-            except (OverflowError, ValueError):  # format 1 accepted absurd figures; such a call stays, unmeasured
-                by_seq[seq] = rows.call_row(replace(call, usage=None, cost_usd=None, cache_break=None), at)
-        findings.add_calls(db, by_seq)
+def copy_plain(db: Connection, table: str, old: Iterable[Row]) -> None:
+    """For rows that need no rewriting. A column that has been added since is empty, or 0."""
+    types = db.execute("SELECT name, type FROM pragma_table_info(?)", (table,))
+    empty = {name: "" if kind == "TEXT" else 0 for name, kind in types}
+    values = ([row.get(name, value) for name, value in empty.items()] for row in old)
+    db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(empty))})", values)
 
 
-def _ledger(call: StoredCall) -> Ledger | None:
-    """As much of a ledger as format 1's usage and break can give. The rest is unjudged."""
-    usage, broke = call.usage, call.cache_break
-    if not usage:
-        return None
-    if usage.read is None:
-        return Ledger(unjudged=usage.prompt)
-    read = min(usage.read, usage.prompt)
-    again = min(broke.lost_tokens, usage.prompt - read) if broke else 0
-    rest = usage.prompt - read - again
-    # A call that extends its parent's prompt is new from where that prompt ended.
-    old = call.reusable_tokens if call.link == "continues" and call.reusable_tokens else usage.prompt
-    new = max(0, min(rest, usage.prompt - old))
-    if broke and not broke.expected:
-        return Ledger(read=read, new=new, lost=again, unjudged=rest - new, lost_usd=broke.lost_usd)
-    return Ledger(read=read, new=new, deliberate=again, unjudged=rest - new)
+def copy_event(db: Connection, table: str, old: Row, rekeyer: Rekeyer) -> None:
+    """A compaction or an alert."""
+    labels = rows.Labels(*[old.get(name) or "" for name in rows.LABELS])
+    labels = labels._replace(model=rekeyer.text(labels.model))
+    if table == "compactions":
+        findings.add_compaction(db, rekeyer.compaction(rows.decode_compaction(old["record"])), labels, old["at"])
+    else:
+        findings.add_alert(db, rekeyer.alert(rows.decode_alert(old["record"])), labels, old["at"])
+    if "seq" in old:  # by which an outbox names it
+        db.execute(f"UPDATE {table} SET seq = ? WHERE seq = last_insert_rowid()", (old["seq"],))
 
 
-def _copy_events(db: Connection) -> None:
-    for at, model, record in db.execute("SELECT at, model, record FROM old_compactions ORDER BY rowid"):
-        findings.add_compaction(db, rows.decode_compaction(record), _labels(model), at)
-    for at, ended, model, record in db.execute("SELECT at, ended, model, record FROM old_alerts ORDER BY rowid"):
-        alert = rows.decode_alert(record)
-        if ended is None:
-            alert = replace(alert, expires=_expiry(db, alert, at))
-        findings.add_alert(db, alert, _labels(model), at if ended is None else ended)
+def _set_aside(db: Connection) -> dict[str, str]:
+    """Put "old_" before each table's name, and give the SQL that made it. An outbox's `writer` stays."""
+    ours = "sql NOT NULL AND name NOT IN ('sqlite_sequence', 'writer') AND name NOT LIKE 'sqlite_stat%'"
+    tables = {}
+    for kind, name, sql in db.execute(
+        f"SELECT type, name, sql FROM sqlite_master WHERE {ours} ORDER BY type = 'table'"
+    ).fetchall():
+        if kind == "table":
+            tables[new := _RENAMED.get(name, name)] = sql
+            db.execute(f'ALTER TABLE "{name}" RENAME TO old_{new}')
+        else:
+            db.execute(f'DROP {kind} "{name}"')
+    return tables
+
+
+def named_rows(db: Connection, sql: str) -> Iterator[Row]:
+    found = db.execute(sql)
+    names = [column[0] for column in found.description]
+    return (dict(zip(names, values, strict=True)) for values in found)
+
+
+def _copy_calls(db: Connection, rekeyer: Rekeyer, found: int) -> None:
+    source = "memo AS state FROM old_calls" if found == 1 else "state FROM old_calls LEFT JOIN old_states USING (seq)"
+    old = named_rows(db, f"SELECT seq, at, tool_result, record, {source} ORDER BY seq")
+    fetch, packer, uses = state.chunks(db, "old_chunks"), Packer(), {}
+    while batch := list(islice(old, older.CALLS_AT_ONCE)):
+        new, packed = {}, {}
+        for row in batch:
+            call, new[row["seq"]], kept = older.upgraded(row, row["state"], fetch, rekeyer, found)
+            if kept:
+                packed[row["seq"]] = state.filed_under(list(kept.keys), kept, packer)
+            if call.shows("markers"):
+                uses[KeyUse.mark(call.service or "")] = msgpack.encode(KeyUse(rekeyer.key_id, row["at"]))
+        findings.add_calls(db, new)
+        state.save(db, packed)
+    state.save_cursors(db, uses)
+
+
+def _copy_events(db: Connection, rekeyer: Rekeyer, found: int) -> None:
+    for row in named_rows(db, "SELECT * FROM old_compactions ORDER BY rowid"):
+        copy_event(db, "compactions", row, rekeyer)
+    for row in named_rows(db, "SELECT * FROM old_alerts ORDER BY rowid"):
+        if found == 1 and row["ended"] is None:
+            alert = rows.decode_alert(row["record"])
+            row = {**row, "record": rows.encode(replace(alert, expires=_expiry(db, alert, row["at"])))}
+        copy_event(db, "alerts", {**row, "at": row.get("ended") or row["at"]}, rekeyer)
 
 
 def _expiry(db: Connection, alert: Alert, started: float) -> float:
     if alert.problem:
-        last = db.execute("SELECT max(at) FROM calls WHERE breaks = 1 AND problem = ?", (alert.problem,))
+        last = db.execute("SELECT max(at) FROM old_calls WHERE expected = 0 AND problem = ?", (alert.problem,))
     else:
-        sql = "SELECT max(at) FROM calls WHERE conversation = ? AND thread = ?"
-        last = db.execute(sql, (alert.conversation, alert.thread))
+        last = db.execute("SELECT max(at) FROM old_calls WHERE thread = ?", (alert.thread,))
     return max(started, float(last.fetchone()[0] or 0)) + (_WASTE_QUIET if alert.problem else _THRASH_QUIET)
 
 
-def _labels(model: str | None) -> rows.Labels:
-    return rows.Labels(agent="", model=model or "", service="", host="", release="")
+def _copy_progress(db: Connection, rekeyer: Rekeyer) -> None:
+    branches = (
+        (row, rekeyer.branch(_decode_branch(row["state"]))) for row in named_rows(db, "SELECT * FROM old_branches")
+    )
+    copy_plain(db, "branches", ({**row, "id": it.id, "state": rows.encode(it)} for row, it in branches))
+    cursors = named_rows(db, "SELECT * FROM old_cursors")
+    copy_plain(db, "cursors", ({**row, "state": rekeyer.cursor(row["state"])} for row in cursors))
+
+
+def _copy_outbox(db: Connection) -> None:
+    """An entry holds copies of rows, so each gives way to the row that now has its key."""
+    start = 0
+    for entry in named_rows(db, "SELECT * FROM old_outbox ORDER BY version"):
+        changes = msgpack.decode(entry["changes"])
+        for table in changes.keys() - {"replaced"}:
+            names, values = changes[table]
+            key = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?) WHERE pk", (table,))]
+            sql = f"SELECT * FROM {table} WHERE ({', '.join(key)}) = ({', '.join('?' * len(key))})"
+            found = [db.execute(sql, [row[names.index(name)] for name in key]) for row in values]
+            changes[table] = [column[0] for column in found[0].description], [row for each in found for row in each]
+        data = msgpack.encode(changes)
+        copy_plain(db, "outbox", [{**entry, "start": start, "changes": data}])
+        start += len(data)
+
+
+def _keep_sequence(db: Connection, table: str) -> None:
+    """No number is given out twice, even if its row has been deleted."""
+    if db.execute("SELECT 1 FROM sqlite_sequence WHERE name = ?", (f"old_{table}",)).fetchone():
+        db.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
+        db.execute("UPDATE sqlite_sequence SET name = ? WHERE name = ?", (table, f"old_{table}"))
+
+
+def _erase_free_pages(db: Connection) -> None:
+    """Those that were free before the upgrade still hold what was deleted from them."""
+    (free,) = db.execute("PRAGMA freelist_count").fetchone()
+    for _ in range(free):
+        db.execute("PRAGMA incremental_vacuum(1)")  # Python steps this pragma only once, which frees one page
+    # A file that was restored from a dump cannot shrink in this way. Its pages are filled, and wiped as they are freed.
+    if db.execute("PRAGMA freelist_count").fetchone()[0]:
+        db.execute("CREATE TABLE filler (zeros)")
+        while db.execute("PRAGMA freelist_count").fetchone()[0]:
+            db.execute("INSERT INTO filler SELECT zeroblob(page_size) FROM pragma_page_size")
+        db.execute("DROP TABLE filler")
