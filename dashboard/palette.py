@@ -76,6 +76,7 @@ PART_COLOURS = {
     "images": "#a3623f",
     "reminders": "#a9b85c",
     "summary": "#b5546b",
+    "other": "#5f6b73",
     "unseen": "#9aa0a6",
 }
 

@@ -16,6 +16,7 @@ PARTS = {
     "images": "Images",
     "reminders": "Reminders and memory files",
     "summary": "Summary",
+    "other": "Items of other types",
     "unseen": "Not visible (held by the server, or absent from a transcript)",
 }
 HEAD_PARTS = ("system_stable", "system_changing", "tools", "mcp")
@@ -32,6 +33,10 @@ def mcp_server(tool: str) -> str | None:
     return tool.split("__")[1] if tool.startswith("mcp__") else None
 
 
+def _schema_part(tool: Block) -> str:
+    return f"mcp:{server}" if (server := mcp_server(tool.name)) else "tools"
+
+
 def history_sizes(messages: Iterable[Message], summary: Collection[int], before: dict[str, int]) -> dict[str, int]:
     """`before`, plus the sizes of the blocks in `messages`."""
     sizes = before.copy()
@@ -40,6 +45,8 @@ def history_sizes(messages: Iterable[Message], summary: Collection[int], before:
         for block in message.blocks:
             if is_result(block):
                 part = f"tool_result:{block.name or called.get(block.ref) or 'unknown'}"
+            elif block.kind == "tool":
+                part = _schema_part(block)
             else:
                 part = "summary" if block.digest in summary else _BY_KIND.get(block.kind, block.kind)
                 if block.kind == "tool_call":
@@ -51,7 +58,7 @@ def history_sizes(messages: Iterable[Message], summary: Collection[int], before:
 def head_sizes(prompt: Prompt, changing: Collection[str], summary: Collection[int]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for tool in prompt.tools:
-        part = f"mcp:{server}" if (server := mcp_server(tool.name)) else "tools"
+        part = _schema_part(tool)
         sizes[part] = sizes.get(part, 0) + tool.size
     # What follows a globally scoped marker is particular to one conversation.
     shared = max((marker.position for marker in prompt.markers if marker.scope), default=None)
@@ -60,6 +67,8 @@ def head_sizes(prompt: Prompt, changing: Collection[str], summary: Collection[in
         part = "system_changing" if varies else "system_stable"
         if block.digest in summary and block is not prompt.system[0]:  # the first holds the instructions too
             part = "summary"
+        if block.kind in ("tool", "other"):  # the Responses API can send these among the opening messages
+            part = _schema_part(block) if block.kind == "tool" else "other"
         sizes[part] = sizes.get(part, 0) + block.size
     return sizes
 

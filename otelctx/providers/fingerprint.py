@@ -114,7 +114,7 @@ class Fingerprinter:
 
         def read(message: Json) -> tuple[str, Iterable[Piece]]:
             pieces = dialect.read_message(message)[1]
-            return "system", [system_piece(str(piece.value), path + piece.where, piece.marker) for piece in pieces]
+            return "system", [_in_head(piece, path + piece.where) for piece in pieces]
 
         return self._slice(xxh3_64_intdigest(raw, xxh3_64_intdigest(path.encode())), raw, read)
 
@@ -125,6 +125,12 @@ class Fingerprinter:
             young.texts |= found.texts
             young.size += sum(map(len, found.texts.values())) + _SLICE_OVERHEAD * (len(found.texts) + 1)
         return found
+
+
+def _in_head(piece: Piece, where: str) -> Piece:
+    if piece.kind in ("tool", "other"):
+        return msgspec.structs.replace(piece, where=where)
+    return system_piece(str(piece.value), where, piece.marker)
 
 
 def _restart(slices: list[_Slice], offset: int) -> int:

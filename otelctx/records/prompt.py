@@ -25,6 +25,7 @@ Kind = Literal[
     "reminder",
     "summary",
     "summary_request",
+    "other",  # an item of a type that otelctx does not know
 ]
 
 

@@ -202,7 +202,7 @@ def test_results_that_are_not_text_are_sized_by_what_they_hold():
         {"type": "computer_call_output", "call_id": "a", "output": screenshot},
         {"type": "tool_search_output", "call_id": "b", "tools": [{"name": "f", "description": "d" * 900}]},
     ]
-    image, tools = read(RESPONSES, {"model": "m", "input": items}, {}).prompt.blocks()
+    image, _, tools = read(RESPONSES, {"model": "m", "input": items}, {}).prompt.blocks()
     assert (image.kind, image.size < 10_000, tools.size > 900) == ("image", True, True)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from otelctx.providers.dialect import IMAGE_SIZE
+from otelctx.providers.dialect import IMAGE_SIZE, as_json, hosted_name
+from otelctx.providers.openai_responses import qualified, read_tools
 from otelctx.records.prompt import Block, Kind
 from otelctx.sources.jsonl import decode
 from otelctx.sources.logged import ABSENT, Count, opens_with, text_size
@@ -65,12 +66,36 @@ class ThreadSettings(Struct, gc=False):
     service_tier: str | None = None
 
 
+class Invocation(Struct, gc=False):
+    """What an event says of an MCP call. Older versions split it between the event and its `invocation`."""
+
+    type: str = ""
+    id: str | None = None
+    server: str | None = None
+    tool: str | None = None
+    result: Raw = ABSENT
+
+
 class EventMessage(Struct, gc=False):
     type: str = ""
     turn_id: str | None = None
     model_context_window: Count | None = None
     info: TokenInfo | None = None
     thread_settings: ThreadSettings | None = None
+    call_id: str | None = None
+    invocation: Invocation | None = None
+    result: Raw = ABSENT
+    item: Invocation | None = None
+
+    def mcp_result(self) -> tuple[str, Block] | None:
+        """If an MCP call has ended: its id, and its result."""
+        if self.type == "mcp_tool_call_end" and (call := self.invocation):
+            id, size = self.call_id, len(self.result)
+        elif self.type == "item_completed" and (call := self.item) and call.type == "McpToolCall":
+            id, size = call.id, len(call.result)
+        else:
+            return None
+        return id or "", Block("tool_result", size, name=hosted_name(call.server, call.tool))
 
 
 class UsageRecord(Struct, gc=False):
@@ -90,10 +115,12 @@ class ResponseItem(Struct, gc=False):
     content: list[ContentPart] | str | None = None
     encrypted_content: Raw = ABSENT
     name: str | None = None
+    namespace: str | None = None
     call_id: str | None = None
     arguments: Raw = ABSENT
     input: Raw = ABSENT
     output: Raw = ABSENT
+    tools: Raw = ABSENT
 
     @property
     def from_model(self) -> bool:
@@ -103,8 +130,14 @@ class ResponseItem(Struct, gc=False):
         """Also keeps each call's tool in `tools`, by its id, for the result that follows."""
         sealed = len(self.encrypted_content) // 2  # roughly its text, as `providers.openai_responses` counts it
         if self.type.endswith("_call"):
-            tools[self.call_id or ""] = name = self.name or self.type
+            tools[self.call_id or ""] = name = qualified(self.namespace, self.name or self.type)
             return [Block("tool_call", len(self.arguments) + len(self.input), name=name)]
+        if self.type == "tool_search_output":
+            found = read_tools(decode(_tools, bytes(self.tools)) if self.tools else None)
+            try:
+                return [Block("tool", len(as_json(it.value)), name=it.name) for it in found]
+            except (TypeError, AttributeError):
+                raise Damaged("its tools are not a list of objects") from None
         if self.type.endswith("_output"):
             listed = opens_with(self.output, b"[")
             size = sum(map(_size, decode(_parts, self.output))) if listed else text_size(self.output)
@@ -133,7 +166,7 @@ class Compacted(Struct, gc=False):
 Payload = SessionMeta | TurnContext | EventMessage | UsageRecord | ResponseItem | Compacted
 
 _line = Decoder(RolloutLine)
-_parts = Decoder(list[ContentPart])
+_parts, _tools = Decoder(list[ContentPart]), Decoder(list[dict[str, Any]] | None)
 _PAYLOADS: dict[str, Decoder[Any]] = {  # not strict, since log pipelines write 5 as 5.0 or "5"
     "session_meta": Decoder(SessionMeta, strict=False),
     "turn_context": Decoder(TurnContext, strict=False),

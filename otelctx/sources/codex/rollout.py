@@ -36,6 +36,7 @@ from otelctx.sources.source import Batch, OpenFile
 
 # The log states 95% of the window, and Codex compacts at 90% of it, or earlier if it is told to.
 _STATED_PERCENT, _COMPACT_PERCENT = 95, 90
+_SCRIPT_TOOLS = ("exec", "wait")  # the second collects what a long script has printed since
 _UUID_7 = re.compile(r"[\da-f]{8}-[\da-f]{4}-7")  # these sort by the time at which they were made
 
 
@@ -46,6 +47,7 @@ class Rollout(Struct):
     origin: Origin = Origin("codex", thread=MAIN)
     log: LinearLog = field(default_factory=LinearLog)
     tools: dict[str, str] = {}  # names of the tool calls that await a result
+    scripted: list[Block] = []  # the results of the MCP calls that a script has made, until its own result is logged
 
     forked: bool = False
     copying: bool = False  # the records are the parent's
@@ -76,7 +78,7 @@ class RolloutReader:
             match payload:
                 case ResponseItem():
                     add = self._log.add_reply if payload.from_model else self._log.add
-                    add(payload.blocks(self._state.tools), self._time)
+                    add(self._with_scripted(payload.blocks(self._state.tools)), self._time)
                 case EventMessage():
                     self._event(payload)
                 case UsageRecord():
@@ -116,6 +118,7 @@ class RolloutReader:
         if event.type == "token_count" and event.info:
             self._token_count(event.info)
         elif event.type == "task_started":
+            state.scripted = []
             state.window, state.mid_turn = event.model_context_window or state.window, False
             self._turn(event.turn_id)
             self._log.abandon_reply()
@@ -124,6 +127,22 @@ class RolloutReader:
             self._log.events.append("interruption")
         elif event.thread_settings:
             state.tier = event.thread_settings.service_tier
+        elif found := event.mcp_result():
+            call_id, result = found
+            if call_id in state.tools:  # the model called it directly
+                state.tools[call_id] = result.name
+            else:
+                state.scripted.append(result)
+
+    def _with_scripted(self, blocks: list[Block]) -> list[Block]:
+        """A script's result is put down to the MCP calls that it made, as far as theirs were that large."""
+        scripted = self._state.scripted
+        if not (scripted and blocks and blocks[0].kind == "tool_result" and blocks[0].name in _SCRIPT_TOOLS):
+            return blocks
+        whole, total = blocks[0], max(sum(block.size for block in scripted), 1)
+        shares = [replace(block, size=block.size * min(whole.size, total) // total) for block in scripted]
+        self._state.scripted = []
+        return [*shares, replace(whole, size=whole.size - sum(block.size for block in shares))]
 
     def _turn(self, turn_id: str | None) -> None:
         state, id = self._state, turn_id or ""
