@@ -27,8 +27,9 @@ from otelctx.records import wire
 from otelctx.records.exchange import Origin
 from otelctx.records.findings import Analysed, Result
 from otelctx.server.consumer import Consumer
-from otelctx.server.routes import logs
+from otelctx.server.routes import Receiver
 from otelctx.settings import Settings
+from otelctx.sources.otlp.spans import events_from_protobuf
 from otelctx.storage import Store
 from otelctx.storage.spool import Spool
 from tests.support.calls import Taped
@@ -37,6 +38,13 @@ from tests.support.wires import WIRES
 
 BATCH, HOSTS = 50, 10
 BATCHES_A_STEP = 10  # as at about a thousand calls a second
+
+
+_receiver = Receiver(Settings())
+
+
+def records_in(request: bytes) -> list[bytes]:
+    return _receiver.logs(events_from_protobuf, gzip.decompress(request)).records
 
 
 def body(calls):
@@ -72,7 +80,7 @@ def analyse(folder, requests):
     spool, store = Spool(folder / "spool"), Store(folder / "server.db")
     consumer = Consumer(Settings(), spool, store, [], wait=0)
     for number, request in enumerate(requests, 1):
-        spool.append(time.time(), logs(gzip.decompress(request)).records)
+        spool.append(time.time(), records_in(request))
         if number % BATCHES_A_STEP == 0:
             assert consumer.catch_up(math.inf)
             yield number * BATCH
@@ -81,7 +89,7 @@ def analyse(folder, requests):
 def only_store(folder, requests):
     store, results = Store(folder / "plain.db"), []
     for number, request in enumerate(requests, 1):
-        calls = map(wire.decode, logs(gzip.decompress(request)).records)
+        calls = map(wire.decode, records_in(request))
         results += [Result(Analysed(id=call.response_id, call=call, conversation="", thread="")) for call in calls]
         if number % BATCHES_A_STEP == 0:
             store.sink.write(results)

@@ -199,6 +199,8 @@ class Request:
         call = self.call
         keys = [id_key(call.response_id)] if call.response_id else []
         keys += twin_keys(call)
+        if call.server_conversation:
+            keys.append(key("held", call.server_conversation))
         if not call.seen:
             return tuple(keys)
         origin, messages = call.origin, self.prompt.messages
@@ -214,8 +216,6 @@ class Request:
             keys.append(self.route_key)
         if call.reply.digest:
             keys.append(key("reply", call.reply.digest))
-        if call.server_conversation:
-            keys.append(key("held", call.server_conversation))
         if origin.compacting:
             keys.append(key("compactor", origin.run))
         elif not side_call:

@@ -9,6 +9,7 @@ none. So a call has up to three candidate ids, and takes the first that no other
 
 A later record of the same call tries the same candidates, and so finds it. The exception is an agent's log that has
 no response ids. Its record and the proxy's are twins (see `analysis.twins`), and the second takes the first's id.
+So does an agent's own OpenTelemetry (see `echoes`).
 
 The last two candidates depend on the hash key. So a file's call that would take one is also looked for among those that
 have another key or come from an older store, by its time or else its line.
@@ -20,6 +21,7 @@ from math import inf
 
 from otelctx.analysis.memory import hex_key
 from otelctx.analysis.twins import twin_keys
+from otelctx.ingest.echoes import Echoes
 from otelctx.records.call import Call
 from otelctx.records.sighting import Sighting
 from otelctx.records.stored import StoredCall
@@ -37,6 +39,7 @@ class CallIndex:
         of_size: Callable[[int, float, float], list[StoredCall]],
     ) -> None:
         self._stored, self._filed, self._of_size = stored, filed, of_size
+        self.echoes = Echoes(of_size)
         self._made_up: OrderedDict[Hashable, str] = OrderedDict()  # ids of files' calls, perhaps not stored yet
         self._untimed: dict[int, dict[int | None, list[StoredCall]]] = {}  # by prompt tokens, then by line
         self._recent: OrderedDict[str, Sighting] = OrderedDict()
@@ -56,6 +59,8 @@ class CallIndex:
             call_id, earlier = twin
         if not earlier and call.origin.imported and call_id != call.response_id:
             call_id, earlier = self._under_another_key(call, call_id, sighting)
+        if not earlier and (echoed := self.echoes.earlier(call, call_id)) and (holder := self._holder(echoed)):
+            call_id, earlier = echoed, holder
         if not earlier or (call.seen and earlier.visible == "usage"):
             self._recent[call_id] = sighting
             if len(self._recent) > REMEMBERED:

@@ -38,7 +38,7 @@ class ReorderBuffer:
         self._held: list[Pending] = []
         self._clocks = Clocks()
         self._last_time = 0.0
-        self._log_times: dict[tuple[str | None, str], float] = {}
+        self._log_times: dict[tuple[str | None, str | None], float] = {}
 
     def __len__(self) -> int:
         return len(self._held)
@@ -47,7 +47,7 @@ class ReorderBuffer:
         record = pending.record
         # A record with no time stays behind the one that came before it.
         time = (record.started if isinstance(record, Call) else record.time) or self._last_time
-        if record.origin.thread:  # only an agent's own log names threads, and it is in order within each
+        if record.origin.via == "log":  # it is in order within each thread, whatever its times say
             thread = record.origin.conversation, record.origin.thread
             time = self._log_times[thread] = max(time, self._log_times.get(thread, time))
         pending.time = self._last_time = time

@@ -5,6 +5,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from otelctx.ingest.echoes import signal_of
 from otelctx.ingest.identity import CallIndex
 from otelctx.ingest.order import Pending
 from otelctx.records.call import Call
@@ -14,6 +15,7 @@ from otelctx.records.stored import StoredCall
 from otelctx.storage import Store, StoreError
 
 ThreadKey = tuple[str | None, str | None, str | None]  # a service, a conversation, and a thread in it
+_TELEMETRY_MARK = "agents' telemetry"  # among the cursors of a store that holds any
 
 
 class RepeatFilter:
@@ -31,6 +33,10 @@ class RepeatFilter:
     def split(self, arrived: list[Pending]) -> tuple[list[Pending], list[Pending]]:
         """The records to analyse, with their ids, and the repeats from which the store may take more output tokens."""
         self._index.prefetch(pending.record for pending in arrived if isinstance(pending.record, Call))
+        echoes = self._index.echoes
+        if not echoes.in_use and any(pending.record.origin.via in ("log", "proxy") for pending in arrived):
+            echoes.in_use = self._has_telemetry()
+        was_in_use = echoes.in_use
         fresh: dict[int, Pending] = {}
         recounted = []
         notes: dict[ThreadKey, int] = {}  # where in `fresh` a thread has a note that no call has followed yet
@@ -43,23 +49,27 @@ class RepeatFilter:
                 if self.is_new(record):
                     fresh[number], notes[thread] = pending, number
                 continue
-            if record.overflow and not record.seen and thread in self._repeating:
+            if record.overflow and record.origin.via == "log" and thread in self._repeating:
                 continue  # whoever saw the call before it saw this refusal too, though under another id
             pending.id, earlier = self._index.identify(record)
-            note = notes.pop(thread, None) if record.prompt.messages else None
+            # Of an agent's signals only one tells of compactions, so a repeat of another signal has counted none.
+            told_otherwise = signal_of(record.response_id) and not (record.origin.compacting or signal_of(pending.id))
+            note = notes.pop(thread, None) if record.prompt.messages or told_otherwise else None
             if not earlier or self._live:
                 fresh[number] = pending
                 self._repeating.discard(thread)
             elif not record.seen:
                 recounted.append(pending)
                 self._repeating.add(thread)
-                if record.response_id and record.response_id != pending.id:
-                    self._twins[record.response_id] = pending.id
+                if record.response_id not in (None, pending.id) and not signal_of(record.response_id):
+                    self._twins[str(record.response_id)] = pending.id
                 if note is not None:
                     # Whoever saw the first call after a compaction has counted the compaction.
                     self.mark(cast(CompactionNote, fresh.pop(note).record))
             elif earlier.visible == "usage":
                 fresh[number], pending.replaces = pending, True
+        if echoes.in_use and not was_in_use:
+            self._marks[_TELEMETRY_MARK] = b"stored"
         return list(fresh.values()), recounted
 
     def take_marks(self) -> dict[str, bytes]:
@@ -81,6 +91,14 @@ class RepeatFilter:
         if note.id:
             self._held.discard(note.id)
             self._marks[_mark(note.id)] = b"read"
+
+    def _has_telemetry(self) -> bool:
+        try:
+            return bool(self._store and self._store.cursors.get(_TELEMETRY_MARK))
+        except StoreError:
+            if not self._live:
+                raise
+            return False
 
     def _filed(self, keys: list[int]) -> list[str]:
         return self._store.state.twins(keys) if self._store else []

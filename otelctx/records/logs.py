@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 MAIN = "main"  # the thread that is no subagent's
+# How the ids begin that are made up for the calls in an agent's own OpenTelemetry.
+EVENT_ID, SPAN_ID = "otlp-event", "otlp-span"
 
 # Something that happened between two calls. `analysis.causes.triggers` describes each.
 Event = Literal[

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from google.protobuf.json_format import MessageToJson
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
 from msgspec import msgpack
 
@@ -45,6 +45,7 @@ class App:
         self._arriving = 0
         self._turned_away = 0  # the bytes of a batch for which there was no room, until there is
         self._logged: dict[int, float] = {}
+        self._noticed: set[str] = set()
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         kind = dict(scope["headers"]).get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
@@ -89,7 +90,7 @@ class App:
         body = await self._body(receive, limit)
         try:
             received = readers[kind](_gunzipped(body, limit) if encoding == b"gzip" else body)
-        except (DecodeError, Damaged):
+        except Damaged:
             raise _Refusal(400, "the body is not an OTLP export request") from None
         self._keep(received)
         return received.reply
@@ -137,15 +138,18 @@ class App:
             self._log(503, str(error))
             self._turned_away = len(msgpack.encode(reports + received.records))
             raise _Refusal(503, _UNSTORED) from None
-        if reports and not received.records:
+        if received.notice and received.notice not in self._noticed:
+            self._noticed.add(received.notice)
+            log.warning("otelctx: %s.", received.notice)
+        if reports and not (received.records or received.sound):
             raise _Refusal(400, received.why, counted=True)
         if reports:
-            self._log(400, received.why)
+            self._log(200, received.why)
 
     def _log(self, status: int, message: str) -> None:
         if time.monotonic() >= self._logged.get(status, 0):
             self._logged[status] = time.monotonic() + _LOG_SECONDS
-            log.warning("otelctx: refused with %d: %s", status, message)
+            log.warning("otelctx: refused %s: %s", "in part" if status == 200 else f"with {status}", message)
 
 
 def _within_limit(size: int, limit: int) -> None:

@@ -19,7 +19,6 @@ from otelctx.providers.reader import Reader
 from otelctx.records import wire
 from otelctx.records.exchange import Origin
 from otelctx.records.findings import Analysed, Result
-from otelctx.server.routes import logs
 from otelctx.settings import Settings
 from otelctx.simulator import Simulator
 from otelctx.storage import queries
@@ -28,7 +27,7 @@ from tests.support.commands import otelctx, report
 from tests.support.compactors import small_agent
 from tests.support.live import finish, start, write_script
 from tests.support.receivers import Collector, Inbox, free_port, plain, run_python, until
-from tests.support.serving import Serving, batch, stored
+from tests.support.serving import Serving, batch, logs, stored
 from tests.support.traffic import Agent
 from tests.support.wires import WIRES
 

@@ -23,13 +23,12 @@ from otelctx.faults import Faults
 from otelctx.ingest import Ingest
 from otelctx.records import wire
 from otelctx.records.call import Usage
-from otelctx.server.routes import logs
 from otelctx.settings import Settings
 from otelctx.storage import queries
 from tests.support.calls import conversation
 from tests.support.commands import otelctx
 from tests.support.receivers import Inbox, until
-from tests.support.serving import Serving, batch, stored
+from tests.support.serving import Serving, batch, logs, stored
 
 
 @contextmanager

@@ -13,14 +13,14 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from otelctx.records import wire
 from otelctx.records.call import Usage
 from otelctx.server.consumer import Consumer
-from otelctx.server.routes import MAX_LOGS_BYTES, logs
+from otelctx.server.routes import MAX_LOGS_BYTES
 from otelctx.settings import Settings
 from otelctx.storage import Store, queries
 from otelctx.storage.spool import Spool
 from tests.support.calls import conversation
 from tests.support.commands import otelctx, report
 from tests.support.needs import program
-from tests.support.serving import Serving, batch, stored
+from tests.support.serving import Serving, batch, logs, stored
 
 TOKEN = "canary-token"
 
@@ -42,7 +42,7 @@ def test_a_bad_request_is_refused_with_its_cause_and_the_server_goes_on():
             (400, b"damaged", server.post(batch(b"\xc1"))),
             (415, b"Content-Type", server.post(good, content_type="text/plain")),
             (415, b"Content-Encoding", server.post(good, content_encoding="br")),
-            (404, b"/v1/logs", server.post(good, path="/v1/metrics")),
+            (404, b"/v1/logs", server.post(good, path="/v1/profiles")),
             (405, b"POST", server.post(None, method="GET")),
         ]:
             assert (answer[0], cause in answer[1]) == (expected, True), answer

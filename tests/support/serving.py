@@ -9,8 +9,10 @@ from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from otelctx.export.forwarding.client import PROTOBUF, Encoded, request_body
+from otelctx.export.forwarding.client import PATH, PROTOBUF, Encoded, request_body
 from otelctx.records import wire
+from otelctx.server.routes import routes
+from otelctx.settings import Settings
 from otelctx.storage import Store, queries
 from tests.support.commands import OTELCTX
 
@@ -56,6 +58,9 @@ class Serving:
 def batch(*records):
     """A request's body. A record may be bytes already."""
     return request_body(Encoded("shop", "web-1", it if isinstance(it, bytes) else wire.encode(it)) for it in records)
+
+
+logs = routes(Settings())[PATH].readers[PROTOBUF]  # what the server makes of a decompressed body
 
 
 def stored(query=queries.calls):

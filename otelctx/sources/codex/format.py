@@ -66,7 +66,7 @@ class ThreadSettings(Struct, gc=False):
     service_tier: str | None = None
 
 
-class Invocation(Struct, gc=False):
+class McpCall(Struct, gc=False):
     """What an event says of an MCP call. Older versions split it between the event and its `invocation`."""
 
     type: str = ""
@@ -83,9 +83,9 @@ class EventMessage(Struct, gc=False):
     info: TokenInfo | None = None
     thread_settings: ThreadSettings | None = None
     call_id: str | None = None
-    invocation: Invocation | None = None
+    invocation: McpCall | None = None
     result: Raw = ABSENT
-    item: Invocation | None = None
+    item: McpCall | None = None
 
     def mcp_result(self) -> tuple[str, Block] | None:
         """If an MCP call has ended: its id, and its result."""

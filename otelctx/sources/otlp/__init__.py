@@ -1,13 +1,15 @@
-"""Files of OTLP spans: what the Collector's file exporter writes, or the body of one export request."""
+"""Files of OTLP: what the Collector's file exporter writes, or one export request. Log records must be in JSON."""
 
 import re
 from collections.abc import Iterator
 
 from otelctx.sources.jsonl import INDENTED, Records, document
 from otelctx.sources.otlp import calls, spans
+from otelctx.sources.otlp.agents import AgentTelemetry
 from otelctx.sources.source import Batch, Damaged, OpenFile, Sample, Source
 
-_JSON = re.compile(rb'\s*\{\s*"resourceSpans"\s*:')
+_KEYS = {"resourceSpans", "resourceLogs"}
+_JSON = re.compile(rb'\s*\{\s*"resource(Spans|Logs)"\s*:')
 # Field 1, four times over with its length: a request's first resource, down to its first attribute's name.
 _PROTOBUF = re.compile(rb"(?P<length>.{4})??(\n[\x80-\xff]{0,4}[\x00-\x7f]){4}[\w.-]+\x12", re.DOTALL)
 _LENGTH_BYTES = 4
@@ -15,7 +17,7 @@ _PEEKED_BYTES = 4_096
 
 
 def _recognises(sample: Sample) -> bool:
-    return "resourceSpans" in sample.keys or bool(_JSON.match(sample.start) or _PROTOBUF.match(sample.start))
+    return bool(sample.keys & _KEYS or _JSON.match(sample.start) or _PROTOBUF.match(sample.start))
 
 
 def _read(file: OpenFile) -> Iterator[Batch]:
@@ -35,8 +37,9 @@ def _read(file: OpenFile) -> Iterator[Batch]:
         found.extend(spans.from_json(document(file.stream, file.limit), 1))
     else:
         batches = Records(file).batches(read_line)
+    agents = AgentTelemetry(file.catalog)
     for batch in batches:
-        calls.add_to(batch, found)
+        batch.unread += [(f"line {span.line}", 1) for span in calls.add_to(batch, found, agents)]
         found.clear()
         yield batch
 

@@ -6,7 +6,6 @@ need not share a trace. The span with the most content stands for the call, and 
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec import Struct
@@ -19,6 +18,7 @@ from otelctx.records.exchange import Exchange, Origin
 from otelctx.sources import retold
 from otelctx.sources.jsonl import moment
 from otelctx.sources.otlp import content, conventions
+from otelctx.sources.otlp.agents import AgentTelemetry, agent_of
 from otelctx.sources.otlp.spans import Span
 from otelctx.sources.source import Batch, Damaged
 
@@ -39,10 +39,13 @@ class _Account(Struct, frozen=True):
     request: Json | None
 
 
-def add_to(batch: Batch, spans: Iterable[Span]) -> None:
-    accounts = []
-    for span in spans:
-        if span.scope.startswith("otelctx") or not conventions.is_call(span.attributes):
+def add_to(batch: Batch, spans: list[Span], agents: AgentTelemetry) -> list[Span]:
+    """Returns the records that look like calls, and were not understood."""
+    spans = [span for span in spans if not span.scope.startswith("otelctx")]
+    accounts, unknown = [], list(agents.add_to(batch, spans))
+    for span in (span for span in spans if not agent_of(span)):
+        if span.is_event or not conventions.is_call(span.attributes):
+            unknown.append(span)
             continue
         try:
             accounts.append(_account(span))
@@ -53,6 +56,7 @@ def add_to(batch: Batch, spans: Iterable[Span]) -> None:
             batch.add(_exchange(call))
         except _MALFORMED as error:
             batch.damaged.append((call[0].span.line, str(error) if isinstance(error, Damaged) else _UNREADABLE))
+    return [span for span in unknown if conventions.looks_like_call(span.attributes)]
 
 
 def _account(span: Span) -> _Account:

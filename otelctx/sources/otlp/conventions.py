@@ -1,5 +1,6 @@
 """Where each convention puts each fact about a call: GenAI, OpenLLMetry, OpenInference and Vercel's AI SDK."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -23,6 +24,7 @@ _KINDS = {
 }
 # These repeat the provider's own `usage`, in JSON. Its fields are looked up under "usage.".
 _RAW_RESPONSES = ("output.value", "ai.response.providerMetadata")
+_PROMPT_TOKENS = re.compile(r"(input|prompt)_?token(s|_?count)$", re.IGNORECASE)
 
 # Each fact's names, the most trusted first.
 NAMES = {
@@ -83,6 +85,13 @@ NAMES = {
 def is_call(attributes: Json) -> bool:
     name = next((name for name in _KINDS if name in attributes), None)
     return name is not None and attributes[name] in _KINDS[name]
+
+
+def looks_like_call(attributes: Json) -> bool:
+    """It counts prompt tokens, and does not say that it is something else, such as an agent's whole run."""
+    said = next((name for name in _KINDS if name in attributes), None)
+    counted = any(_PROMPT_TOKENS.search(name) and value not in (None, 0, "0") for name, value in attributes.items())
+    return counted and (not said or is_call(attributes))
 
 
 def facts(attributes: Json) -> Json:

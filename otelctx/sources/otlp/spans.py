@@ -1,4 +1,4 @@
-"""An OTLP export request, in protobuf or JSON, as plain spans."""
+"""An OTLP export request, in protobuf or JSON, as plain spans. A log record is a span that takes no time."""
 
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from google.protobuf.message import DecodeError
 from msgspec import Meta, Struct
 from msgspec.json import Decoder
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otelctx.providers.dialect import Json
@@ -22,14 +23,17 @@ class Span(Struct, frozen=True, kw_only=True):
     line: int  # of the request that held it, in a file; otherwise 0
     resource: Json
     scope: str  # the instrumentation
-    trace_id: str
-    id: str
-    parent_id: str
+    name: str
+    trace_id: str = ""
+    id: str = ""
+    parent_id: str = ""
     start: float
     end: float
     attributes: Json
-    dropped_attributes: bool
-    error: str | None  # its message, if the span failed
+    dropped_attributes: bool = False
+    error: str | None = None  # its message, if the span failed
+    is_event: bool = False
+    data: bytes = b""  # an event's body, if that is bytes
 
 
 # OTLP's JSON, under the field names of its protobuf classes, so that one function walks both.
@@ -52,6 +56,7 @@ class _SpanStatus(Struct, frozen=True):
 
 
 class _JsonSpan(Struct, rename="camel"):
+    name: str = ""
     trace_id: str = ""
     span_id: str = ""
     parent_span_id: str | None = None
@@ -72,8 +77,31 @@ class _ResourceSpans(Struct, rename="camel"):
     scope_spans: list[_ScopeSpans] = []
 
 
+class _EventBody(Struct, frozen=True, rename="camel"):
+    bytes_value: bytes = b""
+
+
+class _JsonEvent(Struct, rename="camel"):
+    time_unix_nano: _Time = 0
+    observed_time_unix_nano: _Time = 0
+    event_name: str = ""
+    attributes: list[_KeyValue] = []
+    body: _EventBody | None = None
+
+
+class _ScopeLogs(Struct, rename="camel"):
+    scope: _Scope = _Scope()
+    log_records: list[_JsonEvent] = []
+
+
+class _ResourceLogs(Struct, rename="camel"):
+    resource: _Resource = _Resource()
+    scope_logs: list[_ScopeLogs] = []
+
+
 class _Export(Struct, rename="camel"):
     resource_spans: list[_ResourceSpans] = []
+    resource_logs: list[_ResourceLogs] = []
 
 
 _export = Decoder(_Export, strict=False)
@@ -82,7 +110,7 @@ _export = Decoder(_Export, strict=False)
 def from_json(data: bytes, line: int) -> list[Span]:
     export = decode(_export, data)
     try:
-        return list(_spans(export, line, _json_value))
+        return [*_spans(export, line, _json_value), *_events(export, line, _json_value)]
     except (TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         raise Damaged("a span holds a value that OTLP does not allow") from None
 
@@ -94,6 +122,33 @@ def from_protobuf(data: bytes, line: int) -> list[Span]:
         raise Damaged("not a whole OTLP request of spans") from None
 
 
+def events_from_protobuf(data: bytes, line: int) -> list[Span]:
+    try:
+        return list(_events(ExportLogsServiceRequest.FromString(data), line, _protobuf_value))
+    except DecodeError:
+        raise Damaged("not a whole OTLP request of log records") from None
+
+
+def _events(export: Any, line: int, value_of: Callable[[Any], Any]) -> Iterator[Span]:
+    for group in export.resource_logs:
+        resource = {pair.key: value_of(pair.value) for pair in group.resource.attributes}
+        for scoped in group.scope_logs:
+            for event in scoped.log_records:
+                attributes = {pair.key: value_of(pair.value) for pair in event.attributes}
+                time = (event.time_unix_nano or event.observed_time_unix_nano) * _NANOSECOND
+                yield Span(
+                    line=line,
+                    resource=resource,
+                    scope=scoped.scope.name,
+                    name=str(attributes.get("event.name") or event.event_name),
+                    start=time,
+                    end=time,
+                    attributes=attributes,
+                    is_event=True,
+                    data=event.body.bytes_value if event.body else b"",
+                )
+
+
 def _spans(export: Any, line: int, value_of: Callable[[Any], Any]) -> Iterator[Span]:
     for group in export.resource_spans:
         resource = {pair.key: value_of(pair.value) for pair in group.resource.attributes}
@@ -103,6 +158,7 @@ def _spans(export: Any, line: int, value_of: Callable[[Any], Any]) -> Iterator[S
                     line=line,
                     resource=resource,
                     scope=scoped.scope.name,
+                    name=span.name,
                     trace_id=_id(span.trace_id),
                     id=_id(span.span_id),
                     parent_id=_id(span.parent_span_id),
