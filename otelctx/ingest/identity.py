@@ -124,8 +124,8 @@ class CallIndex:
 
 def _same_call(a: Sighting, b: Sighting) -> bool:
     """Whether two records with one response id are of one call."""
-    if "usage" in (a.visible, b.visible):
-        return True  # an agent's log has no request to compare, and rewrites its counts as a reply streams
+    if "usage" in (a.visible, b.visible) or "agent" in (a.witness, b.witness):
+        return True  # an agent's log has no request, or not quite the one sent, and recounts as a reply streams
     # Where a gateway counts cached tokens twice, the tokens of one record depend on the calls that were read before it.
     one_record = a.started and a.duration and (a.started, a.duration) == (b.started, b.duration)
     if _requests_differ(a, b) or (_differ(a.tokens, b.tokens) and not one_record):

@@ -58,7 +58,9 @@ class RepeatFilter:
             if not earlier or self._live:
                 fresh[number] = pending
                 self._repeating.discard(thread)
-            elif not record.seen:
+            elif record.seen and earlier.visible == "usage":
+                fresh[number], pending.replaces = pending, True
+            elif not record.seen or record.origin.via == "log":
                 recounted.append(pending)
                 self._repeating.add(thread)
                 if record.response_id not in (None, pending.id) and not signal_of(record.response_id):
@@ -66,8 +68,6 @@ class RepeatFilter:
                 if note is not None:
                     # Whoever saw the first call after a compaction has counted the compaction.
                     self.mark(cast(CompactionNote, fresh.pop(note).record))
-            elif earlier.visible == "usage":
-                fresh[number], pending.replaces = pending, True
         if echoes.in_use and not was_in_use:
             self._marks[_TELEMETRY_MARK] = b"stored"
         return list(fresh.values()), recounted

@@ -63,9 +63,9 @@ _event = msgspec.json.Decoder(Json).decode
 
 
 class Reader:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, hasher: Hasher | None = None) -> None:
         self.catalog = Catalog(settings)
-        self.hasher = Hasher(hash_key(settings))
+        self.hasher = hasher or Hasher(hash_key(settings))
         self.fingerprinter = Fingerprinter(self.hasher)
         self._servers = Servers()
         self._novelty = Novelty(self.hasher, self.fingerprinter.text_of, settings.excerpts)

@@ -7,10 +7,11 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from otelctx.records.call import Call
-from otelctx.records.exchange import Visibility
+from otelctx.records.exchange import Via, Visibility
 
-# Who saw a call: otelctx inside the application, otelctx's proxy, or another program that logged it.
-Witness = Literal["hook", "proxy", "log"]
+# Who saw a call: otelctx inside the application, otelctx's proxy, the agent itself, or another program's log.
+Witness = Literal["hook", "proxy", "agent", "log"]
+_WITNESSES: dict[Via, Witness] = {"hook": "hook", "proxy": "proxy", "log": "agent"}
 
 
 class Sighting(Struct, frozen=True, array_like=True, gc=False):
@@ -32,7 +33,7 @@ class Sighting(Struct, frozen=True, array_like=True, gc=False):
             blocks = call.prompt.blocks()
             digests, size = array("Q", [it.loose or it.digest for it in blocks]), sum([it.size for it in blocks])
             request = xxh3_64_intdigest(digests.tobytes() + repr((call.model, call.previous_id)).encode()) >> 1
-            witness = origin.via if origin.via == "hook" or origin.via == "proxy" else "log"
+            witness = _WITNESSES.get(origin.via, "log")
         tokens = (usage.prompt, usage.read or 0) if usage else None
         reply = call.reply.digest or None
         return cls(witness, call.visible, call.started, call.duration, tokens, request, reply, call.key_id, size)

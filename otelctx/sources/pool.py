@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from functools import partial
 from multiprocessing import parent_process
@@ -22,14 +22,12 @@ AHEAD_BYTES = 128 * 2**20  # of files whose parsed records may wait in memory
 MOST_PROCESSES = 2  # more would only wait for the analysis
 _DIED = "A process that was reading the files has died. Run the command again."
 
-# In a process of the pool.
-_catalog: Catalog
-_hasher: Hasher
+_portions: Callable[[Job], Iterator[Portion]]  # in a process of the pool
 
 
 def parsed(jobs: list[Job], settings: Settings, reader: Reader) -> Generator[tuple[Job, Iterable[Portion]], None, None]:
     """Each job in turn, with its file's portions. A file's errors are raised as those are iterated."""
-    here = partial(portions, catalog=reader.catalog, hasher=reader.hasher)
+    here = partial(portions, settings=settings, catalog=reader.catalog, hasher=reader.hasher)
     processes = min((os.cpu_count() or 1) - 1, MOST_PROCESSES)
     if not processes or sum(job.file.size - job.cursor.offset for job in jobs) < WORTH_BYTES:
         yield from ((job, here(job)) for job in jobs)
@@ -61,8 +59,8 @@ def _result(future: Future[list[Portion]]) -> Iterator[Portion]:
 
 
 def _start(settings: Settings, key: bytes) -> None:
-    global _catalog, _hasher
-    _catalog, _hasher = Catalog(settings), Hasher(key)
+    global _portions
+    _portions = partial(portions, settings=settings, catalog=Catalog(settings), hasher=Hasher(key))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
@@ -75,4 +73,4 @@ def _exit_with_parent() -> None:
 
 
 def _parse(job: Job) -> list[Portion]:
-    return list(portions(job, _catalog, _hasher))
+    return list(_portions(job))

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from otelctx.providers.catalog import Catalog
 from otelctx.providers.hashing import Hasher
+from otelctx.settings import Settings
 from otelctx.sources import drift, jsonl
 from otelctx.sources.files import InputFile
 from otelctx.sources.registry import READS, SOURCES
@@ -50,7 +51,7 @@ class Portion(NamedTuple):
     cursor: Cursor  # just after the batch
 
 
-def portions(job: Job, catalog: Catalog, hasher: Hasher) -> Iterator[Portion]:
+def portions(job: Job, settings: Settings, catalog: Catalog, hasher: Hasher) -> Iterator[Portion]:
     """Raises `OSError` or `Damaged` if the file as a whole cannot be used."""
     with opened(job) as (stream, compressed, pipe):
         source = _recognise(stream, job.limit)
@@ -61,7 +62,8 @@ def portions(job: Job, catalog: Catalog, hasher: Hasher) -> Iterator[Portion]:
         if not cursor.offset:
             cursor.unread = 0  # they will all be met again
         resumable = job.keeps_cursor and not compressed  # neither kind can be entered half way
-        for batch in source.read(OpenFile(Path(job.file.real), stream, cursor, resumable, job.limit, catalog, hasher)):
+        file = OpenFile(Path(job.file.real), stream, cursor, resumable, job.limit, catalog, hasher, settings)
+        for batch in source.read(file):
             batch.items = [arrived(item, source.via) for item in batch.items]
             _note_drift(batch, cursor, source)
             yield Portion(source.name, batch, replace(cursor))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -12,6 +12,10 @@ from otelctx.providers.catalog import Catalog
 from otelctx.providers.hashing import Hasher
 from otelctx.records.call import Call
 from otelctx.records.exchange import CompactionNote, Exchange, Via
+from otelctx.settings import Settings
+
+if TYPE_CHECKING:
+    from otelctx.providers.reader import Reader
 
 Item = TypeVar("Item", bound=Exchange | Call | CompactionNote)
 
@@ -47,7 +51,13 @@ class OpenFile(Struct):
     resumable: bool  # a later import will go on from the cursor, so a half-written end can wait
     limit: int  # bytes in one record
     catalog: Catalog
-    hasher: Hasher | None = None  # seals the cursor of a file that is resumable
+    hasher: Hasher | None = None  # seals the cursor of a file that is resumable. Without it, no request is rebuilt.
+    settings: Settings = Settings()
+
+    def new_reader(self) -> "Reader":
+        from otelctx.providers.reader import Reader  # the status line has no time to load it
+
+        return Reader(self.settings, self.hasher)
 
 
 class Batch(Struct):

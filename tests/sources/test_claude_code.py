@@ -37,14 +37,23 @@ def play(claude):
         run("compacted", ["Hello again."], *changed, "-p", "Go on.")
         reports["import"] = otelctx("import").stdout
         reports["imported"] = report()
-        reports["transcript"] = report(os.environ["CLAUDE_CONFIG_DIR"])
+        reports["transcript"] = as_older_versions_log_it()
 
         (skill := Path(".claude/skills/tidy/SKILL.md")).parent.mkdir(parents=True)
         skill.write_text("---\ndescription: Tidy the notes.\neffort: low\n---\nTidy up.")
         options = "--model", "claude-sonnet-4-6", "--allowedTools", "Skill"
         run("skill", [read, ToolCall("Skill", {"skill": "tidy"}), "Tidied."], "-p", "Tidy the notes.", *options)
-        reports["skill's transcript"] = report(os.environ["CLAUDE_CONFIG_DIR"])
+        reports["skill's transcript"] = as_older_versions_log_it()
     return reports
+
+
+def as_older_versions_log_it():
+    """The report on the transcripts without their requests."""
+    (older := Path.home() / "older").mkdir(exist_ok=True)
+    for path in Path(os.environ["CLAUDE_CONFIG_DIR"]).glob("projects/*/*.jsonl"):
+        lines = path.read_bytes().splitlines(keepends=True)
+        (older / path.name).write_bytes(b"".join(line for line in lines if b'"type":"api-request' not in line))
+    return report(older)
 
 
 def waste(found):
@@ -77,7 +86,7 @@ def test_claude_code(scratch_home):
     assert after["imported"]["calls"][0]["session"] == {"program": "Claude Code", "project": "garden", "branch": None}
     assert [call | {"session": None} for call in after["imported"]["calls"]] == calls
     assert after["imported"]["compactions"] == [compaction]
-    # By itself the transcript shows the same loss and the same compaction, but not the cause.
+    # Without its requests the transcript shows the same loss and the same compaction, but not the cause.
     assert (waste(after["transcript"]), len(after["transcript"]["compactions"])) == (["unknown"], 1)
     assert [it["trigger"] for it in after["transcript"]["problems"]] == ["resume"]
     logged = {call["response_id"] for call in after["transcript"]["calls"]}

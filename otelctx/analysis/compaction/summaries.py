@@ -45,6 +45,8 @@ def quotation_keys(request: Request) -> list[int]:
 def find(request: Request, link: Link | None, quoted: list[CallState], memory: Memory) -> Summary | None:
     """`link` is what lineage found, and `quoted` holds the calls that `quotation_keys` led to, newest first."""
     tail = link if link and link.kind == "continues" and link.diverges is not None else None
+    if request.call.origin.via == "log":
+        quoted = []  # it leaves the summariser out, so a reply that comes back was only kept
     quotations = [(state, block) for state in quoted if (block := _quotation_of(state, request))]
     for summariser, block in quotations:
         before = tail.parent if tail else _summarised_by(summariser, request, memory)

@@ -14,8 +14,9 @@ from otelctx.sources.logged import ABSENT, Count, opens_with
 from otelctx.sources.source import Damaged
 
 UNSTATED = "?"  # a parent that the record does not name; null names the lack of one
+SHAPE, BLOB, REQUEST = "api-request-shape", "api-request-blob", "api-request"
 # These may repeat other records' usage, as a subagent's result does.
-_WITHOUT_CALLS = frozenset({"user", "attachment", "system", "progress", "cost-state"})
+_WITHOUT_CALLS = frozenset({"user", "attachment", "system", "progress", "cost-state", SHAPE, BLOB, REQUEST})
 
 
 class Part(Struct, gc=False):
@@ -79,6 +80,7 @@ class Record(Envelope, rename="camel", gc=False):
     plan_content: Raw = ABSENT
     effort: Any = None
     requested_model: Any = None
+    request_ref: Any = None
     timestamp: str | None = None
     message: LoggedMessage | None = None
     is_meta: bool | None = None
@@ -106,7 +108,7 @@ def record(line: bytes) -> Record:
         envelope = decode(_envelope, line)
         if envelope.type in ("assistant", "user"):
             raise
-        return Record(uuid=envelope.uuid, parent_uuid=envelope.parent_uuid)
+        return Record(type=BLOB if envelope.type == BLOB else "", uuid=envelope.uuid, parent_uuid=envelope.parent_uuid)
 
 
 def is_understood(record: Record) -> bool:

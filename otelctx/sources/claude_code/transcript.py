@@ -20,6 +20,7 @@ from otelctx.records.prompt import Block
 from otelctx.sources.claude_code import blocks
 from otelctx.sources.claude_code.events import event_of, event_of_tool
 from otelctx.sources.claude_code.format import UNSTATED, Boundary, LoggedMessage, Record, parsed, record
+from otelctx.sources.claude_code.requests import RequestIndex
 from otelctx.sources.claude_code.window import WindowClues
 from otelctx.sources.jsonl import moment
 from otelctx.sources.logged import LoggedCall
@@ -35,6 +36,7 @@ _OVERFLOW = re.compile(rb"(prompt|input) is too long", re.IGNORECASE)
 class Turn(LoggedCall, kw_only=True, gc=False):
     usage: dict[str, Any] = field(default_factory=dict)  # as the API reported it
     diagnostics: dict[str, Any] = field(default_factory=dict)  # likewise
+    follows_unseen: bool = False  # the call before it is from a version that logged no requests
 
 
 Found = dict[str | int, Turn | CompactionNote]  # by response id, or line
@@ -49,6 +51,7 @@ class Segment(Struct, array_like=True, gc=False):
     blocks: list[Block] = []  # not yet handed over in a `Turn`
     time: float | None = None  # of the latest input, which is when the next request went out
     events: list[Event] = []
+    request_logged: bool = False  # here, or in the file that this one copies
 
 
 class Transcript(Struct):
@@ -65,6 +68,7 @@ class Transcript(Struct):
     mode: str | None = None  # the permission mode of the latest prompt
     began_untyped: bool = False  # with an accepted plan or a command, rather than a typed prompt
     clues: WindowClues = field(default_factory=WindowClues)
+    requests: RequestIndex = field(default_factory=RequestIndex)
 
     def read(self, line: bytes, number: int, found: Found) -> Record:
         """Add what the line shows to `found`, or to a call that is there already."""
@@ -155,10 +159,14 @@ class Transcript(Struct):
 
         if own is None:
             own = self.calls[id] = self.latest[before.thread] = len(self.segments)
-            self.segments.append(Segment(before.thread, id, model, before.blocks if kept else []))
+            logged = bool(record.request_ref)
+            self.segments.append(
+                Segment(before.thread, id, model, before.blocks if kept else [], request_logged=logged)
+            )
             if not kept:
                 turn = found[id] = self._turn(record, before, id, model, number)
                 turn.started, turn.blocks = before.time or time, before.blocks
+                turn.follows_unseen = not before.request_logged
                 turn.events = tuple(dict.fromkeys(before.events))
                 tokens, requested = sum(count(usage.get(name)) or 0 for name in _PROMPT), word(record.requested_model)
                 turn.agent_window = self.clues.window(before.thread, tokens, turn.origin.release, requested)
