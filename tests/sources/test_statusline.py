@@ -76,6 +76,12 @@ def test_claude_codes_own_account_adds_what_the_transcript_lacks(line):
     assert line(session, 0, **own | {"last_miss_at": session.clock + 99}).endswith("tools changed\\x1b")
 
 
+def test_an_unexplained_miss_has_its_lead(line):
+    (session := talked()).add("system", subtype="api_error")
+    session.turn(read=0)
+    assert line(session, 0).endswith("last miss: unexplained, after api error ($0.345)")
+
+
 def test_after_a_compaction_no_cost_is_guessed(line):
     (session := talked()).compact()
     assert line(session, 999) == "cache expired"

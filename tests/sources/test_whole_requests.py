@@ -130,6 +130,12 @@ def test_a_later_import_reads_again_only_the_lines_that_its_requests_hold(lines,
     assert min(offsets) >= len(b"".join(lines[:boundary]))
 
 
+def test_the_status_line_names_the_cause_too(lines, tmp_path):
+    boundary = next(number for number, line in enumerate(lines) if b'"compact_boundary"' in line)
+    given = json.dumps({"transcript_path": str(saved(lines[:boundary], tmp_path))})
+    assert "last miss: system prompt changed" in otelctx("statusline", input=given).stdout
+
+
 def test_other_wrappings_give_the_same(lines, tmp_path):
     expected = [*map(account, found_in(saved(lines, tmp_path))["calls"])]
     forms = gzip.compress(b"".join(lines)), b"[%s]" % b",".join(lines), b"".join(lines).replace(b"\n", b"\r\n")

@@ -25,14 +25,14 @@ _VENDOR = "api.anthropic.com"
 _CLOUDS = {"msg_bdrk_": "bedrock-runtime.us-east-1.amazonaws.com", "msg_vrtx_": "aiplatform.googleapis.com"}
 
 
-class _Response(Struct):
+class _LoggedResponse(Struct):
     content: list[Raw] = []
     stop_reason: Any = None
     context_management: Any = None
 
 
 class _ReplyLine(Struct):
-    message: _Response
+    message: _LoggedResponse
 
 
 _reply_line = Decoder(_ReplyLine)

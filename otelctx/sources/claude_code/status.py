@@ -14,6 +14,7 @@ from msgspec.json import decode
 from otelctx.analysis.analyser import Analyser
 from otelctx.analysis.causes import CAUSES
 from otelctx.providers.catalog import Catalog
+from otelctx.providers.hashing import Hasher
 from otelctx.records.call import Call
 from otelctx.records.exchange import CompactionNote
 from otelctx.records.findings import Analysed
@@ -74,9 +75,12 @@ def _latest(path: Path, settings: Settings) -> list[Call | CompactionNote]:
         return records
     with path.open("rb") as stream:
         size, catalog = stream.seek(0, os.SEEK_END), Catalog(settings)
+        # A request can be rebuilt only from the file's start. Nothing is stored, so any key will do.
+        hasher = Hasher(os.urandom(32)) if size <= TAILS[0] else None
         for length in TAILS:
             stream.seek(max(size - length, 0))
-            file = OpenFile(path, io.BytesIO(stream.read(length)), Cursor(), False, settings.max_body_bytes, catalog)
+            tail = io.BytesIO(stream.read(length))
+            file = OpenFile(path, tail, Cursor(), False, settings.max_body_bytes, catalog, hasher, settings)
             items = (item for batch in SOURCE.read(file) for item in batch.items if item.origin.thread == MAIN)
             records = [item for item in items if isinstance(item, Call | CompactionNote)]
             if length >= size or sum(isinstance(record, Call) for record in records) > 1:
@@ -102,5 +106,7 @@ def _last_miss(calls: list[Analysed], own: _OwnAccount) -> str:
                 break  # Claude Code knows of a later one
             same = stated and at > started - _SAME_MISS
             cause = stated if same and miss.cause == "unknown" else CAUSES[miss.cause].title.lower()
+            if miss.cause == "unknown" and miss.trigger and not same:
+                cause = f"unexplained, after {miss.trigger.replace('_', ' ')}"
             return f"last miss: {cause}" + (f" ({dollars(miss.lost_usd)})" if miss.lost_usd else "")
     return f"last miss: {stated}" if stated else ""
