@@ -1,6 +1,7 @@
 """An agent's format has moved: the import says so, with numbers."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -12,7 +13,10 @@ from otelctx.storage import Store
 from tests.sources.found import bills, found_in, imported
 from tests.support.commands import otelctx
 from tests.support.logs import Codex, Gemini, OpenCode
+from tests.support.needs import ROOT
 from tests.support.transcripts import Session
+
+CI = ROOT / ".ci/run"
 
 
 def logged(new_log, home, **fields):
@@ -119,3 +123,8 @@ def test_a_rollout_in_another_wrapping_is_not_passed_over_in_silence(scratch_hom
     logged(Codex, scratch_home).with_suffix(".jsonl.br").write_bytes(bytes(range(200)))
     assert imported(Store(None)).calls == 3
     assert "Passed over 1 file" in caplog.text
+
+
+def test_the_tested_versions_are_those_that_ci_installs():
+    installed = re.findall(r"(?:claude-code|codex|gemini-cli|opencode-ai|opencode/cli)@([\d.]+)", CI.read_text())
+    assert sorted(installed) == sorted(version for source in registry.SOURCES for version in source.tested)
