@@ -58,10 +58,12 @@ class RepeatFilter:
             if not earlier or self._live:
                 fresh[number] = pending
                 self._repeating.discard(thread)
-            elif record.seen and earlier.visible == "usage":
+                continue
+            if record.seen and earlier.visible == "usage":
                 fresh[number], pending.replaces = pending, True
             elif not record.seen or record.origin.via == "log":
                 recounted.append(pending)
+            if not record.seen or record.origin.via == "log":
                 self._repeating.add(thread)
                 if record.response_id not in (None, pending.id) and not signal_of(record.response_id):
                     self._twins[str(record.response_id)] = pending.id

@@ -74,6 +74,7 @@ def test_claude_code(signals, protocol):
     assert "metrics are accepted and not used" in found["said"]
     if "LOGS" in signals:
         assert list(waste(served)) == [3]
+        assert [*waste(found["both"]).values()] == ["params_changed"]
         assert len(served["compactions"]) == len(found["both"]["compactions"]) == 1
 
 
