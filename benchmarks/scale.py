@@ -79,7 +79,7 @@ def analysed_calls(count, seen=True):
                 idle=rng.expovariate(1 / 100) if turn else None,
                 reusable_tokens=size - 3000 if turn else None,
                 context=Context(size, parts, LINES),
-                cache_break=broke,
+                losses=(broke,) if broke else (),
             )
             memo = CallState(id=id, branch=conversation, keys=(rng.getrandbits(63), rng.getrandbits(63)), prompt=prompt)
             compactions = (Compaction(id=id, **strand, **shed),) if turn == 39 else ()

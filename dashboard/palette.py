@@ -1,6 +1,6 @@
 """Colours that show on a light page and on a dark one.
 
-Nobody tells eighteen colours apart, least of all with a colour deficiency. So each cause also has a hatch, those that
+Nobody tells so many colours apart, least of all with a colour deficiency. So each cause also has a hatch, those that
 share a hatch differ for every kind of colour vision, and a colour never appears without its name.
 """
 
@@ -47,6 +47,7 @@ LOOKS = {
     "context_edit": Look("#7a4fa8", FALLING),
     "below_minimum": Look("#f783ac", LEVEL),
     "lookback_exceeded": Look("#2b7a4b", LEVEL),
+    "outage": Look("#b0304a", LEVEL),
     "deploy": Look("#c9a227", LEVEL),
     "compaction": Look("#6f6fd8", LEVEL),
 }

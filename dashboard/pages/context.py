@@ -5,7 +5,7 @@ from functools import partial
 
 from markupsafe import Markup
 
-from otelctx.analysis.composition import PARTS
+from otelctx.analysis.window.composition import PARTS
 from otelctx.records.stored import StoredCall
 from otelctx.report import wording
 from otelctx.storage import queries

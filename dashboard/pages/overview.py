@@ -2,8 +2,8 @@
 
 from markupsafe import Markup
 
-from otelctx.analysis.advice import Advice, Appraisal, appraise, highlights
-from otelctx.analysis.verdict import Verdict
+from otelctx.analysis.plan import Advice, Appraisal, highlights
+from otelctx.analysis.problems.verdict import Verdict
 from otelctx.records.findings import Ledger
 from otelctx.report import wording
 from otelctx.storage import queries
@@ -13,7 +13,7 @@ from otelctx.text import counted, dollars, share
 from ..markup import Content, dotted, prose, section, tag, tile
 from ..palette import LEDGER, title
 from ..parts import charts
-from ..parts.cards import advice_card, alert_card, blind_spots, folded, problem_card, swatch
+from ..parts.cards import advice_card, alert_card, blind_spots, folded, problem_card, step_card, swatch
 from ..view import View
 from ..words import amount, lost
 
@@ -24,8 +24,9 @@ ALERTS = 2
 
 def page(view: View) -> Content:
     db, scope = view.db, view.scope
-    appraisal, overview = appraise(queries.traffic(db, scope)), queries.overview(db, scope)
-    standings, totals = queries.standings(db, scope, view.ignores), overview.totals
+    standings, overview = queries.standings(db, scope, view.ignores), queries.overview(db, scope)
+    appraisal, totals = queries.appraisal(db, scope, standings), overview.totals
+    steps = [step_card(view, number, step) for number, step in enumerate(appraisal.plan.steps, 1)]
     problems = queries.ranked_problems(db, scope, standings, TOP)
     alerts = [alert for alert in queries.alerts(db, scope) if not alert.is_notice]
     firing = [alert_card(view, alert) for alert in alerts if alert.state == "firing"]
@@ -33,12 +34,13 @@ def page(view: View) -> Content:
     over = [alert_card(view, alert) for alert in alerts if alert.state != "firing" and not alert.problem]
     trend = charts.waste("Waste by cause", queries.waste_over_time(db, scope), queries.releases(db, scope))
     return (
-        tag("h1", wording.headline(totals)),
-        _verdict(view, queries.verdict(db, scope, overview, standings, appraisal.advice), problems),
+        tag("h1", wording.headline(totals, appraisal.plan)),
+        _verdict(view, queries.verdict(db, scope, overview, standings, appraisal.plan), problems),
         [tag("p.unjudged", tag("b", "Unjudged "), prose(sentence)) for sentence in wording.unjudged(totals)],
         _ledger(totals.ledger),
         _tiles(totals, queries.deploy_cost(db, scope)),
         folded(firing, ALERTS, "firing"),
+        steps and section(wording.plan_heading(appraisal.plan), "", folded(steps, ADVISED)),
         tag(
             "div.columns",
             tag("div", _problems(view, problems, appraisal), over and section("Past alerts", "", folded(over, 1))),
@@ -99,5 +101,5 @@ def _advice(view: View, advice: list[Advice]) -> Markup | None:
     """What the report shows leads, and the rest is folded away."""
     leading = highlights(advice)[:ADVISED]
     cards = [advice_card(view, one) for one in (*leading, *(one for one in advice if one not in leading))]
-    note = "estimated by replaying your latest calls; savings may overlap"
+    note = "priced as if the plan were done; savings may overlap"
     return section("Advice", note, folded(cards, len(leading))) if cards else None

@@ -5,7 +5,7 @@ from functools import partial
 from markupsafe import Markup
 from msgspec.structs import replace
 
-from otelctx.analysis.advice import Appraisal, appraise
+from otelctx.analysis.plan import Appraisal
 from otelctx.records.problems import SHORT_ID
 from otelctx.records.stored import StoredCall
 from otelctx.report import wording
@@ -31,7 +31,7 @@ def page(view: View) -> Content:
         why = "It is outside these filters. " if len(named) == 1 else "Its calls may have been pruned. "
         every = tag("a", "See all problems", href=view.link("problems"))
         return notice("This problem has no breaks here", why, every)
-    appraisal = appraise(queries.traffic(db, scope))
+    appraisal = queries.appraisal(db, scope, queries.standings(db, scope, view.ignores))
     own = replace(scope, agent=problem.agent)
     alerts = [alert_card(view, it, linked=False) for it in queries.alerts(db, own) if it.problem == problem.id]
     advice = [advice_card(view, it) for it in appraisal.advice if it.problem == problem.id]
@@ -48,7 +48,7 @@ def page(view: View) -> Content:
         table(
             view,
             "Breaks",
-            partial(_break, view),
+            partial(_break, view, problem.id),
             partial(queries.breaks, db, problem.id, scope),
             count=problem.calls,
             note="latest first",
@@ -104,10 +104,8 @@ def _conversations(view: View, problem: Problem) -> Markup:
     return table(view, "Conversations", row, rows, note=partly, length=6)
 
 
-def _break(view: View, call: StoredCall) -> Row:
-    """A break counts the smaller losses that led up to it, as the problem's totals do."""
-    broke = call.cache_break
-    assert broke
+def _break(view: View, problem: str, call: StoredCall) -> Row:
+    broke = call.loss_of(problem)
     return {
         "Call": time(call.started, view.link_to(call)),
         "Wasted ($)": money(broke.total_usd),

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from markupsafe import Markup
 
-from otelctx.analysis.advice import Advice, Appraisal
 from otelctx.analysis.causes.triggers import TRIGGERS
+from otelctx.analysis.plan import Advice, Appraisal, Step
+from otelctx.analysis.wording import listing
 from otelctx.records.events import Alert
 from otelctx.records.problems import SHORT_ID
 from otelctx.report import wording
@@ -61,13 +62,12 @@ def remedy(problem: Problem, appraisal: Appraisal | None, whole: bool = False) -
     saved = labelled("Saved", wording.fix_saves(standing.fix_saves)) if standing.fix_saves else None
     if not (standing.open or whole):
         return tag("p.quiet", wording.status(problem)), saved
-    saving = appraisal.saving(problem.id, problem.lost_tokens) if appraisal and standing.open else None
     reasons = dotted(*(tag("code", reason) for reason in problem.server_reasons))
     return (
         tag("p", problem.detail),
         reasons and tag("p", tag("span.quiet", "The server said "), reasons),
         labelled("Fix", problem.fix),
-        ([labelled("Needs", step) for step in saving.steps], labelled("Saves", saving.summary)) if saving else None,
+        labelled("Saves", wording.saving(appraisal, problem)) if appraisal and standing.open else None,
         saved,
     )
 
@@ -116,15 +116,25 @@ def alert_card(view: View, alert: Alert, linked: bool = True) -> Markup:
     )
 
 
+def step_card(view: View, number: int, step: Step) -> Markup:
+    problems = [tag("a", f"problem {id[:SHORT_ID]}", href=view.link("problems", id=id)) for id in step.problems]
+    saves = counted(step.tokens, "token") if step.saving_usd is None else amount(step.saving_usd)
+    return tag(
+        "article.card.step",
+        tag("div.top", tag("h3.grow", f"{number}. {step.title}"), tag("b.sum", f"saves {saves}")),
+        tag("p", prose(step.how)),
+        tag("p.quiet", dotted(listing(step.agents), listing(step.models), step.basis, *problems)),
+        data_key=f"step {number}",
+    )
+
+
 def advice_card(view: View, advice: Advice) -> Markup:
     href = view.link("problems", id=advice.problem)
-    overlap = advice.problem and tag("a", f"overlaps problem {advice.problem[:SHORT_ID]}", href=href)
+    overlap = advice.problem and tag("a", f"spares problem {advice.problem[:SHORT_ID]}", href=href)
     cut_short = any(name not in advice.detail for name in advice.names)
     return tag(
         "article.card.advice",
-        tag(
-            "div.top", tag("h3.grow", advice.title), tag("b.sum", f"saves {advice.summary}") if advice.change else None
-        ),
+        tag("div.top", tag("h3.grow", advice.title), tag("b.sum", f"saves {advice.summary}")),
         tag("p.quiet", dotted(advice.agent, advice.model, overlap)),
         tag("p", prose(advice.detail)),
         tag("details", tag("summary", f"All {len(advice.names):,}"), ", ".join(advice.names)) if cut_short else None,

@@ -9,8 +9,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from otelctx.analysis.budget import LINES
-from otelctx.analysis.composition import PARTS
+from otelctx.analysis.window.budget import LINES
+from otelctx.analysis.window.composition import PARTS
 from otelctx.records.events import Compaction
 from otelctx.records.findings import Lines
 from otelctx.records.stored import StoredCall

@@ -22,7 +22,7 @@ from grafana.generator.promql import (
     series,
     total,
 )
-from otelctx.analysis.verdict import MOST_UNJUDGED
+from otelctx.analysis.problems.verdict import MOST_UNJUDGED
 
 RANGE, STEP = "$__range", "$__interval"
 NO_MODEL = "The model and release filters do not apply."

@@ -1,19 +1,17 @@
 """Reducing an analysed call to what is kept of it."""
 
-from itertools import accumulate
-
-from otelctx.analysis.composition import is_result
-from otelctx.analysis.request import last_turn, size_of
+from otelctx.analysis.lineage.request import last_turn
+from otelctx.analysis.window.composition import is_result
 from otelctx.records.findings import Analysed
 from otelctx.records.prompt import Prompt
 from otelctx.records.sighting import Sighting
 from otelctx.records.state import CallState
-from otelctx.records.stored import LARGE_RESULT, CacheTerms, LargeResult, Layout, StoredCall
+from otelctx.records.stored import LARGE_RESULT, CacheTerms, LargeResult, StoredCall
 
 
 def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
     call = analysed.call
-    origin, rules = call.origin, call.rules
+    origin = call.origin
     results = _new_results(call.prompt) if call.usage else []
     return StoredCall(
         id=analysed.id,
@@ -32,9 +30,7 @@ def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
         usage=call.usage,
         cost_usd=call.cost_usd,
         rates=call.rates,
-        terms=CacheTerms(
-            rules.needs_marker, rules.minimum, rules.lifetime, rules.longest_lifetime, rules.step, rules.implicit_marker
-        ),
+        terms=CacheTerms.of(call.rules, call.prompt.params),
         server_reason=call.server_reason,
         server_missed_tokens=call.server_missed_tokens,
         parent=analysed.parent,
@@ -43,7 +39,8 @@ def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
         lifetime=analysed.lifetime,
         reusable_tokens=analysed.reusable_tokens,
         context=analysed.context,
-        cache_break=analysed.cache_break,
+        cache_break=(broke := analysed.cache_break),
+        other_losses=tuple([loss for loss in analysed.losses if loss is not broke]),
         markers=call.prompt.markers,
         head=state.head if state else 0,
         calls_tool=bool(call.reply.tool_calls),
@@ -56,7 +53,7 @@ def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
         trigger=analysed.trigger,
         session=origin.session,
         sighting=Sighting.of(call) if call.seen else None,
-        layout=layout_of(state.prompt) if state and call.seen else None,
+        framework=origin.session.program if origin.session else origin.framework,
     )
 
 
@@ -69,19 +66,6 @@ def saved_usd(call: StoredCall) -> float:
         (usage.read or 0) * (rates.input - rates.read)
         - (usage.write or 0) * (rates.write - rates.input)
         - usage.write_long * (rates.write_long - rates.write)
-    )
-
-
-def layout_of(prompt: Prompt) -> Layout:
-    starts = list(accumulate([block.size for block in prompt.blocks()], initial=0))
-    turn, question = last_turn(prompt)
-    return Layout(
-        tools=starts[len(prompt.tools)],
-        head=starts[len(prompt.tools) + len(prompt.system)],
-        newest=starts[-1] - size_of(turn + question),
-        size=starts[-1],
-        markers=tuple([starts[min(marker.position + 1, len(starts) - 1)] for marker in prompt.markers]),
-        toolset=sum([tool.loose for tool in prompt.tools]) % 2**63,
     )
 
 

@@ -3,16 +3,18 @@
 from collections import OrderedDict
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import islice
-from typing import Protocol
+from typing import Protocol, TypeVar, cast
 
 from xxhash import xxh3_64_intdigest
 
 from otelctx.records.events import Alert
-from otelctx.records.state import Branch, CallState
+from otelctx.records.state import Branch, CallState, Lesson
+
+L = TypeVar("L", bound=Lesson)
 
 TIP_BYTES = 128 * 2**20  # for the latest call of each branch
 PAST_BYTES = 16 * 2**20  # for calls that have a successor
-BRANCHES = 20_000
+BRANCHES = LESSONS = 20_000
 _STATE_BYTES, _MESSAGE_BYTES = 6_000, 600
 _PER_KEY = 4  # calls kept under one key, since interleaved conversations share some
 
@@ -24,6 +26,8 @@ class StateStore(Protocol):
         self, keys: Sequence[int], branch_ids: Sequence[str], held: Container[str], /
     ) -> tuple[list[CallState], list[Branch]]:
         """The latest call for each key, unless its id is `held` already, with its branch and the branches named."""
+
+    def lesson(self, id: str, kind: type[L], /) -> L | None: ...
 
     def open_alerts(self) -> list[Alert]: ...
 
@@ -68,6 +72,7 @@ class Memory:
         self._tips, self._past = _Shelf(TIP_BYTES, self._forget), _Shelf(PAST_BYTES, self._forget)
         self._index: dict[int, list[CallState]] = {}
         self._branches: OrderedDict[str, Branch] = OrderedDict()
+        self._lessons: dict[str, Lesson] = {}
         self._since_gap: set[str] | None = None
 
     def __contains__(self, call_id: object) -> bool:
@@ -131,6 +136,15 @@ class Memory:
             ours = self.branch(branch.id)
             if not ours or ours.version < branch.version:
                 self.keep(branch)
+
+    def lesson(self, kind: type[L], id: str, refresh: bool = False) -> L:
+        """With `refresh`, it takes in what other processes have learnt since it was last asked for."""
+        ours = cast(L | None, self._lessons.pop(id, None))
+        stored = self._store.lesson(id, kind) if self._store and (refresh or not ours) else None
+        self._lessons[id] = latest = max(filter(None, (ours, stored)), key=lambda it: it.version, default=kind(id=id))
+        if len(self._lessons) > LESSONS:
+            del self._lessons[next(iter(self._lessons))]
+        return latest
 
     def mark_gap(self) -> None:
         self._since_gap = set()

@@ -8,7 +8,7 @@ none. So a call has up to three candidate ids, and takes the first that no other
 3. a hash of everything that tells two sends of one request apart.
 
 A later record of the same call tries the same candidates, and so finds it. The exception is an agent's log that has
-no response ids. Its record and the proxy's are twins (see `analysis.twins`), and the second takes the first's id.
+no response ids. Its record and the proxy's are twins (`analysis.lineage.twins`), and share the first's id.
 So does an agent's own OpenTelemetry (see `echoes`).
 
 The last two candidates depend on the hash key. So a file's call that would take one is also looked for among those that
@@ -19,8 +19,8 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from math import inf
 
+from otelctx.analysis.lineage.twins import twin_keys
 from otelctx.analysis.memory import hex_key
-from otelctx.analysis.twins import twin_keys
 from otelctx.ingest.echoes import Echoes
 from otelctx.records.call import Call
 from otelctx.records.sighting import Sighting

@@ -4,8 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from otelctx.analysis import notices
 from otelctx.analysis.flatten import flatten
+from otelctx.analysis.problems import notices
 from otelctx.faults import Faults
 from otelctx.records.findings import Analysed, Result
 from otelctx.records.problems import Ignore, Watched
@@ -46,12 +46,12 @@ class Notices:
 
         def advance(watched: dict[Agent, dict[str, Watched]], accepted: Sequence[Ignore]) -> list[Result]:
             ignores = [*self._ignores, *accepted]
-            alerts = [
-                notices.advance(watched.setdefault(agent, {}), flatten(analysed, None), ignores, self._usd_per_month)
+            return [
+                Result(alerts=(alert,), service=agent[0])
                 for agent, calls in changing.items()
-                for analysed in calls
+                for call in (flatten(analysed, None) for analysed in calls)
+                for alert in notices.advance(watched.setdefault(agent, {}), call, ignores, self._usd_per_month)
             ]
-            return [Result(alerts=(alert,)) for alert in alerts if alert]
 
         if self._state:
             return self._state.update_watched(changing, advance)
@@ -67,5 +67,5 @@ class Notices:
 
 
 def _changes(watched: dict[str, Watched], calls: list[Analysed]) -> bool:
-    broke = any(call.cache_break and not call.cache_break.expected for call in calls)
+    broke = any(loss.reported and not loss.expected for call in calls for loss in call.losses)
     return broke or any(notices.needs_calls(each, calls[0].call.started or 0) for each in watched.values())

@@ -24,6 +24,7 @@ from otelctx.providers.dialect import (
     text_piece,
     tool_pieces,
     unmarked,
+    with_rest,
     word,
 )
 from otelctx.records.call import Usage
@@ -49,7 +50,14 @@ def read_message(message: Json) -> tuple[str, Iterable[Piece]]:
         for _, block in blocks
         if block.get("type") in _HOSTED_CALLS
     }
-    return role, [_piece(role, block, where, hosted) for where, block in blocks]
+    pieces = [_piece(role, block, where, hosted) for where, block in blocks]
+    for piece, (_, block) in zip(pieces, blocks, strict=True):
+        inner = block["content"] if piece.ref and isinstance(block.get("content"), list) else ()
+        if any(dig(each, "citations", "enabled") for each in (block, *inner)):
+            piece.switch = "citations"
+    if not pieces and role == "system":  # it may only change a setting from here on
+        pieces = [Piece("reminder", "")]
+    return role, with_rest(message, ("role", "content"), pieces)
 
 
 def _piece(role: str, block: Json, where: str, hosted: dict[str, str]) -> Piece:
@@ -81,7 +89,10 @@ def _piece(role: str, block: Json, where: str, hosted: dict[str, str]) -> Piece:
 def read_ask(body: Json) -> Ask:
     previous_id = word(dig(body, "thread", "previous_message_id"))
     may_clear = "cache_edits" in body or "context_hint" in body
-    ask = Ask(spread(body, "output_config"), previous_id, inherits_head=bool(previous_id), may_clear=may_clear)
+    ask = Ask(
+        spread(body, "output_config", "container"), previous_id, inherits_head=bool(previous_id), may_clear=may_clear
+    )
+    ask.params.pop("container.id", None)
     for edit in dig(body, "context_management", "edits") or ():
         if str(dig(edit, "type")).startswith("compact"):
             ask.compact_threshold = count(dig(edit, "trigger", "value")) or _DEFAULT_COMPACT_THRESHOLD

@@ -10,14 +10,13 @@ from msgspec.structs import asdict, replace
 
 from otelctx.providers import prices
 from otelctx.providers.dialect import Answer
-from otelctx.providers.rules import HOSTS, VENDORS, family_of, input_limit, on_provider, rules_of
+from otelctx.providers.rules import HOSTS, LOOPBACK, VENDORS, family_of, input_limit, on_provider, rules_of
 from otelctx.records.call import Rates, Rules, Usage
 from otelctx.settings import ModelSettings, Settings, SettingsError
 
 UNKNOWN = "unknown"
 _MAY_NEED_A_MARKER = "No `{marker}` was sent, and the model behind this name may cache nothing without one."
 _ACCOUNT_IN_ARN = re.compile(r"(arn(:|%3A)(?:[\w-]*\2){3})\d+", re.IGNORECASE)
-_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 # A provider goes by its `gen_ai.provider.name` where OpenTelemetry has one, and otherwise by its price list's id.
 _NAMES = {price_list: provider for _, provider, price_list in reversed(HOSTS)}
 PROVIDERS = {_NAMES.get(it, it): it for it in prices.PRICE_LISTS} | {provider: it for _, provider, it in HOSTS}
@@ -72,20 +71,21 @@ class Catalog:
         authority, _, path = address.partition("/")
         host = re.sub(r":\d+$", "", authority)
         provider = self._hosts.get(authority) or self._hosts.get(host) or _provider_at(host, path)
-        if not provider and _LOOPBACK.fullmatch(host):
+        if not provider and LOOPBACK.fullmatch(host):
             provider = vendor
         price_list = PROVIDERS.get(provider or "")
         if vendor == "anthropic" and provider == "azure.ai.openai":
             provider, price_list = "azure.ai.inference", "anthropic"
         listing = prices.find_listing(price_list, host, model, family) if price_list else None
 
-        rules = on_provider(rules_of(family) if vendor or provider else None, provider, host)
+        rules = on_provider(rules_of(family) if vendor or provider else None, provider, host, family)
+        marker = marker or rules.marker
         if marker and not rules.needs_marker and not rules.known:  # an alias may hide a model that needs one
             rules = replace(rules, hints=rules.hints | {"no_marker": _MAY_NEED_A_MARKER})
         marker = marker or ("cache_control" if vendor == "anthropic" else "prompt_cache_breakpoint")
         hints = {cause: hint.replace("{marker}", marker) for cause, hint in rules.hints.items()}
         window = input_limit(family, listing.window) if listing and listing.window else rules.window
-        rules = replace(rules, window=window, hints=hints)
+        rules = replace(rules, window=window, hints=hints, marker=marker)
 
         own = self._own(alias or model) or self._own(model) or ModelSettings()
         if given := {key: value for key, value in asdict(own).items() if value is not None and hasattr(rules, key)}:

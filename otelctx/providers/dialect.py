@@ -1,7 +1,7 @@
 """What an adapter supplies, and the few helpers that adapters share."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -54,6 +54,8 @@ class Piece(Struct):
     ref: str = ""  # a tool call's id, or a provider's own summary
     marker: tuple[str, Json] | None = None
     aside: bool = False
+    rest: Json | None = None  # its message's other fields
+    switch: str = ""  # a setting of the whole prompt that this block turns on
 
 
 class Ask(Struct):
@@ -209,6 +211,14 @@ def tool_pieces(tools: Any, path: str = "tools") -> Iterator[Piece]:
         name = name or value.get("server_label") or value.get("type") or next(iter(value), "")
         deferred = value.get("defer_loading") is True
         yield Piece("tool", value or None, where, name=str(name), marker=marker, aside=deferred)
+
+
+def with_rest(message: Json, known: Container[str], pieces: Iterable[Piece]) -> list[Piece]:
+    """A message's other fields may be rendered too, as `name` and `clear_at` are, so they count as part of it."""
+    found = list(pieces)
+    if found and (rest := {key: message[key] for key in sorted(message) if key not in known and message[key]}):
+        found[0].rest = rest
+    return found
 
 
 def spread(body: Json, *nested: str) -> Json:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import AnyStr
 
 from otelctx.providers.fields import PATTERNS
 from otelctx.records.call import Looks, TextEdit
@@ -44,7 +45,7 @@ def _looks_like(old: str, new: str, start: int, old_end: int, new_end: int) -> L
     return None
 
 
-def common_start(a: str, b: str) -> int:
+def common_start(a: AnyStr, b: AnyStr) -> int:
     low, high = 0, min(len(a), len(b))
     while low < high:  # comparing slices runs at C speed
         middle = (low + high + 1) // 2

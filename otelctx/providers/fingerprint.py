@@ -17,8 +17,8 @@ from otelctx.records.prompt import Block, Marker, Message, Prompt, message_diges
 MEMORY = 32 * 2**20  # characters of recent text, in each of two generations
 _SLICE_OVERHEAD = 600
 _SKETCHED = 500  # shorter text is not worth recognising after an edit
-# The kinds of block that get an outline, and the characters from each end that are searched for fields.
-_OUTLINED = {"system": 64_000, "tool": 8_000, "user": 2_000, "reminder": 2_000, "summary": 0, "summary_request": 0}
+# The kinds of block that get an outline, and the characters that are searched for fields.
+_OUTLINED = {"system": 64_000, "tool": 8_000, "user": 8_000, "reminder": 2_000, "summary": 0, "summary_request": 0}
 _URL = re.compile(rb'"(https?://[^"?]+)')
 _URL_WITHIN = 200  # bytes; an image's data may be megabytes long
 _LIFETIMES = {"5m": 300, "30m": 1_800, "1h": 3_600, "12h": 43_200}
@@ -35,6 +35,7 @@ class _Slice(Struct, frozen=True, gc=False):
     role: str
     aside: tuple[Block, ...]
     markers: tuple[tuple[int, str, str, Json], ...]  # the block's index, its path, the marker's key and value
+    switches: tuple[str, ...]
     restarts: bool  # holds a provider's own summary
     texts: dict[int, str]
 
@@ -64,8 +65,10 @@ class Fingerprinter:
             self._young, self._old = _Generation(), self._young
         return Body(url, request, self._young.runs)
 
-    def prompt(self, body: Body[_Slice], dialect: Dialect, marker_key: str | None, lifetime: int) -> Prompt:
-        """`marker_key` is the kind of marker that the server honours, and `lifetime` is its default."""
+    def prompt(
+        self, body: Body[_Slice], dialect: Dialect, marker_key: str | None, lifetime: int
+    ) -> tuple[Prompt, Json]:
+        """With the settings that its blocks turn on. The server honours `marker_key`, for `lifetime` by default."""
         seed = id(dialect)
         tools = self._section(body.fields.get(dialect.tools), seed + 1, "tools", dialect.read_tools)
         system = self._section(body.fields.get(dialect.system), seed + 2, "system", dialect.read_system)
@@ -89,7 +92,7 @@ class Fingerprinter:
                     path = f"{dialect.messages}[{index}]{where}" if index >= offset else where
                     markers.append(marker_at(position + at, path, value, lifetime))
             position += len(found.message.blocks)
-        return Prompt(
+        prompt = Prompt(
             tools[0].message.blocks if tools else (),
             tuple(block for found in system for block in found.message.blocks),
             tuple([found.message for found in history]),
@@ -99,6 +102,7 @@ class Fingerprinter:
             foreign,
             aside=tuple(block for found in tools + system for block in found.aside),
         )
+        return prompt, {switch: "on" for found in history for switch in found.switches}
 
     def _messages(self, raws: list[Raw], dialect: Dialect) -> list[_Slice]:
         known, seed, read = self._young.slices.get, id(dialect), dialect.read_message
@@ -155,7 +159,7 @@ def lifetime_of(ttl: Any, default: int) -> int:
 def _fingerprint(hasher: Hasher, role: str, pieces: Iterable[Piece]) -> _Slice:
     blocks: list[Block] = []
     aside: list[Block] = []
-    markers, texts = [], {}
+    markers, texts, switches = [], {}, list[str]()
     said, tool_id = "", ""
     for piece in pieces:
         if piece.value is not None:
@@ -163,6 +167,7 @@ def _fingerprint(hasher: Hasher, role: str, pieces: Iterable[Piece]) -> _Slice:
             (aside if piece.aside else blocks).append(block)
         if piece.marker and not piece.aside:
             markers.append((len(blocks) - 1, piece.where, *piece.marker))
+        switches += filter(None, [piece.switch])
         if piece.kind == "tool_call":
             tool_id = tool_id or piece.ref
         elif piece.kind == "assistant" and isinstance(piece.value, str):
@@ -170,11 +175,11 @@ def _fingerprint(hasher: Hasher, role: str, pieces: Iterable[Piece]) -> _Slice:
     reply = hasher.reply_digest(said, tool_id)
     message = Message(tuple(blocks), message_digest(tuple(blocks)), role == "assistant", reply)
     restarts = any(block.kind == "summary" and block.ref for block in blocks)
-    return _Slice(message, role, tuple(aside), tuple(markers), restarts, texts)
+    return _Slice(message, role, tuple(aside), tuple(markers), tuple(switches), restarts, texts)
 
 
 def _block(hasher: Hasher, role: str, piece: Piece) -> tuple[Block, str]:
-    value, kind, salt = piece.value, piece.kind, role.encode()
+    value, kind, salt = piece.value, piece.kind, role.encode() + (_encode(piece.rest) if piece.rest else b"")
     data = value.encode() if isinstance(value, str) else _encode(value)
     exact = hasher.digest(salt + data)
     text = piece.text if piece.text is not None else value if isinstance(value, str) else data.decode()

@@ -28,6 +28,8 @@ _OPENING = 400  # characters; a summariser's input often keeps only the start of
 _SKETCH_EDGE, _SKETCH_LINE = 64, 32  # characters
 
 _SENTENCE_END = re.compile(r"(?<=[a-z]{2}[.!?]) (?=\S)|(?<=\u3002)(?=\S)|(?<=\\n)(?=\S)")
+_LONG_SENTENCE, _WORDS_IN_A_PHRASE = 600, 32  # in characters, past which one is cut into phrases of about that many
+_WORD = re.compile(r"[^ ,]{1,63}[ ,]?|[ ,]")
 # Past this many chunks of one text, about one in `_GROUPED` ends a chunk, so that a huge document stays small.
 FINE_CHUNKS, _GROUPED = 1_500, 8
 _DIGITS, _SPACES, _PUNCTUATION = digits.encode(), whitespace.encode(), punctuation.encode()
@@ -91,13 +93,13 @@ class Hasher:
         return self._mark(whole[-1]) if whole else 0
 
     def outline(self, text: str, searched: int) -> bytes:
-        """See `records.outline`. Fields are looked for within `searched` characters of either end."""
+        """See `records.outline`. Fields are looked for in the first `searched` characters."""
         chunks, at, line_before = [], 0, 0
         for line, piece in _grouped(pieces(text)):
             while line - line_before > MOST_BREAKS:
                 chunks.append(Chunk(0, 0, 0, MOST_BREAKS, 0, 0).packed())
                 line_before += MOST_BREAKS
-            chunks.append(self._chunk(piece, line - line_before, not searched <= at <= len(text) - searched))
+            chunks.append(self._chunk(piece, line - line_before, at < searched))
             at, line_before = at + len(piece) + 1, line
         return b"".join(chunks)
 
@@ -124,8 +126,19 @@ def pieces(text: str) -> Iterator[tuple[int, str]]:
     """Each sentence of each line that is not blank, with the number of line breaks before it."""
     for number, line in enumerate(text.split("\n")):
         for sentence in _SENTENCE_END.split(line) if line and not line.isspace() else ():
-            for start in range(0, len(sentence), LONGEST_CHUNK):
-                yield number, sentence[start : start + LONGEST_CHUNK]
+            for piece in _phrases(sentence) if len(sentence) > _LONG_SENTENCE else (sentence,):
+                yield number, piece
+
+
+def _phrases(sentence: str) -> Iterator[str]:
+    """Each ends where the text itself says, so that an insertion changes only the one that it is in."""
+    start = 0
+    for word in _WORD.finditer(sentence):
+        end = word.end()
+        chosen = crc32(sentence[max(end - 32, 0) : end].encode()) % _WORDS_IN_A_PHRASE == 0
+        if chosen or end == len(sentence) or end - start > LONGEST_CHUNK // 2:
+            yield sentence[start:end]
+            start = end
 
 
 def _grouped(found: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from otelctx.providers.dialect import (
+    MARKER_KEYS,
     Answer,
     Ask,
     Dialect,
@@ -19,6 +20,7 @@ from otelctx.providers.dialect import (
     text_piece,
     tool_pieces,
     unmarked,
+    with_rest,
     word,
 )
 from otelctx.records.call import Usage
@@ -29,6 +31,8 @@ _WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_
 _WRITE_SPLITS = ("cache_write_tokens_details", "cache_creation_token_details", "cache_creation")
 _LONG_WRITES = ("ttl_12h_tokens", "ephemeral_1h_input_tokens", "ephemeral_12h_input_tokens")
 _TRUNCATED = ("length", "model_length", "model_context_window_exceeded")  # finish reasons; Mistral's and Z.ai's too
+_THOUGHTS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "tool_plan")
+_READ_FIELDS = {"role", "content", "tool_calls", "function_call", "tool_call_id", *_THOUGHTS, *MARKER_KEYS}
 _TICKS_PER_DOLLAR = 10**10  # xAI's unit
 _LARGEST_CHARGE = 1e6  # dollars; anything more is not a charge for one call
 
@@ -60,8 +64,7 @@ def read_message(message: Json) -> tuple[str, Iterable[Piece]]:
     if role in ("tool", "function"):
         pieces = [result_piece(message.get("tool_call_id"), message.get("content") or "", ".content")]
     else:
-        thoughts = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "tool_plan")
-        pieces = [Piece("thinking", message[key], f".{key}") for key in thoughts if message.get(key)]
+        pieces = [Piece("thinking", message[key], f".{key}") for key in _THOUGHTS if message.get(key)]
         pieces += content_pieces(role, message.get("content"))
         for where, call in listed(message.get("tool_calls"), ".tool_calls"):
             pieces.append(call_piece(call.get("id"), call.get("function") or call.get("custom") or {}, where))
@@ -69,7 +72,7 @@ def read_message(message: Json) -> tuple[str, Iterable[Piece]]:
             pieces.append(call_piece("", function, ".function_call"))
     if pieces and (marker := unmarked(message)[1]):
         pieces[-1].marker = marker
-    return role, pieces
+    return role, with_rest(message, _READ_FIELDS, pieces)
 
 
 def read_ask(body: Json) -> Ask:

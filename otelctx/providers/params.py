@@ -57,7 +57,7 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
 _SHOWN = frozenset(
     """
     thinking thinkingConfig effort reasoning_effort tool_choice toolChoice speed service_tier verbosity mode
-    parallel_tool_calls anthropic-beta anthropic_beta inference_geo truncation
+    parallel_tool_calls anthropic-beta anthropic_beta inference_geo truncation citations
     """.split()  # noqa: SIM905
 )
 _NAME = re.compile(r"[\w.-]{1,80}")

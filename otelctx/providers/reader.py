@@ -31,7 +31,7 @@ from otelctx.providers.hashing import Hasher
 from otelctx.providers.keys import hash_key
 from otelctx.providers.novelty import Novelty
 from otelctx.providers.params import fingerprint_params, output_limit
-from otelctx.providers.rules import claude_code_window, family_of, for_request, rules_of
+from otelctx.providers.rules import claude_code_window, family_of, for_request, rules_of, without_explicit_caches
 from otelctx.providers.servers import Servers
 from otelctx.records.call import Call, Reply, ServerEdit
 from otelctx.records.exchange import SHOWN, Exchange
@@ -51,6 +51,7 @@ _RETOLD = replace(anthropic.DIALECT, marker=None)  # a call to any provider, as 
 # Adapters index and iterate freely, so a field of the wrong type surfaces as one of these.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, msgspec.MsgspecError)
 _ADDRESS = re.compile(r"\w+://(?:[^/]*@)?(([^/]*).*)")
+_STANDARD_TIERS = ("standard", "default", "auto")
 _TENANT_HEADERS = ("anthropic-workspace-id", "anthropic-organization-id", "openai-organization")
 # Half of a surrogate pair, as truncated text often ends. JSON allows it; Unicode and the parser do not.
 _ESCAPES = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
@@ -124,7 +125,9 @@ class Reader:
             origin = replace(origin, isolation=self.hasher.keyed(origin.isolation))
         if not origin.conversation and (real := headers.get("x-claude-code-session-id") or ask.conversation):
             origin = replace(origin, conversation=real[:_LONGEST_NAME])
+        rules = without_explicit_caches(profile.rules) if dialect is gemini_interactions.DIALECT else profile.rules
         by_claude_code = any(beta.startswith("claude-code-") for beta in betas)
+        origin = replace(origin, framework="Claude Code") if by_claude_code else origin
         asks_for_1m = any(beta.startswith("context-1m") for beta in betas)
         return Call(
             origin=origin,
@@ -142,6 +145,7 @@ class Reader:
             first_byte=exchange.first_byte,
             prompt=replace(prompt, markers=()) if dialect is _RETOLD else prompt,
             visible=exchange.visible,
+            tier="" if (tier := answer.tier.get("service_tier", "")) in _STANDARD_TIERS else tier[:_LONGEST_NAME],
             max_tokens=output_limit(ask.params),
             agent_window=claude_code_window(profile.family, asks_for_1m) if by_claude_code else None,
             previous_id=ask.previous_id,
@@ -153,7 +157,7 @@ class Reader:
             summed=answer.summed,
             cost_usd=bill.cost_usd,
             rates=bill.rates,
-            rules=for_request(profile.rules, ask.params, answer.retention),
+            rules=for_request(rules, ask.params, answer.retention),
             server_reason=answer.reason,
             server_missed_tokens=answer.missed_tokens,
             edit=_edit(ask, answer, profile, exchange.started),
@@ -163,18 +167,19 @@ class Reader:
         self, split: Body[Any], body: Json, dialect: Dialect, profile: Profile, ask: Ask, headers: dict[str, str]
     ) -> Prompt:
         lifetime = lifetime_of(ask.params.get("prompt_cache_options.ttl"), profile.rules.lifetime or 0)
-        prompt = self.fingerprinter.prompt(split, dialect, profile.marker, lifetime)
+        prompt, switches = self.fingerprinter.prompt(split, dialect, profile.marker, lifetime)
         markers, foreign = prompt.markers, prompt.foreign_marker
         automatic = body.get("cache_control")
         if automatic and profile.marker != "cache_control":
             automatic, foreign = None, "cache_control"
         if profile.marker == "prompt_cache_breakpoint" and profile.rules.needs_marker:
-            automatic = None if ask.params.get("prompt_cache_options.mode") == "explicit" else {}
+            sealed = any(block.kind == "summary" and block.ref for it in prompt.messages[-1:] for block in it.blocks)
+            automatic = None if sealed or ask.params.get("prompt_cache_options.mode") == "explicit" else {}
         if isinstance(automatic, dict):
             last = prompt.length() - 1
             if not markers or markers[-1].position < last:
                 markers += (marker_at(last, prompt.last_place(), automatic, lifetime),)
-        params = fingerprint_params(ask.params, headers, profile.family, self.hasher)
+        params = fingerprint_params(ask.params | switches, headers, profile.family, self.hasher)
         return replace(prompt, markers=markers, foreign_marker=foreign, params=params)
 
 

@@ -10,6 +10,7 @@ from otelctx.records.call import Rules, Tier
 
 MINUTE, HOUR = 60, 3_600
 CLAUDE_CODE_WINDOW = 200_000
+LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 
 # A host's pattern, its `gen_ai.provider.name`, and its id in genai-prices. That library knows many more hosts: these
 # are the ones that it lacks, or names otherwise than OpenTelemetry does.
@@ -54,7 +55,7 @@ CLAUDE = Rules(
     longest_lifetime=HOUR,
     lookback=20,
     voids=_voids("tools", "mcp_servers", "functions")
-    | _voids("system", "speed")
+    | _voids("system", "speed", "citations", "container.skills")
     | _voids("messages", "thinking", "tool_choice", "output_config.effort", "output_config.format")
     | _voids("messages", "toolConfig.toolChoice", "additionalModelRequestFields.thinking")
     | _voids("messages", "additionalModelRequestFields.output_config", "outputConfig", "output_format")
@@ -112,12 +113,13 @@ _GPT_IN_MEMORY_ONLY = replace(GPT, lifetime=_IN_MEMORY_LIFETIME, longest_lifetim
 _EXTEND_RETENTION = 'Where your data policy allows it, `prompt_cache_retention: "24h"` keeps entries longer for free.'
 
 GEMINI = Rules(known=True, minimum=4_096, step=4_096, voids=_voids("tools", "cachedContent", "cached_content"))
-_EXPLICIT = "An explicit cache (`caches.create`) is guaranteed; the implicit one is not."
+_EXPLICIT = "An explicit cache (`caches.create`, named in `cachedContent`) is guaranteed; the implicit one is not."
 _GEMINI_WITH_EXPLICIT_CACHES = replace(GEMINI, hints={"server_side": _EXPLICIT, "ttl_expired": _EXPLICIT})
 NOVA = Rules(
     known=True,
     needs_marker=True,
     minimum=1_000,
+    maximum=20_000,
     lifetime=5 * MINUTE,
     longest_lifetime=5 * MINUTE,
     voids=_voids("tools", "toolConfig.toolChoice"),
@@ -126,10 +128,32 @@ NOVA = Rules(
 # An application inference profile hides its model from Converse. Those that cache there mostly need a marker.
 _BEHIND_A_PROFILE = replace(
     NOVA,
+    maximum=None,
     longest_lifetime=HOUR,
     hints={"no_marker": f"{NOVA.hints['no_marker']} First check that the model behind this profile supports it."},
 )
 NO_CACHE = Rules(caches=False)
+
+# What a host changes about a family's rules: a pattern for each, and the fields. Every row that matches applies.
+# Sources: the prompt caching guides of Bedrock and of Alibaba's Model Studio.
+_BEDROCK, _MODEL_STUDIO = r".*bedrock-.*", r".*dashscope.*\.aliyuncs\.com"
+_ON_HOSTS: tuple[tuple[str, str, dict[str, Any]], ...] = (
+    (_BEDROCK, r"claude-opus-4-7", {"minimum": 4_096}),
+    (_BEDROCK, r"claude-3", {"longest_lifetime": 5 * MINUTE}),
+    (_BEDROCK, r"gpt-(5\.[6-9]|[6-9])", {"longest_lifetime": 30 * MINUTE}),
+    (_MODEL_STUDIO, r"", {"marker": "cache_control", "direct": True}),
+    (
+        _MODEL_STUDIO,
+        r"qwen3\.[5-9]-(plus|flash)",
+        {"known": True, "needs_marker": True, "minimum": 1_024, "lifetime": 5 * MINUTE, "lookback": 20}
+        | {"longest_lifetime": 5 * MINUTE, "hints": {"no_marker": CLAUDE.hints["no_marker"]}},
+    ),
+)
+_CROSS_REGION = (
+    "Bedrock guarantees no hit. A cross-Region inference profile (`us.`, `eu.`, `global.`) may move a call to a Region "
+    "that has not cached it: use the model's own id in one Region where that is offered."
+)
+_GATEWAYS = ("openrouter", "cloudflare", "databricks", "github-copilot", "cursor")
 
 # The first row whose pattern matches the start of a model's family applies.
 MODELS = tuple(
@@ -206,19 +230,32 @@ def claude_code_window(family: str, asks_for_1m: bool) -> int | None:
     return CLAUDE_CODE_WINDOW if re.match(r"claude-(3|4|\w+-4(-[156])?$)", family) else None
 
 
-def on_provider(model_rules: Rules | None, provider: str | None, host: str) -> Rules:
-    """What the provider changes about a model's rules. `provider` is None for a gateway that is not known."""
+def on_provider(model_rules: Rules | None, provider: str | None, host: str, family: str) -> Rules:
+    """What the host changes about a model's rules. `provider` is None for a gateway that is not known."""
     rules = model_rules or Rules()
     if not provider:
         # A gateway may spread calls over several caches, or drop markers, so nothing is guaranteed behind one.
-        return replace(rules, best_effort=True, known=rules.needs_marker)
+        rules = replace(rules, best_effort=True, known=rules.needs_marker)
+    elif provider not in _GATEWAYS and not LOOPBACK.fullmatch(host):
+        rules = replace(rules, direct=True)
     if provider == "anthropic":
         rules = replace(rules, positions="runs", strips_billing=host == "api.anthropic.com")
-    if provider == "azure.ai.openai" and rules == GPT:
+    if provider == "azure.ai.openai" and model_rules == GPT:
         rules = with_retention(rules, "in_memory")
-    return (
-        replace(rules, hints=rules.hints | {"routing": ROUTING_HINTS[provider]}) if provider in ROUTING_HINTS else rules
-    )
+    for hosts, families, changed in _ON_HOSTS:
+        if re.fullmatch(hosts, host) and re.match(families, family):
+            rules = replace(rules, **changed)
+    hints = rules.hints | ({"routing": ROUTING_HINTS[provider]} if provider in ROUTING_HINTS else {})
+    if provider == "aws.bedrock":
+        hints["server_side"] = _CROSS_REGION
+    if rules.needs_marker and rules.lifetime == rules.longest_lifetime:
+        hints.pop("ttl_expired", None)
+    return replace(rules, hints=hints)
+
+
+def without_explicit_caches(rules: Rules) -> Rules:
+    """Gemini's Interactions API has only the implicit cache."""
+    return replace(rules, hints={cause: hint for cause, hint in rules.hints.items() if hint != _EXPLICIT})
 
 
 def with_retention(rules: Rules, retention: object) -> Rules:

@@ -41,11 +41,14 @@ class Rules(Struct, frozen=True):
 
     caches: bool = True
     known: bool = False  # False: the server may have no cache at all
+    direct: bool = False  # the call goes straight to the model's own host, with no gateway between
     needs_marker: bool = False
+    marker: str = ""  # the field that marks a prefix, such as `cache_control`
     implicit_marker: bool = False  # the provider marks the newest message, unless the request tells it not to
     named_cache: bool = False  # the request names a stored prefix, and only that is sure to be read
     best_effort: bool = True  # entries may vanish early, or outlive their lifetime
     minimum: int = 0  # tokens
+    maximum: int | None = None  # tokens that one entry can hold
     step: int = 128  # a healthy read may fall this far short
     lifetime: int | None = None  # seconds, unless a marker says otherwise
     longest_lifetime: int | None = None  # the longest on offer
@@ -90,7 +93,6 @@ class TextEdit(Struct, frozen=True, array_like=True, gc=False):
     new_end: int
     looks: Looks | None = None
     excerpt: tuple[str, str] | None = None  # before and after, only with the `excerpts` setting
-    lines: tuple[int, int] | None = None  # the first and last, where the edit was worked out from outlines
 
 
 class ServerEdit(Struct, frozen=True, gc=False):
@@ -122,6 +124,7 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     first_byte: float | None = None
 
     prompt: Prompt = Prompt()
+    tier: str = ""  # the service tier, such as "batch", where it is not the standard one
     max_tokens: int | None = None  # the request's limit on output
     agent_window: int | None = None  # the window that the agent works to, where its request or log says
     agent_compacts_at: int | None = None  # in tokens, where that follows from its window by a rule of its own

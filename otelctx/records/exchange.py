@@ -85,6 +85,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     run: str | None = None  # one invocation of an observed function, else one OS thread or task
     compacting: bool = False  # inside `otelctx.compaction()`
     call_site: str | None = None  # "file.py:12"
+    framework: str | None = None  # the library or coding agent that built the request, such as "LangChain"
     line: int | None = None  # in a file, from 1
     span: tuple[int, int, int] | None = None  # the caller's trace id, span id and trace flags
     service: str | None = None  # OpenTelemetry's `service.name`

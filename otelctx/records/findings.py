@@ -3,11 +3,15 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from otelctx.records.call import Call
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.exchange import HostReport
-from otelctx.records.state import Branch, CallState
+from otelctx.records.state import Branch, CallState, Lesson
+
+Gap = Literal["request", "settings", "server"]
+MOST_LOSSES = 3  # on one call: the request's, the settings' and the server's
 
 
 class Candidate(Struct, frozen=True):
@@ -16,27 +20,45 @@ class Candidate(Struct, frozen=True):
     cause: str
     where: str | None
     detail: str
+    problem: str = ""
+    position: int | None = None  # these two as in `Break`
+    lines: tuple[int, int] | None = None
+    variant: str = ""
+
+    def as_loss(self) -> "Break":
+        """It lost nothing on this call."""
+        return Break(**asdict(self), fix="", reported=False, reusable_tokens=0, lost_tokens=0, lost_usd=0)
 
 
 class Break(Struct, frozen=True, kw_only=True):
+    """What one problem cost on one call."""
+
     problem: str  # the same id for all breaks with one agent, cause and place
     cause: str  # a key of `analysis.causes.CAUSES`
     variant: str = ""  # of the cause, where it has several fixes
+    gap: Gap | None = None  # which of a call's lengths it lies between; see `analysis.cache.lengths`
     expected: bool = False  # deliberate: priced, but not waste
+    reported: bool = True  # it is large, or its problem's losses have added up to that
     where: str | None = None
     detail: str
     fix: str
     reusable_tokens: int
     lost_tokens: int
     lost_usd: float | None
-    # Smaller losses before this one, which only now add up to a problem. They count in the problem's totals.
+    # Stores of format 2 kept no small losses, but counted them on the break with which they added up to a problem.
     earlier_tokens: int = 0
     earlier_usd: float = 0.0
     also: tuple[Candidate, ...] = ()
     position: int | None = None  # of the first changed block, in `CallState.prompt.blocks()`
+    lines: tuple[int, int] | None = None  # the first and last that changed, within that block
     excerpt: tuple[str, str] | None = None  # before and after, only with the `excerpts` setting
     trigger: str | None = None  # where the request was not seen: an event just before it that is known to bring misses
     by_server: bool = False  # the cause is the provider's verdict, since the request was not seen
+
+    @property
+    def changes(self) -> "list[Break]":
+        """Itself, and the other differences on the same call."""
+        return [self, *(other.as_loss() for other in self.also)]
 
     @property
     def total_tokens(self) -> int:
@@ -80,14 +102,14 @@ class Lines(Struct, frozen=True, array_like=True):
     warn: int
     compact: int
     blocked: int
-    source: str = "model"  # of `window`: a key of `analysis.budget.SOURCES`
+    source: str = "model"  # of `window`: a key of `analysis.window.budget.SOURCES`
 
 
 class Context(Struct, frozen=True, omit_defaults=True, gc=False):
     """What fills the window on one call."""
 
     tokens: int
-    # Estimates that add up to `tokens`. A key is one of `analysis.composition.PARTS`, then for "mcp" and
+    # Estimates that add up to `tokens`. A key is one of `analysis.window.composition.PARTS`, then for "mcp" and
     # "tool_result" a colon and the server's or tool's name.
     parts: dict[str, int]
     lines: Lines | None = None
@@ -109,9 +131,14 @@ class Analysed(Struct, frozen=True, kw_only=True, gc=False):
     lifetime: int | None = None  # of the entry that this call leaves
     reusable_tokens: int | None = None  # what it could have read
     context: Context | None = None
-    cache_break: Break | None = None
+    losses: tuple[Break, ...] = ()  # largest first
     ledger: Ledger | None = None  # None where the call reported no usage
     trigger: str | None = None  # as in `Break`, but also where no miss followed it
+
+    @property
+    def cache_break(self) -> Break | None:
+        """The largest loss that is reported."""
+        return next((loss for loss in self.losses if loss.reported), None)
 
 
 class Result(Struct, frozen=True, gc=False):
@@ -123,6 +150,7 @@ class Result(Struct, frozen=True, gc=False):
     # For the store to keep, so that another process can go on from here.
     state: CallState | None = None
     branch: Branch | None = None
+    lessons: tuple[Lesson, ...] = ()
     ongoing: tuple[Alert, ...] = ()  # alerts that fired earlier, brought up to date; nobody is notified again
     report: HostReport | None = None
     service: str = ""  # of a compaction note, which has no call to name it

@@ -24,6 +24,14 @@ class CallCounts(NamedTuple):
         return CallCounts(*map(int.__sub__, self, other))
 
 
+class Fault(NamedTuple):
+    """A problem, as one call showed it. One that is "hidden" lost nothing there, since another came first."""
+
+    problem: str
+    cause: str
+    shown: Literal["reported", "small", "hidden"]
+
+
 class Spell(Struct, frozen=True, kw_only=True):
     """A problem in one service, since it appeared or last regressed."""
 

@@ -3,6 +3,8 @@
 These records outlive releases in users' stores, so a new field needs a default.
 """
 
+from typing import NamedTuple
+
 from msgspec import Struct, field
 
 from otelctx.records.call import Reply
@@ -11,13 +13,32 @@ from otelctx.records.exchange import Visibility
 from otelctx.records.prompt import Prompt
 
 
-class SmallLosses(Struct, frozen=True, array_like=True, gc=False):
-    """One problem's small losses so far."""
-
-    problem: str
+class Trials(NamedTuple):
     calls: int = 0
-    tokens: int = 0
-    usd: float = 0.0
+    misses: int = 0
+
+
+class Lesson(Struct, kw_only=True, omit_defaults=True):
+    """What is learnt over many calls. It changes in place, and of two processes' copies the later version stands."""
+
+    id: str
+    version: int = 0
+
+
+class CacheHabits(Lesson, kw_only=True, omit_defaults=True):
+    """How one model's cache on one route has behaved."""
+
+    block: int = 0  # the greatest common divisor of its reads; 0 until it has read
+    unread: int = 0  # prompt tokens, in all
+    latest: str = ""  # the branch that called it last
+    trials: dict[str, Trials] = {}  # by circumstance
+
+
+class AgentFaults(Lesson, kw_only=True, omit_defaults=True):
+    """One agent's latest problems, by id."""
+
+    tallies: dict[str, tuple[int, int, int]] = {}  # calls, tokens lost, and `CacheHabits.unread` at the first
+    regions: dict[str, list[int]] = {}  # the chunks that have stood on either side of a region
 
 
 class StaticText(Struct, frozen=True, array_like=True, gc=False):
@@ -37,7 +58,7 @@ class CallState(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     prompt: Prompt = Prompt()  # with the history that the server holds filled in
     head: int = 0  # a digest of the tools and system prompt; 0 if the request was not seen
     visible: Visibility = "request"  # where `head` is not 0
-    held: bool = False  # some of `prompt` was filled in
+    history_on_server: bool = field(default=False, name="held")  # some of `prompt` was filled in
     reply: Reply = Reply()
 
     agent: str = ""
@@ -51,7 +72,10 @@ class CallState(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
 
     model: str = ""
     family: str = ""
+    key_id: int = 0
     route: str = ""
+    tier: str = ""
+    host: str | None = None
     line: int | None = None
     started: float | None = None
     duration: float | None = None
@@ -62,16 +86,14 @@ class CallState(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     tokens: int | None = None  # the context after any server-side passes
     cached: int | None = None  # what it left in the cache
     read: int | None = None
-    earlier: tuple[int, ...] = ()  # what the calls before it left in the cache, the parent first
     lifetime: int | None = None
     warm: bool = False  # this server has been seen to cache
     cleared_tokens: int = 0
     compacted: bool = False  # the provider replaced its history with a summary, which the next call should send back
-    small_losses: SmallLosses | None = field(default=None, name="drip")
 
     sizes: dict[str, int] = {}  # the history's characters, by part
     unseen: int = 0  # tokens that no request showed
-    changing: tuple[str, ...] = ()  # system blocks that have changed
+    changing: dict[str, int] = field(default_factory=dict, name="varying")  # characters, by system block
     summary: tuple[int, ...] = ()  # digests of the blocks that a compaction put in
 
 
@@ -151,6 +173,7 @@ class Branch(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     refusals: int = 0
     edits: int = 0
     failing_for: str = ""  # a key of `analysis.compaction.culprits.CULPRITS`, where the failures say more
+    overloaded: str = ""  # the family of models that was last unable to serve it
     troubled: int = 0  # the turn of the latest compaction or failure
     episode: Episode | None = None
     alert: Alert | None = None

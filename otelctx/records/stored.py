@@ -1,19 +1,24 @@
 """What the store keeps of a call, and hands back to reports and advice."""
 
-from msgspec import Struct
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
-from otelctx.records.call import Rates, Usage
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from otelctx.records.call import Rates, Rules, Tier, Usage
 from otelctx.records.exchange import SHOWN, Aspect, Visibility
 from otelctx.records.findings import Break, Context, Ledger
 from otelctx.records.logs import SessionLabel
-from otelctx.records.prompt import Marker, Prompt
+from otelctx.records.prompt import Marker
 from otelctx.records.sighting import Sighting, Witness
+from otelctx.records.state import CallState
 
 LARGE_RESULT = 4000  # characters from which a tool result is listed by itself
 
 
 class CacheTerms(Struct, frozen=True, array_like=True, gc=False):
-    """The part of a model's rules that advice needs."""
+    """The part of a model's `Rules` that a replay needs."""
 
     needs_marker: bool
     minimum: int
@@ -21,17 +26,20 @@ class CacheTerms(Struct, frozen=True, array_like=True, gc=False):
     longest_lifetime: int | None
     step: int = 0
     implicit_marker: bool = False
+    marker: str = ""
+    maximum: int | None = None
+    lookback: int | None = None
+    positions: Literal["blocks", "runs", "turns"] = "blocks"
+    voids: dict[str, Tier] = {}  # only of the parameters that the call has
 
+    @classmethod
+    def of(cls, rules: Rules, params: Iterable[str]) -> "CacheTerms":
+        fields: dict[str, Any] = {name: getattr(rules, name) for name in cls.__struct_fields__}
+        fields["voids"] = {name: rules.voids[name] for name in params if name in rules.voids}
+        return cls(**fields)
 
-class Layout(Struct, frozen=True, array_like=True, gc=False):
-    """Places in a request, in characters from its start, by which a replay finds what a cache could hold."""
-
-    tools: int  # where they end
-    head: int  # where the system prompt ends
-    newest: int  # where the model's last turn begins
-    size: int
-    markers: tuple[int, ...]  # where each marked block ends
-    toolset: int  # the same for the same tools, in any order
+    def rules(self, needs_marker: bool) -> Rules:
+        return replace(Rules(**asdict(self)), needs_marker=needs_marker)
 
 
 class LargeResult(Struct, frozen=True, array_like=True, gc=False):
@@ -79,9 +87,18 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
     release: str | None = None
     ledger: Ledger | None = None
     sighting: Sighting | None = None  # where the request was seen, and never in format 1
-    layout: Layout | None = None  # likewise
+    unused: object = None  # format 2 kept places in the request here
     trigger: str | None = None
     session: SessionLabel | None = None
+    framework: str | None = None
+    other_losses: tuple[Break, ...] = ()  # besides `cache_break`
+
+    @property
+    def losses(self) -> tuple[Break, ...]:
+        return (self.cache_break, *self.other_losses) if self.cache_break else self.other_losses
+
+    def loss_of(self, problem: str) -> Break:
+        return next(loss for loss in self.losses if loss.problem == problem)
 
     def shows(self, aspect: Aspect) -> bool:
         return aspect in SHOWN[self.sighted().visible]
@@ -94,11 +111,16 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
         return self.sighting or Sighting(witness, visible, self.started, self.duration, tokens)
 
 
-class Traffic(Struct, frozen=True):
-    """One agent's latest calls to one model, as advice replays them."""
+class Recorded(NamedTuple):
+    """A call whose request was seen."""
 
-    agent: str
-    model: str
+    call: StoredCall
+    state: CallState
+
+
+class Traffic(Struct, frozen=True):
+    """The latest of some calls."""
+
     calls: list[StoredCall]  # those with usage, oldest first
-    left_out: int  # earlier calls in scope
-    prompts: dict[int, Prompt]  # by `StoredCall.head`: the latest prompt with each of the commonest
+    states: dict[str, CallState]  # by id, of those whose request was seen
+    prompt_tokens: int  # of all its calls in scope, which may be more

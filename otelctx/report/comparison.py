@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from msgspec import json
 from msgspec.structs import asdict, replace
 
-from otelctx.analysis.comparison import PARTS
+from otelctx.analysis.problems.comparison import PARTS
 from otelctx.records.problems import SHORT_ID
 from otelctx.report import wording
 from otelctx.report.data import problem_data, totals_data

@@ -7,27 +7,31 @@ from typing import Any
 from msgspec import Struct, json
 from msgspec.structs import asdict
 
-from otelctx.analysis.advice import Appraisal, appraise
+from otelctx.analysis.plan import Appraisal, Locate
 from otelctx.records.findings import Ledger
 from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
+from otelctx.records.templates import Template
 from otelctx.storage import Store, queries
 from otelctx.storage.queries import Filter, Problem, Totals
 
+_OF_A_LOSS = ("problem", "cause", "expected", "lost_tokens", "lost_usd")
 _TIMES = ("time", "started", "ended", "expires", "first_seen", "last_seen", "regressed_at", "until")
 
 
 def json_pieces(
-    store: Store, scope: Filter, extra: Mapping[str, object], ignores: Sequence[Ignore] = ()
+    store: Store, scope: Filter, extra: Mapping[str, object], ignores: Sequence[Ignore] = (), locate: Locate = list
 ) -> Iterator[bytes]:
     """Calls go out one at a time, since there may be millions."""
     with store.reading() as db:
         overview = queries.overview(db, scope)
         composition = queries.composition(db, scope)
-        appraisal = appraise(queries.traffic(db, scope))
         standings = queries.standings(db, scope, ignores)
+        appraisal = queries.appraisal(db, scope, standings, locate)
         rest = {
-            "verdict": queries.verdict(db, scope, overview, standings, appraisal.advice),
+            "verdict": queries.verdict(db, scope, overview, standings, appraisal.plan),
+            "plan": appraisal.plan,
+            "templates": [_template(template) for template in appraisal.templates],
             "problems": [_problem(problem, appraisal) for problem in queries.ranked_problems(db, scope, standings)],
             "releases": [_dated(it) | {"totals": totals_data(it.totals)} for it in queries.releases(db, scope)],
             "hosts": [_dated(host) for host in queries.hosts(db, scope)],
@@ -88,6 +92,7 @@ def _call(call: StoredCall) -> dict[str, Any]:
         "server_reason": call.server_reason,
         "server_missed_tokens": call.server_missed_tokens,
         "break": call.cache_break,
+        "losses": [{name: getattr(loss, name) for name in _OF_A_LOSS} for loss in call.losses],
         "parent": call.parent,
         "link": call.link,
         "idle": call.idle,
@@ -104,8 +109,18 @@ def _ledger(ledger: Ledger | None) -> dict[str, Any]:
 
 
 def _problem(problem: Problem, appraisal: Appraisal) -> dict[str, Any]:
-    saving = asdict(appraisal.saving(problem.id, problem.lost_tokens))
+    saving = asdict(appraisal.saving(problem.id, problem.cause))
     return problem_data(problem) | {"saving_usd": saving.pop("usd"), "saving": saving}
+
+
+def _template(template: Template) -> dict[str, Any]:
+    """Without its digests."""
+    regions = [
+        {name: value for name, value in asdict(region).items() if name not in ("before", "after")}
+        | {"source": region.source.place, "source_text": region.source.text, "source_note": region.source.note}
+        for region in template.regions
+    ]
+    return {name: value for name, value in asdict(template).items() if name != "key_id"} | {"regions": regions}
 
 
 def _overdue(call: StoredCall) -> dict[str, Any]:

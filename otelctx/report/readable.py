@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TextIO
 
-from otelctx.analysis.advice import Advice, Appraisal, Saving, appraise, highlights
-from otelctx.analysis.composition import PARTS
+from otelctx.analysis.plan import Advice, Appraisal, Locate, Plan, highlights
+from otelctx.analysis.window.composition import PARTS
+from otelctx.analysis.wording import listing
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.problems import SHORT_ID, Ignore
 from otelctx.report import wording
@@ -38,6 +39,7 @@ def show(
     notes: Sequence[str] = (),
     rest: str = "",
     ignores: Sequence[Ignore] = (),
+    locate: Locate = list,
     file: TextIO | None = None,
 ) -> None:
     """Print the top `limit` problems, or with None everything.
@@ -49,17 +51,18 @@ def show(
     few = None if limit is None else FEW
     with store.reading() as db:
         overview = queries.overview(db, scope)
-        appraisal = appraise(queries.traffic(db, scope))
+        standings = queries.standings(db, scope, ignores)
+        appraisal = queries.appraisal(db, scope, standings, locate)
         if overview.totals.calls:
-            _summary(page, overview.totals, queries.deploy_cost(db, scope))
+            _summary(page, overview.totals, appraisal.plan, queries.deploy_cost(db, scope))
         else:
             _empty(page, db, store, scope)
         alerts = [alert for alert in queries.alerts(db, scope, None) if not alert.is_notice]
         _alerts(page, db, [alert for alert in alerts if alert.state == "firing"], few)
-        standings = queries.standings(db, scope, ignores)
         if overview.totals.calls:
-            verdict = queries.verdict(db, scope, overview, standings, appraisal.advice)
+            verdict = queries.verdict(db, scope, overview, standings, appraisal.plan)
             page.heading(verdict.message, "bold green" if verdict.clear else "bold")
+        _plan(page, appraisal.plan, few)
         _problems(page, db, scope, limit, standings, appraisal)
         # Once it is over, an alert about waste says nothing that its problem does not.
         _alerts(page, db, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
@@ -69,7 +72,7 @@ def show(
             _hosts(page, db, scope, few)
             _compactions(page, db, scope, few)
             _context(page, db, scope)
-        _advice(page, appraisal.unread_writes if brief else appraisal.advice, few)
+            _advice(page, appraisal.advice, few)
     _blind_spots(page, overview, notes)
     page.print()
 
@@ -90,8 +93,8 @@ def _empty(page: Page, db: Snapshot, store: Store, scope: Filter) -> None:
         page.say(effect, f"  {step:<24}")
 
 
-def _summary(page: Page, totals: Totals, deploys: BreakTotals) -> None:
-    page.say(wording.headline(totals), style="bold")
+def _summary(page: Page, totals: Totals, plan: Plan, deploys: BreakTotals) -> None:
+    page.say(wording.headline(totals, plan), style="bold")
     spent = "cost unknown" if totals.cost_usd is None else f"{dollars(totals.cost_usd)} spent"
     floor = "at least " if totals.cost_usd is not None and totals.unpriced + totals.unmeasured else ""
     output = f", {totals.output_tokens:,} tokens of output" if totals.output_tokens else ""
@@ -99,8 +102,6 @@ def _summary(page: Page, totals: Totals, deploys: BreakTotals) -> None:
     page.say(", ".join(f"{n:,} {name}" for name, n in totals.ledger.parts.items() if n), "Tokens   ")
     if totals.waste.breaks:
         part = f", {share(totals.waste.usd / totals.cost_usd)} of spend" if totals.waste.usd and totals.cost_usd else ""
-        if totals.ledger.lost - totals.waste.tokens > wording.NOTICEABLE * totals.prompt_tokens:
-            part += ". The rest of the gap is in smaller losses."
         page.say(f"{loss(totals.waste)} in {counted(totals.waste.breaks, 'break')}{part}", "Wasted   ", "bold red")
     if totals.expected.breaks:
         rebuilds = counted(totals.expected.breaks, "deliberate rebuild")
@@ -151,7 +152,7 @@ def _problems(
             page.fact("Agent", problem.agent)
             page.fact("When", period(problem.first_seen, problem.last_seen))
         if problem.standing.open:
-            _saving(page, appraisal.saving(problem.id, problem.lost_tokens))
+            page.fact("Saves", wording.saving(appraisal, problem))
     page.more(count - len(problems))
 
 
@@ -174,11 +175,16 @@ def _details(page: Page, db: Snapshot, problem: Problem) -> None:
     page.fact("Fix", problem.fix, "green")
 
 
-def _saving(page: Page, saving: Saving) -> None:
-    for step in saving.steps:
-        page.fact("Needs", step, "green")
-    pays = saving.tokens if saving.usd is None else saving.usd > 0
-    page.fact("Saves", saving.summary, "green" if pays else "")
+def _plan(page: Page, plan: Plan, few: int | None) -> None:
+    if plan.steps:
+        page.heading(wording.plan_heading(plan))
+    for number, step in enumerate(plan.steps[:few], 1):
+        page.gap()
+        page.say(step.title, f"{number:>2}. ", "bold")
+        page.fact("How", step.how, "green")
+        page.fact("Saves", step.summary)
+        page.fact("Agent", f"{listing(step.agents)}, on {listing(step.models)}")
+    page.more(len(plan.steps) - len(plan.steps[:few]))
 
 
 def _session(db: Snapshot, conversation: str | None) -> str:
@@ -280,15 +286,11 @@ def _advice(page: Page, found: list[Advice], few: int | None) -> None:
     for advice in shown:
         page.gap()
         page.say(advice.title, "  * ", "bold")
-        if advice.change:
-            overlap = f", which problem {advice.problem[:SHORT_ID]} counts too" if advice.problem else ""
-            page.fact("Saves", advice.summary + overlap, "green")
+        page.fact("Saves", advice.summary, "green")
         page.fact("Why", advice.detail)
         page.fact("Agent", f"{advice.agent}, on {advice.model}")
-        if advice.change:
-            page.fact("Assumes", advice.assumption)
-    if any(advice.change for advice in shown):
-        page.more(sum(advice.change for advice in found) - len(shown))
+        page.fact("Assumes", advice.assumption)
+    page.more(len(found) - len(shown))
 
 
 def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:

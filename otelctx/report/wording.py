@@ -2,10 +2,11 @@
 
 from collections import Counter
 
-from otelctx.analysis.budget import SOURCES
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.causes.triggers import TRIGGERS
-from otelctx.analysis.verdict import MOST_UNJUDGED
+from otelctx.analysis.plan import Appraisal, Plan
+from otelctx.analysis.problems.verdict import MOST_UNJUDGED
+from otelctx.analysis.window.budget import SOURCES
 from otelctx.records.events import Alert
 from otelctx.records.findings import Lines
 from otelctx.storage.queries import BreakTotals, ConversationSummary, FixSaving, HostStatus, Overview, Problem, Totals
@@ -23,22 +24,37 @@ HEALTH = {
 }
 
 
-def headline(totals: Totals) -> str:
+def headline(totals: Totals, plan: Plan) -> str:
     """The hit rate, the hit rate that was possible, and the dollars between them."""
     ledger, actual = totals.ledger, totals.hit_rate
     if actual is None:
         return "Hit rate unknown: cache reads are not reported."
     partly = totals.unmeasured or totals.unreported_tokens
     rate = f"Hit rate {share(actual)}{' on the calls that report their reads' if partly else ''}"
+    if not ledger.lost and plan.steps:
+        return f"{rate}. The same calls could cost less."
     if not ledger.lost:
         if totals.untraced_tokens > MOST_UNJUDGED * totals.prompt_tokens:
             return f"{rate}. What was possible is unknown."
         return f"{rate}, which is all that was possible{_provisos(totals)}."
     gap = f"{ledger.lost:,} tokens (price unknown)" if ledger.lost_usd is None else dollars(ledger.lost_usd)
     unpriced = "at least " if totals.unpriced and ledger.lost_usd is not None else ""
-    if possible_hit_rate(totals) == share(actual):
+    if possible_hit_rate(totals) == share(actual) and not plan.steps:
         return f"{rate}, which is nearly all that was possible{_provisos(totals)}. The gap cost {unpriced}{gap}."
     return f"{rate}, where {possible_hit_rate(totals)} was possible. The gap cost {unpriced}{gap}."
+
+
+def plan_heading(plan: Plan) -> str:
+    steps = counted(len(plan.steps), "step")
+    return f"Plan: {steps}, to save about {dollars(plan.saving_usd)}" if plan.saving_usd else f"Plan: {steps}"
+
+
+def saving(appraisal: Appraisal, problem: Problem) -> str:
+    found = appraisal.saving(problem.id, problem.cause)
+    if not (step := appraisal.step_for(problem.id)):
+        return f"nothing that is known: {found.basis}"
+    amount = counted(found.tokens or 0, "token") if found.usd is None else dollars(found.usd)
+    return f"about {amount}, with step {appraisal.plan.steps.index(step) + 1} of the plan"
 
 
 def possible_hit_rate(totals: Totals) -> str:

@@ -1,7 +1,8 @@
-"""A prefix cache, and the tokeniser: four characters to a token."""
+"""A prefix cache, and a tokeniser that is as uneven as a real one."""
 
 import hashlib
 import json
+import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,10 @@ from otelctx.simulator.script import Json, Reply, Request
 
 CHARS_PER_TOKEN = 4
 IMAGE_TOKENS = 1_500
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")
+# English takes four characters to a token. A bracket, a quote or a character outside ASCII takes one to itself, and
+# digits go two to a token.
+_DENSE = re.compile(r'([{}\[\]"]|[^\x00-\x7f])|[0-9]')
 
 
 class Piece(NamedTuple):
@@ -40,8 +45,14 @@ class Entry(NamedTuple):
     ttl: int
 
 
+def spelt(text: str) -> str:
+    """The text as the model reads it, in which every four characters are a token."""
+    wide = _DENSE.sub(lambda found: found[0] * (CHARS_PER_TOKEN if found[1] else CHARS_PER_TOKEN // 2), text)
+    return wide + " " * (-len(wide) % CHARS_PER_TOKEN)
+
+
 def tokens(text: str) -> int:
-    return -(-len(text) // CHARS_PER_TOKEN)
+    return len(spelt(text)) // CHARS_PER_TOKEN
 
 
 def size(pieces: Iterable[Piece]) -> int:
@@ -60,10 +71,10 @@ def render(block: Json, *ignored: str) -> str:
 
 def picture(source: object) -> str:
     """Stands in for an image, which costs the same however many bytes it has."""
-    return hashlib.sha256(repr(source).encode()).hexdigest().ljust(IMAGE_TOKENS * CHARS_PER_TOKEN)
+    return hashlib.sha256(repr(source).encode()).hexdigest().translate(_LETTERS).ljust(IMAGE_TOKENS * CHARS_PER_TOKEN)
 
 
-def prefixes(pieces: Iterable[Piece]) -> list[Prefix]:
+def prefixes(pieces: Iterable[Piece], tokens: Callable[[str], int] = tokens) -> list[Prefix]:
     """The prefix that ends with each piece."""
     state, total, found = hashlib.sha256(), 0, []
     for piece in pieces:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from otelctx.simulator.cache import CHARS_PER_TOKEN, Bill, Piece, Turn, picture, prefixes, render, size, tokens
+from otelctx.simulator.cache import CHARS_PER_TOKEN, Bill, Piece, Turn, picture, prefixes, render, size, spelt
 from otelctx.simulator.script import Failure, Json
 
 MINIMUM = 1_024
@@ -81,9 +81,9 @@ def bill(pieces: list[Piece], turn: Turn) -> Bill:
 def _at_intervals(pieces: list[Piece], turn: Turn) -> Bill:
     body = turn.request.body
     step = _for_model(INTERVALS, body["model"]) * CHARS_PER_TOKEN
-    text = "".join(piece.text.ljust(tokens(piece.text) * CHARS_PER_TOKEN) for piece in pieces)
+    text = "".join(spelt(piece.text) for piece in pieces)
     spans = (Piece(text[end - step : end], pieces[0].salt) for end in range(step, len(text) + 1, step))
-    ends = [end for end in prefixes(spans) if end.tokens >= MINIMUM]
+    ends = [end for end in prefixes(spans, lambda _: step // CHARS_PER_TOKEN) if end.tokens >= MINIMUM]
     read = turn.cache.read(reversed(ends), turn.request.time)
     ttl = RETENTION[body.get("prompt_cache_retention") or "24h"]
     turn.write([(end, ttl) for end in ends], size(pieces), read, LIFETIMES["12h"])

@@ -69,7 +69,8 @@ def _history(turn: Turn) -> list[Json]:
     _, held = turn.held.get(previous or _conversation(body) or "", (0, {"input": []}))
     new = body.get("input") or []
     items = [*held["input"], *([{"role": "user", "content": new}] if isinstance(new, str) else new)]
-    return items[max((index for index, item in enumerate(items) if item.get("type") == "compaction"), default=0) :]
+    start = max((index for index, item in enumerate(items) if item.get("type") == "compaction"), default=0)
+    return [item for item in items[:start] if item.get("role") in ("system", "developer")] + items[start:]
 
 
 def _prompt(items: list[Json], turn: Turn) -> list[Piece]:

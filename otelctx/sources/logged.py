@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct
 from xxhash import xxh3_64_hexdigest
 
-from otelctx.analysis.request import FROM_MODEL
+from otelctx.analysis.lineage.request import FROM_MODEL
 from otelctx.providers.catalog import Catalog
 from otelctx.providers.dialect import Answer
 from otelctx.providers.rules import family_of

@@ -6,13 +6,14 @@ therefore leaves most runs as they were. The list of runs is cut in the same way
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TypeVar
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from otelctx.records.prompt import Block, Message, Prompt
+from otelctx.records.prompt import Block, Message
 from otelctx.records.state import CallState
 
 T = TypeVar("T")
@@ -103,18 +104,40 @@ def _runs(items: Sequence[T], hashes: list[int]) -> Iterator[Sequence[T]]:
 
 
 def unpack(fetch: Fetch, data: bytes) -> CallState:
-    packed = _packed(data)
-    if (tree := packed.tree) is None:
-        return packed.state
-    tools, system, aside, *runs = _load(fetch, [tree.tools, tree.system, tree.aside, *_levels(fetch, tree)[-1]])
-    prompt: Prompt = replace(
-        packed.state.prompt,
-        tools=_blocks(tools),
-        system=_blocks(system),
-        aside=_blocks(aside),
-        messages=tuple(message for run in runs for message in _messages(run)),
+    return unpack_all(fetch, [data])[0]
+
+
+def unpack_all(fetch: Fetch, states: Sequence[bytes]) -> list[CallState]:
+    """Each chunk is fetched and decoded once, however many of the states hold it."""
+    packed = list(map(_packed, states))
+    trees = [it.tree for it in packed if it.tree]
+    levels = [tree.roots for tree in trees]
+    for depth in range(max([tree.depth for tree in trees], default=0)):
+        names = _decoded(
+            fetch, (level for tree, level in zip(trees, levels, strict=True) if tree.depth > depth), _names
+        )
+        levels = [
+            [*chain(*map(names.__getitem__, it))] if tree.depth > depth else it
+            for tree, it in zip(trees, levels, strict=True)
+        ]
+    heads, runs = (
+        _decoded(fetch, ([it.tools, it.system, it.aside] for it in trees), _blocks),
+        _decoded(fetch, levels, _messages),
     )
-    return replace(packed.state, prompt=prompt)
+    histories = iter([tuple(chain(*map(runs.__getitem__, level))) for level in levels])
+
+    def filled(state: CallState, tree: ChunkTree) -> CallState:
+        tools, system, aside = heads[tree.tools], heads[tree.system], heads[tree.aside]
+        return replace(
+            state, prompt=replace(state.prompt, tools=tools, system=system, aside=aside, messages=next(histories))
+        )
+
+    return [filled(it.state, it.tree) if it.tree else it.state for it in packed]
+
+
+def _decoded(fetch: Fetch, lists: Iterable[list[int]], decode: Callable[[bytes], T]) -> dict[int, T]:
+    names = [*dict.fromkeys(chain(*lists))]
+    return dict(zip(names, map(decode, _load(fetch, names) if names else ()), strict=True))
 
 
 def chunks_of(fetch: Fetch, data: bytes) -> list[int]:

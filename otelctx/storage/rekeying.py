@@ -12,9 +12,8 @@ from functools import lru_cache
 from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
-from otelctx.analysis.flatten import layout_of
+from otelctx.analysis.lineage.request import Request
 from otelctx.analysis.memory import hex_key
-from otelctx.analysis.request import Request
 from otelctx.providers.catalog import without_account
 from otelctx.providers.hashing import Hasher
 from otelctx.providers.keys import hash_key
@@ -49,9 +48,6 @@ class Rekeyer:
 
     def stored(self, call: StoredCall, state: CallState | None) -> tuple[StoredCall, CallState | None]:
         state = state and self._state(state, call)
-        layout = call.layout and replace(call.layout, toolset=self._digest(call.layout.toolset))
-        if layout and state:
-            layout = replace(layout, toolset=layout_of(state.prompt).toolset)
         # The request's digest cannot be made again for every call. Without it, a repeat is known by its time or line.
         seen = call.sighted()
         seen = replace(seen, request=None, reply=seen.reply and self._digest(seen.reply), key_id=self.key_id)
@@ -66,7 +62,7 @@ class Rekeyer:
             head=state.head if state else self._digest(call.head),
             large_results=tuple([replace(it, digest=self._digest(it.digest)) for it in call.large_results]),
             sighting=seen if call.seen else None,
-            layout=layout,
+            unused=None,
         )
         return call, state
 

@@ -4,6 +4,7 @@ A row also holds its whole record in MessagePack, for what no query filters or a
 """
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,10 +13,9 @@ from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
 from otelctx.analysis.flatten import excess_usd, saved_usd
-from otelctx.analysis.status import counts_of
+from otelctx.analysis.problems.status import counts_of, faults_of
 from otelctx.records.events import Alert, Compaction
-from otelctx.records.findings import Break
-from otelctx.records.problems import Ignore
+from otelctx.records.problems import Fault, Ignore
 from otelctx.records.stored import StoredCall
 
 NANODOLLARS = 10**9  # in a dollar; whole numbers add up alike on every engine, and subtract without a remainder
@@ -68,10 +68,14 @@ class Measures(Struct, gc=False):
     output_cost: int = 0
     excess_cost: int = 0
 
-    breaks: int = 0  # unexpected ones
-    unpriced_breaks: int = 0
-    wasted: int = 0  # tokens
+    breaks: int = 0  # calls with a reported loss that was not deliberate
+    unpriced_breaks: int = 0  # calls with any such loss, reported or not, that has no price
+    wasted: int = 0  # tokens, in all those losses
     waste: int = 0
+    second_wasted: int = 0  # the parts of those that belong to the second and the third of the call's `Fault`s
+    second_waste: int = 0
+    third_wasted: int = 0
+    third_waste: int = 0
     rebuilds: int = 0  # deliberate breaks
     unpriced_rebuilds: int = 0
     rebuilt: int = 0  # tokens
@@ -92,7 +96,7 @@ MEASURES = Measures.__struct_fields__
 CALL_COLUMNS = (
     *("id", "at", "series", *LABELS, "conversation", "thread"),
     *("parent", "link", "idle", "lifetime", "reusable_tokens", "overdue", "tool_result"),
-    *("problem", "variant", "cause", "preceded_by", "session", *MEASURES, "record"),
+    *("faults", "variant", "cause", "preceded_by", "session", *MEASURES, "record"),
 )
 
 
@@ -101,11 +105,12 @@ def call_row(call: StoredCall, now: float) -> tuple[object, ...]:
     labels, broke, measures = Labels.of(call), call.cache_break, astuple(_measures(call))
     if max(measures) > LARGEST or min(measures) < -LARGEST:
         raise OverflowError("a figure is too large to store")
+    faults = faults_of(call)
     return (
         *(call.id, max(call.started or now, 0.0), _series(labels), *labels, call.conversation, call.thread),
         *(call.parent, call.link, call.idle, call.lifetime, call.reusable_tokens),
         *(int(bool(call.context and call.context.overdue)), call.large_results[0].size if call.large_results else 0),
-        *((broke.problem, _variant(call, broke), broke.cause) if broke else ("", 0, "")),
+        *(_listed(faults), _variant(call, faults) if call.losses else 0, broke.cause if broke else ""),
         *(call.trigger or "", json.encode(call.session).decode() if call.session else ""),
         *measures,
         encode(call),
@@ -118,10 +123,19 @@ def _series(labels: Labels) -> int:
     return xxh3_64_intdigest(encode(labels)) >> 1
 
 
-def _variant(call: StoredCall, broke: Break) -> int:
-    """One number for the breaks of a problem that come from one line and say the same, figures aside."""
-    words = re.sub(r"[\d,]+", "", broke.detail + broke.fix)
-    return xxh3_64_intdigest(encode((broke.problem, broke.cause, call.call_site, words))) >> 1
+def _listed(faults: Sequence[Fault]) -> str:
+    return json.encode(faults).decode() if faults else ""
+
+
+@lru_cache(4096)
+def decode_faults(listed: str) -> list[Fault]:
+    return json.decode(listed or "[]", type=list[Fault])
+
+
+def _variant(call: StoredCall, faults: Sequence[Fault]) -> int:
+    """One number for the calls from one line whose faults are the same and say the same, figures aside."""
+    words = [re.sub(r"[\d,]+", "", loss.detail + loss.fix) for loss in call.losses]
+    return xxh3_64_intdigest(encode((faults, [loss.cause for loss in call.losses], call.call_site, words))) >> 1
 
 
 def _measures(call: StoredCall) -> Measures:
@@ -137,12 +151,19 @@ def _measures(call: StoredCall) -> Measures:
         row.refused = 1
     else:
         row.unmeasured = 1
-    if broke := call.cache_break:
-        loss = 1, int(broke.total_usd is None), broke.total_tokens, _nanodollars(broke.total_usd)
-        if broke.expected:
-            row.rebuilds, row.unpriced_rebuilds, row.rebuilt, row.rebuild_cost = loss
+    wasted = [(loss.total_tokens, _nanodollars(loss.total_usd)) for loss in call.losses if not loss.expected]
+    for loss in call.losses:
+        if loss.expected:
+            row.rebuilds, row.unpriced_rebuilds = row.rebuilds or int(loss.reported), int(loss.total_usd is None)
+            row.rebuilt, row.rebuild_cost = (
+                row.rebuilt + loss.total_tokens,
+                row.rebuild_cost + _nanodollars(loss.total_usd),
+            )
         else:
-            row.breaks, row.unpriced_breaks, row.wasted, row.waste = loss
+            row.breaks, row.unpriced_breaks = row.breaks or int(loss.reported), int(loss.total_usd is None)
+    if wasted:
+        row.wasted, row.waste = map(sum, zip(*wasted, strict=True))
+        (row.second_wasted, row.second_waste), (row.third_wasted, row.third_waste) = [*wasted, (0, 0), (0, 0)][1:3]
     if ledger := call.ledger:
         row.ledger_read, row.ledger_new, row.ledger_unavoidable = ledger.read, ledger.new, ledger.unavoidable
         row.ledger_deliberate, row.ledger_lost, row.ledger_unjudged = ledger.deliberate, ledger.lost, ledger.unjudged

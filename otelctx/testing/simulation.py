@@ -75,7 +75,7 @@ class Simulation(Simulator):
     @property
     def breaks(self) -> list[Break]:
         """The unexpected ones: the rebuild after a compaction is left out."""
-        return [call.cache_break for call in self.calls if call.cache_break and not call.cache_break.expected]
+        return [loss for call in self.calls for loss in _wasted(call)]
 
     @property
     def compactions(self) -> list[Compaction]:
@@ -99,9 +99,9 @@ class Simulation(Simulator):
         calls, ignores, now = self.calls, load_ignores(self.folder), time.time()
         problems: dict[str, list[tuple[int, Analysed, Break]]] = {}
         for number, call in enumerate(calls, 1):
-            if (found := call.cache_break) and not found.expected and found.cause not in allowed:
-                agent = call.call.origin.agent
-                if not any(it.covers(found.problem, agent, found.cause, found.where, now) for it in ignores):
+            for found in _wasted(call):
+                place = found.problem, call.call.origin.agent, found.cause, found.where
+                if found.cause not in allowed and not any(it.covers(*place, now) for it in ignores):
                     problems.setdefault(found.problem, []).append((number, call, found))
         faults = [_describe(breaks) for breaks in problems.values()]
         faults += [
@@ -144,6 +144,10 @@ class Simulation(Simulator):
 
 def _paragraph(title: str, fields: dict[str, str | None]) -> str:
     return "\n".join([printable(title), *(f"  {name:7} {printable(text)}" for name, text in fields.items() if text)])
+
+
+def _wasted(call: Analysed) -> list[Break]:
+    return [loss for loss in call.losses if loss.reported and not loss.expected]
 
 
 def _describe(breaks: list[tuple[int, Analysed, Break]]) -> str:

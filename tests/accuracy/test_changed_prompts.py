@@ -253,5 +253,5 @@ def test_small_losses_add_up(world, agent, wire):
     assert 500 < min(losses) <= max(losses) < 2000
     found = [sent.found for sent in world.sent if sent.found]
     assert {each.cause for each in found} == {"history_changed"}
-    total = sum(each.lost_tokens + each.earlier_tokens for each in found)
+    total = sum(loss.lost_tokens for sent in world.sent for loss in sent.analysed.losses)
     assert total == pytest.approx(sum(losses), rel=0.1)

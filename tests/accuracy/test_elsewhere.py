@@ -49,12 +49,12 @@ def test_a_newer_record_and_a_damaged_one_are_refused_clearly():
 @pytest.mark.parametrize(
     ("before", "after", "said"),
     [
-        ("Now: 2026-03-04T10:00:59Z", "Now: 2026-03-04T10:01:07Z", "line 41 changed.*holds a timestamp"),
-        ("Today is March 4.", "Today is April 5.", "line 41 changed.*holds a date"),
-        ("Request req_8Hk2LmQ9", "Request req_Zp04TxWc", "line 41 changed.*holds an id"),
-        ("This is turn 9.", "This is turn 10.", "line 41 changed.*holds a counter"),
-        ("Be brief.", "Be  brief.", "line 41 changed.*whitespace"),
-        ("Be brief.", "Be thorough.", "line 41 changed[^;]*$"),
+        ("Now: 2026-03-04T10:00:59Z", "Now: 2026-03-04T10:01:07Z", "line 41 changed.*looks like a timestamp"),
+        ("Today is March 4.", "Today is April 5.", "line 41 changed.*looks like a date"),
+        ("Request req_8Hk2LmQ9", "Request req_Zp04TxWc", "line 41 changed.*looks like an id"),
+        ("This is turn 9.", "This is turn 10.", r"line 41.*looks like a counter"),
+        ("Be brief.", "Be  brief.", r"line 41.*whitespace"),
+        ("Be brief.", "Be thorough.", r"line 41[^;]*$"),
     ],
 )
 def test_a_change_between_two_processes_is_still_located(wire, before, after, said):

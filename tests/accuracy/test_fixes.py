@@ -34,7 +34,7 @@ def test_replicas_that_take_turns(world, agent):
     for number in range(8):
         agent.provider = replicas[number % 3]
         agent.step()
-    assert_break(world.sent[-1], "server_side", detail="the call 3 back")
+    assert_break(world.sent[-1], "server_side", detail="5 of those read just what an earlier turn had left")
     assert "one replica" in world.sent[-1].found.fix
 
 
@@ -95,14 +95,15 @@ def test_a_document_that_follows_the_newest_message(world, agent, wire, own_mess
 
 @on()
 def test_cleared_results_that_come_back(world, agent, wire):
-    agent.steps(6)
+    *_, before = agent.steps(6)
     whole = json.loads(json.dumps(agent.history))
     for turn in agent.history[1:4]:
         wire.rewrite_result(turn[-1], "[Old tool result content cleared]")
-    world.provider.evict()  # agents clear results when the cache has expired anyway
+    world.now += 2 * wire.lifetime  # agents clear results when the cache has expired anyway
     agent.step()
     agent.history[: len(whole)] = whole
-    assert_break(agent.step(), "history_changed", agent.place(1), detail="came back")
+    sent = agent.step()
+    assert_break(sent, "history_changed", agent.place(1), before.prompt - sent.read, "came back")
 
 
 @on("messages")
@@ -114,7 +115,7 @@ def test_under_two_lifetimes_a_change_is_blamed_for_the_part_that_was_alive(worl
     agent.tools[0] = world.tool("read_file") if changed else agent.tools[0]
     sent = agent.step()
     assert_break(sent, "tools_changed", lost=head) if changed else assert_break(sent, "ttl_expired")
-    assert sent.analysed.ledger.lost == sent.lost
+    assert sent.analysed.ledger.lost == pytest.approx(sent.lost - 400 * changed, abs=40)  # the new tool is new
 
 
 @on("messages")
@@ -142,7 +143,9 @@ def test_a_change_near_the_end_is_not_blamed_for_a_miss_from_the_start(world, ag
     agent.steps(6)
     wire.rewrite_result(agent.history[-2][-1], world.prose(2_600))
     world.provider.evict()
-    assert_break(agent.step(), "server_side")
+    sent = agent.step()
+    assert [loss.cause for loss in sent.analysed.losses] == ["server_side", "history_changed"]
+    assert sent.analysed.ledger.lost == sent.lost
 
 
 @on("chat-intervals")
@@ -216,7 +219,7 @@ def test_a_list_in_the_system_prompt_is_shuffled(world, agent):
         agent.system[1] = ", ".join(world.random.sample(skills, len(skills)))
         sent = agent.step()
         agent.step()
-    assert_break(sent, "system_changed", detail="reordering")
+    assert_break(sent, "system_changed", lost=sent.found.lost_tokens, detail="reordering")
     assert sent.found.fix.startswith("Sort")
 
 

@@ -98,7 +98,7 @@ def test_tools_from_a_set_on_two_workers_lose_what_the_bill_rose_by(wire, tokens
 
     healthy, broken = serve(orders=1), serve(orders=2)
     rise = bill(broken) - bill(healthy)
-    breaks = [sent.found for sent in broken.sent if sent.found]
+    breaks = [loss for sent in broken.sent for loss in sent.analysed.losses]
     assert total(broken.sent, "lost_usd") == pytest.approx(rise, rel=0.1)
-    assert sum(found.lost_usd + found.earlier_usd for found in breaks) == pytest.approx(rise, rel=0.1)
+    assert sum(found.lost_usd for found in breaks) == pytest.approx(rise, rel=0.1)
     assert {(found.cause, found.problem) for found in breaks} == {("tools_changed", breaks[0].problem)}

@@ -82,6 +82,7 @@ def test_a_fixed_document_behind_the_question(world, agent, wire):
 @on("chat-intervals")
 def test_a_document_that_opens_every_message_and_is_never_read(world, agent, wire):
     agent.tools, agent.system, document = [], [], world.prose(8_000)
+    agent.url = "https://gateway.example/v1/chat/completions"
     for _ in range(3):
         agent.provider = world.new_provider()
         agent.send(history=[[wire.user(f"{document}\n{world.prose(30)}")]])

@@ -1,6 +1,6 @@
 import pytest
 
-from otelctx.analysis.budget import lines_for
+from otelctx.analysis.window.budget import lines_for
 from otelctx.records.findings import Lines
 from tests.support.compactors import compact, small_agent
 from tests.support.traffic import Agent, World

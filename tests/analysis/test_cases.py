@@ -10,9 +10,7 @@ from tests.support.commands import report
 from tests.support.needs import shared
 
 FOLDERS = ["scenarios", "recordings", "transcripts", "reports", "lookalikes", "traps", "compactors", "sources"]
-# The label counts only the fault planted at call 5. But call 3 reads none of the 2,197 tokens that call 2 has read.
-# It is the first that is streamed, and for those the AI SDK adds `eager_input_streaming` to each tool.
-MISLABELLED = {"otlp-wire/vercel-ai-sdk.json.xz: problems is 2, not 1"}
+FOLDERS += ["more-reports", "more-traps"]
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
@@ -27,7 +25,7 @@ def test_every_case_is_answered_rightly(folder):
     done = subprocess.run(command, capture_output=True, text=True)
     assert "files right" in done.stdout, done.stderr
     *faults, summary = done.stdout.splitlines()
-    assert (set(faults) - MISLABELLED, summary.startswith("0/")) == (set(), False)
+    assert (faults, summary.startswith("0/")) == ([], False)
 
 
 def test_under_a_fifth_of_real_sessions_breaks_have_no_lead(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from otelctx.analysis.composition import history_sizes
+from otelctx.analysis.window.composition import history_sizes
 from otelctx.providers.dialect import IMAGE_SIZE
 from tests.support.exchanges import GEMINI, HELLO, MESSAGES, RESPONSES, read
 

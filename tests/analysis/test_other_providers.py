@@ -50,7 +50,7 @@ def chat(count, read, url=CHAT, model="gpt-4.1", **response):
 
 def test_converse_names_the_system_block_as_sent():
     calls = (converse(n, [{"text": "Hi"}, POINT, {"text": f"{RULES} Step {n}"}, POINT], 0, 6_000) for n in range(2))
-    assert breaks(*calls) == [None, ("system_changed", "system[2]", 6_000)]
+    assert breaks(*calls) == [None, ("system_changed", "system[2]", pytest.approx(6_000, abs=20))]
 
 
 def test_a_marker_in_another_providers_dialect_is_no_marker():
@@ -61,11 +61,12 @@ def test_a_marker_in_another_providers_dialect_is_no_marker():
 def test_geminis_read_may_drift_but_a_clock_is_a_break():
     assert breaks(gemini(0, RULES, 0), gemini(1, RULES, 5_100), gemini(2, RULES, 4_050)) == [None] * 3
     found = breaks(gemini(0, f"10:00 {RULES}", 0), gemini(1, f"10:01 {RULES}", 0))
-    assert found[1] == ("system_changed", "systemInstruction.parts[0]", 6_000)
+    assert found[1] == ("system_changed", "systemInstruction.parts[0]", pytest.approx(6_000, abs=20))
 
 
-def test_only_an_explicit_cache_itself_must_be_read():
-    assert breaks(*(gemini(n, "Hi", 2_500, cachedContent="cachedContents/a") for n in range(3))) == [None] * 3
+def test_an_explicit_cache_that_holds_only_the_head_leaves_the_rest_to_be_paid_for_again():
+    found = breaks(*(gemini(n, "Hi", 2_500, cachedContent="cachedContents/a") for n in range(3)))
+    assert found == [None, *[("marker_misplaced", "cachedContent", 3_500)] * 2]
 
 
 def test_a_routers_upstream_is_part_of_the_route():

@@ -1,4 +1,4 @@
-from otelctx.analysis.waste import HOUR, WasteWatch
+from otelctx.analysis.problems.waste import HOUR, WasteWatch
 from otelctx.records.exchange import Origin
 from otelctx.records.findings import Break
 

@@ -1,7 +1,7 @@
 from otelctx_dashboard.palette import LOOKS, PART_COLOURS, look, title
 
 from otelctx.analysis.causes import CAUSES
-from otelctx.analysis.composition import PARTS
+from otelctx.analysis.window.composition import PARTS
 
 
 def test_every_cause_has_a_colour_of_its_own():

@@ -1,17 +1,17 @@
 """Every saving that the demo promises, against the bill for its requests sent again with that change made."""
 
 import json
+import re
 from copy import deepcopy
 from typing import NamedTuple
 
 import pytest
 
 from otelctx import demo
-from otelctx.analysis.advice import appraise
 from otelctx.records.stored import StoredCall
 from otelctx.simulator import Provider
 from otelctx.storage import Store, queries
-from tests.support.bills import LIFETIMES, savings
+from tests.support.bills import LIFETIMES, appraisal, savings
 
 
 class Sent(NamedTuple):
@@ -75,19 +75,21 @@ def keep_history(body, parent):
             body["messages"] = whole
 
 
-def mark(body, _):
-    body["system"] = [{"type": "text", "text": body["system"]}]
-    for block in body["system"][-1], body["messages"][-1]["content"][-1]:
-        block["cache_control"] = {"type": "ephemeral"}
+def marked_as(step):
+    """Follows the step's words on markers."""
+    lifetimes = {"static text": None, "sends again": None}
+    for ttl, places in re.findall(r'"ephemeral"(?:, "ttl": "(\w+)")?}` on ([^.]+)', step.how):
+        lifetimes |= {place: ttl or "5m" for place in lifetimes if place in places}
+    ttls = LIFETIMES[step.title][1:] if step.title in LIFETIMES else lifetimes.values()
 
-
-def lasting(title):
     def change(body, _):
-        blocks = body["system"][-1], body["messages"][-1]["content"][-1]
-        for block, ttl in zip(blocks, LIFETIMES[title.rstrip(".")][1:], strict=True):
-            block["cache_control"]["ttl"] = ttl
+        if isinstance(body["system"], str):
+            body["system"] = [{"type": "text", "text": body["system"]}]
+        for block, ttl in zip((body["system"][-1], body["messages"][-1]["content"][-1]), ttls, strict=True):
+            block.pop("cache_control", None)
+            block |= {"cache_control": {"type": "ephemeral", "ttl": ttl}} if ttl else {}
 
-    return change
+    return change if any(ttls) else lambda *_: None
 
 
 def without_unused_tools(sent):
@@ -111,27 +113,28 @@ FIXES = {
     "system_changed": [move_the_clock],
     "tools_changed": [sort_tools],
     "history_changed": [keep_history],
-    "no_marker": [mark],
-    "ttl_expired": [],  # its step names the lifetime
+    "no_marker": [],
+    "ttl_expired": [],
 }
 
 
-def test_each_problems_fix_saves_what_it_says(run):
+def test_each_step_of_the_plan_saves_what_it_says(run):
     store, sent = run
-    found = savings(store)
-    assert {problem.cause for problem, _ in found} == set(FIXES)
-    for problem, saving in found:
-        requests, changes = sent[problem.agent], [*FIXES[problem.cause], *map(lasting, saving.steps)]
-        assert 0 < saving.usd == pytest.approx(bill(requests) - bill(requests, *changes), rel=0.1), problem.agent
+    causes, steps = {problem.id: problem.cause for problem, _ in savings(store)}, appraisal(store).plan.steps
+    assert {causes[problem] for step in steps for problem in step.problems} == set(FIXES)
+    for step in steps:
+        requests, changes = sent[step.agents[0]], [change for it in step.problems for change in FIXES[causes[it]]]
+        saved = bill(requests) - bill(requests, marked_as(step), *changes)
+        assert 0 < step.saving_usd == pytest.approx(saved, rel=0.1), step
 
 
 def test_each_piece_of_advice_saves_what_it_says(run):
     store, sent = run
-    with store.reading() as db:
-        found = [advice for advice in appraise(queries.traffic(db)).advice if advice.change]
-    assert {advice.kind for advice in found} == {"lifetime", "unused_tools", "full_early"}
+    found = appraisal(store).advice
+    assert {advice.kind for advice in found} == {"unused_tools", "full_early"}
+    causes = {problem.agent: problem.cause for problem, _ in savings(store)}
     for advice in found:
-        requests = sent[advice.agent]
-        changes = {"lifetime": lasting(advice.title), "unused_tools": without_unused_tools(requests)}
-        saved = bill(requests) - bill(requests, changes.get(advice.kind, halve_the_logs))
+        requests, done = sent[advice.agent], FIXES.get(causes.get(advice.agent), [])
+        change = without_unused_tools(requests) if advice.kind == "unused_tools" else halve_the_logs
+        saved = bill(requests, *done) - bill(requests, *done, change)
         assert advice.saving_usd == pytest.approx(saved, rel=0.1), advice

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from otelctx.analysis import notices
+from otelctx.analysis.problems import notices
 from otelctx.export.notify.messages import alert_text
 from otelctx.faults import Faults
 from otelctx.ingest.notices import LIVE_WITHIN, Notices

@@ -1,6 +1,6 @@
 import pytest
 
-from otelctx.analysis.differences import describe
+from otelctx.analysis.lineage.differences import describe
 from otelctx.providers.edits import text_edit
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from otelctx.analysis.verdict import Findings, judge
+from otelctx.analysis.problems.verdict import Findings, judge
 from otelctx.records.call import Usage
 from otelctx.records.findings import Context, Ledger
 from otelctx.storage import Store

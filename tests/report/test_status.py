@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from otelctx.analysis import status
+from otelctx.analysis.problems import status
 from otelctx.records.problems import CallCounts, Spell
 from otelctx.storage.queries import status as stored_status
 from tests.support.service import clock, shuffled_tools

@@ -162,23 +162,23 @@ def test_earlier_openai_models_cache_at_intervals(account, model, read):
 
 
 def test_later_openai_models_cache_at_breakpoints(account):
-    assert account.gpt() == (0, 2102)
-    assert account.gpt(input=[user(text(100)), assistant(text(9)), user(text(9))]) == (2102, 20)
-    assert account.gpt(input=[user(text(100, "y"))]) == (0, 2102)
-    assert account.gpt(prompt_cache_key="other") == (0, 2102)
-    assert account.gpt(reasoning={"effort": "low"}) == (0, 2102)
-    assert account.gpt(tool_choice="none") == (2102, 0)
-    assert account.gpt(1801) == (0, 2102)
-    assert account.gpt(prompt_cache_options={"ttl": "12h"}) == (0, 2102)
-    assert account.gpt(40_000) == (2102, 0)
+    assert account.gpt() == (0, 2104)
+    assert account.gpt(input=[user(text(100)), assistant(text(9)), user(text(9))]) == (2104, 22)
+    assert account.gpt(input=[user(text(100, "y"))]) == (0, 2104)
+    assert account.gpt(prompt_cache_key="other") == (0, 2104)
+    assert account.gpt(reasoning={"effort": "low"}) == (0, 2104)
+    assert account.gpt(tool_choice="none") == (2104, 0)
+    assert account.gpt(1801) == (0, 2104)
+    assert account.gpt(prompt_cache_options={"ttl": "12h"}) == (0, 2104)
+    assert account.gpt(40_000) == (2104, 0)
 
 
 def test_explicit_mode_caches_only_at_markers(account):
     explicit = {"prompt_cache_options": {"mode": "explicit"}}
     assert account.gpt(**explicit) == (0, 0)
     shared = text(100, prompt_cache_breakpoint={"mode": "explicit"})
-    assert account.gpt(input=[user(shared, text(50, "a"))], **explicit) == (0, 2101)
-    assert account.gpt(input=[user(shared, text(50, "b"))], **explicit) == (2101, 0)
+    assert account.gpt(input=[user(shared, text(50, "a"))], **explicit) == (0, 2102)
+    assert account.gpt(input=[user(shared, text(50, "b"))], **explicit) == (2102, 0)
 
 
 def test_the_simulator_imports_nothing_else_from_otelctx():

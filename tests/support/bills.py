@@ -1,6 +1,5 @@
 """What the simulated provider charged, beside what otelctx says a change would save."""
 
-from otelctx.analysis.advice import appraise
 from otelctx.storage import queries
 
 
@@ -9,16 +8,24 @@ def bill(agent):
     return sum(sent.analysed.call.cost_usd for sent in agent.world.sent)
 
 
+def appraisal(store):
+    with store.reading() as db:
+        return queries.appraisal(db, standings=queries.standings(db, queries.Filter()))
+
+
+def plan(agent):
+    return appraisal(agent.world.memory).plan
+
+
 def advice(agent):
-    with agent.world.memory.reading() as db:
-        return {one.kind: one for one in appraise(queries.traffic(db)).advice}
+    return {one.kind: one for one in appraisal(agent.world.memory).advice}
 
 
 def savings(store):
-    """Each problem with its saving, costliest first."""
+    """Each problem with its share of the plan, costliest first."""
+    found = appraisal(store)
     with store.reading() as db:
-        found = appraise(queries.traffic(db))
-        return [(problem, found.saving(problem.id, problem.lost_tokens)) for problem in queries.problems(db)]
+        return [(problem, found.saving(problem.id, problem.cause)) for problem in queries.problems(db)]
 
 
 def markers(tools="5m", system="5m", messages="5m"):
@@ -35,7 +42,7 @@ def markers(tools="5m", system="5m", messages="5m"):
     return edit
 
 
-# By the title of a piece of advice or of a step.
+# By the title of a step.
 LIFETIMES = {
     "Cache for 5 minutes": ("5m", "5m", "5m"),
     "Cache for an hour": ("1h", "1h", "1h"),

@@ -27,7 +27,7 @@ def called(*, agent="triage", origin=None, lost=None, context=None, compactions=
         thread="t1",
         reusable_tokens=7000,
         context=context or Context(tokens=10_000, parts={"system": 10_000}, lines=LINES),
-        cache_break=lost,
+        losses=(lost,) if lost else (),
         ledger=Ledger(read=7000, new=2000, lost=1000, lost_usd=0.003),
     )
     return Result(analysed, tuple(compactions), tuple(alerts))

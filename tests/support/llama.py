@@ -57,12 +57,12 @@ def write_model(path):
 
 
 @contextmanager
-def llama_server(folder):
+def llama_server(folder, slots="-c 8192 -np 1"):
     """Gives its URL."""
     command = [program("llama-server"), "-m", folder / "ok.gguf"]
     write_model(folder / "ok.gguf")
     port = free_port()
-    command += f"--host 127.0.0.1 --port {port} -c 8192 -np 1 -t 1 --cache-ram 0 --offline --no-ui".split()
+    command += f"--host 127.0.0.1 --port {port} {slots} -t 1 --cache-ram 0 --offline --no-ui".split()
     url = f"http://127.0.0.1:{port}"
 
     def ready():

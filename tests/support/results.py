@@ -54,6 +54,7 @@ def result(
     keys=(),
     call_site=None,
     labels=(),
+    cache_break=None,
     **found,
 ):
     prompt, thread = prompt or Prompt(), found.pop("thread", conversation)
@@ -71,6 +72,7 @@ def result(
         rates=RATES if usage and cost is not None else None,
     )
     found.setdefault("context", usage and Context(usage.prompt, {"user": usage.prompt}, LINES))
+    found.setdefault("losses", (cache_break,) if cache_break else ())
     read = (usage and usage.read) or 0
     found.setdefault("ledger", usage and Ledger(read=read, new=usage.prompt - read))
     return Result(

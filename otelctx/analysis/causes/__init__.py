@@ -1,25 +1,35 @@
-"""Every cause, once. Docs, metrics and dashboards take the list from here; the order settles ties."""
-
-from collections.abc import Callable, Iterable
+"""Every cause, once. Docs, metrics and dashboards take the list from here."""
 
 from msgspec import Struct
 
-from otelctx.analysis.causes import changes, conditions, history, server
-from otelctx.analysis.causes.evidence import Evidence, Suspect
-from otelctx.records.exchange import Aspect
+from otelctx.records.call import Rules
+from otelctx.records.findings import Gap
 
 
 class Cause(Struct, frozen=True):
-    test: Callable[[Evidence], Iterable[Suspect]]
+    owner: Gap
     title: str
     looks_like: str
     fix: str
-    fixes: dict[str, str] = {}  # by `Suspect.variant`, in place of `fix`
+    fixes: dict[str, str] = {}  # by variant, in place of `fix`
     expected: bool = False
     # Each variant is a problem of its own, except those listed here, which are one fault with the variant they name.
     same_fault: dict[str, str] = {}
     hinted: tuple[str, ...] = ("",)  # the variants to which the provider's own hint applies
-    needs: Aspect | None = None  # of both requests. Without it the cause is never named, and the miss may be `unknown`.
+    shipped: bool = False  # between two releases it is a deploy, and no fault
+    stays_put: bool = False  # each place is a problem of its own
+    step: str = ""  # the title of its step in the plan, where it has one of its own
+    unplanned: str = ""  # why no replay can tell what its fix would save
+
+    def fix_for(self, name: str, variant: str, rules: Rules | None, marked: bool) -> str:
+        """With what the provider offers for it. `marked` says that the request has a marker."""
+        hints = rules.hints if rules else {}
+        if variant == "never" and rules and rules.direct:
+            return "Check that this model and account support caching, and that the marker is the kind that it takes."
+        before = hints.get("no_marker") if variant == "never" and not marked else None
+        after = hints.get("routing") if variant in ("replicas", "routing") else None
+        own = hints.get(name) if variant in self.hinted else None
+        return " ".join(filter(None, (before, self.fixes.get(variant, self.fix), own, after)))
 
 
 _STATIC_FIRST = "Swap them: put the static text first, and what changes after it."
@@ -32,20 +42,23 @@ _KEY_ORDER = "Serialise it the same way every time: keep the original JSON, or s
 
 CAUSES = {
     "model_changed": Cause(
-        changes.model,
+        "request",
         "Model changed",
         "A full write after a router or fallback picks another model.",
         "Keep one model for a conversation. Give work for another model to a subagent with a short prompt.",
+        shipped=True,
+        unplanned="it depends on which model is kept",
     ),
     "route_changed": Cause(
-        changes.route,
+        "request",
         "Route changed",
         "Reads are 0 or erratic as calls hop between hosts, workspaces or a gateway's upstreams.",
         "Each route has its own cache: pin a conversation to one host, workspace and upstream.",
         {"routing": "Send one value for the whole of a conversation, never a new one per call."},
+        step="Keep each conversation on one route",
     ),
     "tools_changed": Cause(
-        changes.tools,
+        "request",
         "Tools changed",
         "The read drops to 0, since tools come first in the prefix.",
         "Send the same tools on every call, and express modes in messages.",
@@ -57,9 +70,11 @@ CAUSES = {
         },
         same_fault={"set": ""},
         hinted=("set",),
+        shipped=True,
+        step="Send the same tools every time",
     ),
     "system_changed": Cause(
-        changes.system,
+        "request",
         "System prompt changed",
         "Reads stay at 0 or at the size of the tools; or drop once, when the prompt is rebuilt.",
         "Keep the system prompt constant, and send changing facts in the newest message.",
@@ -71,9 +86,12 @@ CAUSES = {
             "summariser": _SUMMARISER,
         },
         hinted=("", "wording"),
+        shipped=True,
+        stays_put=True,
+        step="Keep the system prompt constant",
     ),
     "params_changed": Cause(
-        changes.params,
+        "request",
         "Parameter changed",
         "The read drops to the system prompt, or to 0, when thinking, effort, tool choice or the like changes.",
         "Choose this setting at the start of a conversation and keep it.",
@@ -82,9 +100,12 @@ CAUSES = {
             "images": "This happens once in a conversation. If it will have images, send the first one early.",
         },
         same_fault={"cache_key": "", "images": ""},
+        shipped=True,
+        stays_put=True,
+        step="Keep the parameters constant",
     ),
     "history_changed": Cause(
-        history.history,
+        "request",
         "History changed",
         "Reads stay flat or fall back to an old message, and writes are large.",
         "Only ever append to the history, and replay old messages exactly as they were first sent.",
@@ -104,17 +125,18 @@ CAUSES = {
             "flattened": _SUMMARISER,
         },
         same_fault={"live": "edited"},
-        needs="content",
+        shipped=True,
+        step="Only add to the history",
     ),
     "markers_changed": Cause(
-        changes.markers,
+        "settings",
         "Markers changed",
         "A rewrite of an unchanged prefix when a marker's lifetime or scope changes.",
         "Choose one lifetime and scope for a conversation and keep them.",
-        needs="markers",
+        step="Keep one lifetime",
     ),
     "no_marker": Cause(
-        conditions.no_marker,
+        "settings",
         "No cache marker",
         "Reads and writes are both 0.",
         "Mark the prefix: this model caches nothing without a marker.",
@@ -124,64 +146,70 @@ CAUSES = {
         },
         same_fault={"slow": ""},
         hinted=("", "slow"),
-        needs="markers",
     ),
     "marker_misplaced": Cause(
-        conditions.marker_misplaced,
+        "settings",
         "Marker misplaced",
         "The read is frozen while writes or uncached input grow.",
         "Mark the last block that the next request will repeat, and put passing content after it.",
         {
             "short": "Add a marker on the last block of the newest message, and move it forward on every call.",
             "shared": "End the shared part with a block of its own, and put a marker on that block.",
+            "named": "Create a new `cachedContent` that holds the history too, whenever it has grown by much.",
             "growing": "Append new content as a new block, rather than growing the marked one.",
         },
         hinted=("", "shared"),
-        needs="markers",
     ),
     "below_minimum": Cause(
-        conditions.below_minimum,
+        "settings",
         "Prefix below the minimum",
         "Reads and writes are both 0 on a short prompt.",
         "Move more stable content into the prefix, or use a model with a lower minimum. On few calls, leave it.",
+        unplanned="it depends on what is added to the prefix, or which model is chosen",
     ),
     "lookback_exceeded": Cause(
-        conditions.lookback_exceeded,
+        "settings",
         "Look-back exceeded",
         "A drop, with nothing changed, after a turn that added many blocks.",
         "Keep a second marker where the previous request's last marker stood.",
-        needs="markers",
+        step="Add a second marker",
     ),
     "ttl_expired": Cause(
-        conditions.ttl_expired,
+        "settings",
         "Cache expired",
         "A drop after a pause. A head that other calls share may stay warm.",
         "Call again within the lifetime, choose a longer one, or compact before a long pause.",
     ),
     "concurrent_write": Cause(
-        conditions.concurrent_write,
+        "settings",
         "Concurrent write",
         "Parallel calls each write the same prefix.",
         "Send one call first, and start the rest once its response has begun.",
+        step="Send one call first",
     ),
     "server_side": Cause(
-        server.server_side,
+        "server",
         "Missed on the server",
         "A drop that nothing in the request explains.",
-        "If it recurs, check that a conversation's calls reach one machine and that no gateway rewrites them.",
+        "If it recurs, check that a conversation's calls reach one machine.",
         {
             "never": "Look between the client and the model: a gateway may rewrite the prompt, drop markers or spread "
             "calls over replicas, or the server's prefix caching may be off. Try the same calls directly.",
             "frozen": "Only the start is cached. Check whether a gateway marks only that part, or rewrites the rest.",
             "replicas": _PIN,
+            "evicted": "The cache is too small for this traffic. Give it more memory, or send it fewer conversations.",
+            "warm_up": "Do not count on this cache early in a conversation.",
+            "tier": "Warm the cache on the tier that will read it: for a batch, send a batch of one request first, "
+            "and the rest once it has ended.",
             "slot": "Give the server more cache slots (`--parallel` or `--cache-ram` in llama.cpp), "
             "or send the side call to another server.",
         },
-        same_fault={"never": "", "frozen": "", "replicas": ""},
-        needs="bytes",
+        same_fault=dict.fromkeys(("never", "frozen", "replicas", "evicted", "warm_up", "tier", "slot"), ""),
+        hinted=("", "evicted", "warm_up"),
+        step="Stop the server's misses",
     ),
     "unknown": Cause(
-        server.unknown,
+        "server",
         "Unexplained miss",
         "A drop in an agent's log or a span, which does not show the whole request.",
         "Start the agent with `otelctx run -- COMMAND` to see its requests, and with them the cause.",
@@ -189,28 +217,37 @@ CAUSES = {
             "partial": "Let otelctx see the requests as they are sent: call `otelctx.instrument()`, start the program "
             "with `otelctx run -- COMMAND`, or record each body as text."
         },
+        unplanned="the cause is not known",
     ),
     "deploy": Cause(
-        lambda found: (),  # attribution gives this name to a change that comes with a new release
+        "request",
         "New release",
         "One miss for each live conversation, when a release changes the prompt or the model.",
         "None is needed. Let running conversations finish on the old release if the cost matters.",
         expected=True,
     ),
+    "outage": Cause(
+        "server",
+        "Fallback in an outage",
+        "A full write on another model, or back on the first, after the provider was overloaded.",
+        "None is needed: this is what the outage cost.",
+        expected=True,
+    ),
     "compaction": Cause(
-        history.compaction,
+        "request",
         "Compaction",
         "The cache is rebuilt after the history is replaced by a summary.",
         "None is needed. Keep the tools and system prompt the same, so that they stay cached.",
         expected=True,
     ),
     "context_edit": Cause(
-        history.context_edit,
+        "request",
         "Context edit",
         "The cache is rebuilt from the first cleared tool result.",
         "None is needed, as long as clearing is rare and frees much.",
         {"wasteful": "Clear less often and more at a time, or only when the cache has expired anyway."},
         expected=True,
         same_fault={"cleared": ""},
+        step="Clear old results less often",
     ),
 }

@@ -1,66 +1,118 @@
-"""Tests for differences from the parent in the model, route, tools, system prompt, parameters and markers."""
+"""How a request differs from its parent's ahead of the history: in model, route, settings, tools or system prompt."""
 
 from collections.abc import Iterator, Sequence
 
-from otelctx.analysis.causes.evidence import Evidence, Rank, Suspect
-from otelctx.analysis.differences import describe
-from otelctx.analysis.request import shared_prefix
+from msgspec.structs import replace
+
+from otelctx.analysis.causes.evidence import Evidence, Suspect
+from otelctx.analysis.lineage.differences import describe, edit_between, looks_like, stretches_between
+from otelctx.analysis.lineage.request import shared_prefix
 from otelctx.analysis.wording import duration, listing
 from otelctx.providers.params import ROUTING
 from otelctx.records.prompt import Block, Marker
 
-# A clock, a stray space, a shuffled list and a rewording are different faults, even in one block.
-_SYSTEM_FAULTS = {"whitespace": "whitespace", "a reordering": "order", None: "wording"}
+MOST_REGIONS = 6  # listed for one block on one call
+# A clock, a stray space, a shuffled list and a rewording have different fixes. Any other field's variant is "".
+_VARIANTS = {"whitespace": "whitespace", "a reordering": "order", "a name": "wording", None: "wording"}
 
 
-def model(found: Evidence) -> Iterator[Suspect]:
+def in_head(found: Evidence) -> Iterator[Suspect]:
+    """The changes that certainly void the prefix, in the order in which the provider reads them."""
     parent, call = found.parent, found.call
     if parent.family != call.family:
         names = (parent.model, call.model) if parent.model != call.model else (parent.family, call.family)
-        yield Suspect(Rank.CHANGE, "model", "From {} to {}.".format(*names), -2)
-    elif parent.model != call.model and parent.route == call.route:
-        yield Suspect(Rank.DOUBTFUL, "model", f"From {parent.model} to {call.model}.", -2)
+        outage = found.branch.overloaded in (parent.family, call.family) or "api_error" in call.events
+        yield Suspect("outage" if outage else "model_changed", "model", "From {} to {}.".format(*names), end=1)
+    if found.seen and parent.route != call.route:
+        yield Suspect("route_changed", None, f"From {parent.route} to {call.route}.", end=1)
+    # Where the heads mostly differ, that is a fault only if static text stands behind the difference.
+    compared = found.seen and parent.head != found.request.head
+    compared = compared and (found.link.static_size > 0 or not found.link.head_mostly_differs)
+    yield from _params(found, "tools")
+    yield from _tools(found) if compared else ()
+    yield from _params(found, "system")
+    yield from _system(found) if compared else ()
+    yield from _params(found, "messages")
 
 
-def route(found: Evidence) -> Iterator[Suspect]:
-    if found.seen and found.parent.route != found.call.route:
-        yield Suspect(Rank.CHANGE, None, f"From {found.parent.route} to {found.call.route}.", -1)
-    # Only a best-effort cache depends on the machine, and a new conversation is meant to have a new value.
-    if found.seen and found.rules.best_effort and found.link.same_branch:
-        old, new = found.old.params, found.new.params
-        for name in {**old, **new}:
-            if name.startswith(ROUTING) and old.get(name) != new.get(name):
-                where = name.removeprefix(ROUTING)
-                detail = f"{_param_change(where, old.get(name), new.get(name))} It steers calls to a machine."
-                yield Suspect(Rank.DOUBTFUL, where, detail, -1, "routing")
-
-
-def tools(found: Evidence) -> Iterator[Suspect]:
+def doubtful(found: Evidence) -> Iterator[Suspect]:
+    """The changes that may void the prefix, or more of it than the provider says. Only a miss shows that they did."""
+    old, new, call = found.old, found.new, found.call
+    if found.parent.model != call.model and found.request.same_cache(found.parent):
+        yield Suspect("model_changed", "model", f"From {found.parent.model} to {call.model}.")
+    for tier in "tools", "system", "messages", None:
+        yield from _params(found, tier)
     if not found.seen:
         return
+    # Only a best-effort cache depends on the machine, and a new conversation is meant to have a new value.
+    for name in {**old.params, **new.params} if found.rules.best_effort and found.link.same_branch else ():
+        if name.startswith(ROUTING) and old.params.get(name) != new.params.get(name):
+            where = name.removeprefix(ROUTING)
+            detail = f"{_param_change(where, old.params.get(name), new.params.get(name))} It steers calls to a machine."
+            yield Suspect("route_changed", where, detail, "routing")
+    billing = [[block for block in prompt.aside if block.kind == "billing"] for prompt in (old, new)]
+    if not found.rules.strips_billing and all(billing) and billing[0][0].digest != billing[1][0].digest:
+        detail = "Claude Code's billing block changed, and this endpoint may not strip it."
+        yield Suspect("system_changed", billing[1][0].where, detail, "billing", len(new.tools))
+    if old.markers and new.markers:
+        before = {marker.position: marker for marker in old.markers}
+        pairs = [(before[marker.position], marker) for marker in new.markers if marker.position in before]
+        for was, now in (*pairs, (old.markers[-1], new.markers[-1])):
+            if (was.lifetime, was.scope) != (now.lifetime, now.scope):
+                yield Suspect("markers_changed", now.where, f"From {_marker(was)} to {_marker(now)}.", "", now.position)
+                break
+
+
+def _params(found: Evidence, tier: str | None) -> Iterator[Suspect]:
+    """Those that void this tier. With None, those that the provider's rules do not mention."""
+    old, new, request = found.old.params, found.new.params, found.request
+    if old == new or bool(found.parent.head) != bool(request.head) or not found.parent.id:
+        return
+    position = {"tools": 0, "system": len(found.new.tools)}.get(tier or "", request.head_length)
+    for name in {**old, **new}:
+        stated = found.seen or (name in old and name in new)  # a log may leave out a setting that was sent
+        voids = found.rules.voids.get(name) if stated else None
+        if voids == tier and old.get(name) != new.get(name) and not name.startswith(ROUTING):
+            detail, variant = (
+                _param_change(name, old.get(name), new.get(name)),
+                "cache_key" * (name == "prompt_cache_key"),
+            )
+            end = request.footprint.tiers[tier] + 1 if tier and found.seen else None
+            yield Suspect("params_changed", name, detail, variant, position, end)
+
+
+def _param_change(name: str, old: str | None, new: str | None) -> str:
+    if name == "anthropic-beta":
+        before, after = (set(filter(None, (value or "").split(","))) for value in (old, new))
+        changes = (("added", after - before), ("removed", before - after))
+        return " ".join(f"Betas {verb}: {listing(sorted(names))}." for verb, names in changes if names)
+    if (old or "").startswith("#") or (new or "").startswith("#"):
+        return f"`{name}` {'changed' if old and new else 'was added' if new else 'was removed'}."
+    return f"`{name}` went from {old or 'its default'} to {new or 'its default'}."
+
+
+def _marker(marker: Marker) -> str:
+    return f"a lifetime of {duration(marker.lifetime)}" + (f" with {marker.scope} scope" if marker.scope else "")
+
+
+def _tools(found: Evidence) -> Iterator[Suspect]:
     old, new = found.old.tools, found.new.tools
-    if not (found.shows("markers") or (old and new)):
-        return  # a span with no tools may only have left them out
-    if (at := _first_difference(old, new)) is not None:
-        where = (new[at] if at < len(new) else old[at]).where
-        variant, detail = _tool_changes(old, new)
-        edited = at < min(len(old), len(new)) and old[at].name == new[at].name
-        edit = found.edit(old[at], new[at]) if edited else None
-        if edit and variant == "edited":
-            detail += f" In {new[at].name}, {describe(edit)}."
-        if found.link.hidden:
-            detail += f" {static_behind(found)}"
-        yield Suspect(Rank.CHANGE, where, detail, at, variant, edit)
-    old, new = (tuple(block for block in prompt.aside if block.kind == "tool") for prompt in (found.old, found.new))
-    if (at := _first_difference(old, new)) is not None:
-        # The providers say that these are outside the prefix, so they are only ever mentioned.
-        where = (new[at] if at < len(new) else old[at]).where
-        yield Suspect(Rank.HARMLESS, where, f"Deferred tools only. {_tool_changes(old, new)[1]}")
-
-
-def _first_difference(old: Sequence[Block], new: Sequence[Block]) -> int | None:
     at = shared_prefix(old, new)
-    return None if at == len(old) == len(new) else at
+    if at == len(old) == len(new) or not (found.shows("markers") or (old and new)):
+        return  # a span with no tools may only have left them out
+    variant, detail = _tool_changes(old, new)
+    excerpt = lines = None
+    if variant == "edited" and at < min(len(old), len(new)) and old[at].name == new[at].name:
+        first = next(edited(old[at], new[at], at, found))
+        detail, excerpt, lines = f"{detail} In {new[at].name}: {first.detail}", first.excerpt, first.lines
+    if found.link.static_size:
+        detail += f" {static_behind(found)}"
+    if found.request.summarises or (not new and found.link.same_branch):
+        variant = "summariser"
+    end = found.request.footprint.tiers["system"] + 1
+    yield Suspect(
+        "tools_changed", (new[at] if at < len(new) else old[at]).where, detail, variant, at, end, excerpt, lines
+    )
 
 
 def _tool_changes(old: Sequence[Block], new: Sequence[Block]) -> tuple[str, str]:
@@ -81,81 +133,60 @@ def _tool_changes(old: Sequence[Block], new: Sequence[Block]) -> tuple[str, str]
     return present[0][0], " ".join(sentence for _, sentence in present)
 
 
-def system(found: Evidence) -> Iterator[Suspect]:
-    if not found.seen:
-        return
+def _system(found: Evidence) -> Iterator[Suspect]:
     old, new, start = found.old.system, found.new.system, len(found.new.tools)
-    if (at := _first_difference(old, new)) is not None:
-        if at == len(new) or (at + 1 < len(old) and old[at + 1].digest == new[at].digest):
-            yield Suspect(Rank.CHANGE, old[at].where, "The block was removed.", start + at, "rebuilt")
-        elif at == len(old) or (at + 1 < len(new) and new[at + 1].digest == old[at].digest):
-            yield Suspect(Rank.CHANGE, new[at].where, "The block was added.", start + at, "rebuilt")
-        else:
-            edit = found.edit(old[at], new[at])
-            variant = _SYSTEM_FAULTS.get(edit.looks, "") if edit else ""
-            detail = edited(old[at], new[at], found)
-            if found.link.hidden:
-                variant, detail = "static_behind", static_behind(found)
-            yield Suspect(Rank.CHANGE, new[at].where, detail, start + at, variant, edit)
-    billing = [[block for block in prompt.aside if block.kind == "billing"] for prompt in (found.old, found.new)]
-    if not found.rules.strips_billing and all(billing) and billing[0][0].digest != billing[1][0].digest:
-        detail = "Claude Code's billing block changed, and this endpoint may not strip it."
-        yield Suspect(Rank.DOUBTFUL, billing[1][0].where, detail, start, "billing")
+    at = shared_prefix(old, new)
+    if found.request.summarises and old != new:
+        where = (new[at] if at < len(new) else old[at]).where
+        yield Suspect("system_changed", where, "The summariser has its own system prompt.", "summariser", start + at)
+        return
+    kept, sent = {block.digest for block in old}, {block.digest for block in new}
+    gone = [block for block in old if block.digest not in sent]
+    added = [(position, block) for position, block in enumerate(new, start) if block.digest not in kept]
+    regions = [each for was, (to, now) in zip(gone, added, strict=False) for each in edited(was, now, to, found)]
+    if regions and found.link.static_size:
+        first = regions[0]
+        regions[0] = replace(first, detail=f"{first.detail} {static_behind(found)}", variant="static_behind")
+    yield from regions
+    if len(gone) > len(added):
+        yield Suspect("system_changed", gone[len(added)].where, "The block was removed.", "rebuilt", start + at)
+    elif len(added) > len(gone):
+        position, block = added[len(gone)]
+        yield Suspect("system_changed", block.where, "The block was added.", "rebuilt", position, lines=(1, 1))
+    elif not regions and at < len(new):
+        yield Suspect("system_changed", new[at].where, "The blocks were reordered.", "order", start + at)
 
 
-def edited(old: Block, new: Block, found: Evidence) -> str:
-    if edit := found.edit(old, new):
-        said = describe(edit)
-        return f"{said[0].upper()}{said[1:]}."
-    return f"The block changed, from {old.size:,} to {new.size:,} characters."
+def edited(old: Block, new: Block, position: int, found: Evidence) -> Iterator[Suspect]:
+    """One suspect for each region that differs, and at least one."""
+    stretches, edit = stretches_between(old, new), edit_between(old, new, found.call)
+    start, excerpt = found.request.footprint.start(position), edit.excerpt if edit else None
+    lines = stretches[0].lines if stretches else None
+    if edit and (not stretches or edit.looks in ("a reordering", "whitespace")):
+        yield Suspect(
+            "system_changed",
+            new.where,
+            describe(None, edit),
+            _VARIANTS.get(edit.looks, ""),
+            position,
+            None,
+            excerpt,
+            lines,
+        )
+    elif not stretches:
+        detail = f"The block changed, from {old.size:,} to {new.size:,} characters."
+        yield Suspect("system_changed", new.where, detail, "", position)
+    else:
+        exact = edit if len(stretches) == 1 else None  # it spans them all
+        for stretch in stretches[:MOST_REGIONS]:
+            variant, end = _VARIANTS.get(looks_like(stretch, exact), ""), start + stretch.end + 1
+            detail = describe(stretch, exact)
+            yield Suspect(
+                "system_changed", new.where, detail, variant, position, end, excerpt, stretch.lines, stretch.neighbours
+            )
+            excerpt = None
 
 
 def static_behind(found: Evidence) -> str:
-    tokens = found.tokens_before(0, found.link.hidden)
+    tokens = found.tokens_in(found.link.static_size)
     return f"About {tokens:,} tokens of static text stand behind text that changes on every call."
-
-
-def params(found: Evidence) -> Iterator[Suspect]:
-    old, new = found.old.params, found.new.params
-    starts = {"tools": 0, "system": len(found.new.tools), "messages": found.request.head_length}
-    for name in {**old, **new} if bool(found.parent.head) == bool(found.request.head) else ():
-        if old.get(name) != new.get(name) and not name.startswith(ROUTING):
-            tier = found.rules.voids.get(name)
-            stated = found.seen or (name in old and name in new)  # a log may leave out a setting that was sent
-            rank = Rank.CHANGE if tier and stated else Rank.DOUBTFUL
-            variant = "cache_key" if name == "prompt_cache_key" else ""
-            yield Suspect(
-                rank, name, _param_change(name, old.get(name), new.get(name)), starts[tier or "messages"], variant
-            )
-    if found.seen and found.rules.needs_marker and found.link.kind == "continues":
-        had, has = (
-            any(block.kind == "image" for block in blocks) for blocks in (found.old_history, found.request.history)
-        )
-        if has and not had:
-            detail = "This is the first request with an image, which makes the provider render all messages anew."
-            yield Suspect(Rank.DOUBTFUL, found.new.path, detail, starts["messages"], "images")
-
-
-def _param_change(name: str, old: str | None, new: str | None) -> str:
-    if name == "anthropic-beta":
-        before, after = (set(filter(None, (value or "").split(","))) for value in (old, new))
-        changes = (("added", after - before), ("removed", before - after))
-        return " ".join(f"Betas {verb}: {listing(sorted(names))}." for verb, names in changes if names)
-    if (old or "").startswith("#") or (new or "").startswith("#"):
-        return f"`{name}` {'changed' if old and new else 'was added' if new else 'was removed'}."
-    return f"`{name}` went from {old or 'its default'} to {new or 'its default'}."
-
-
-def markers(found: Evidence) -> Iterator[Suspect]:
-    if not (found.seen and found.old.markers and found.new.markers):
-        return
-    before = {marker.position: marker for marker in found.old.markers}
-    pairs = [(before[marker.position], marker) for marker in found.new.markers if marker.position in before]
-    for old, new in (*pairs, (found.old.markers[-1], found.new.markers[-1])):
-        if (old.lifetime, old.scope) != (new.lifetime, new.scope):
-            yield Suspect(Rank.CIRCUMSTANCE, new.where, f"From {_marker(old)} to {_marker(new)}.", new.position)
-            return
-
-
-def _marker(marker: Marker) -> str:
-    return f"a lifetime of {duration(marker.lifetime)}" + (f" with {marker.scope} scope" if marker.scope else "")

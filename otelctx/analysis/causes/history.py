@@ -1,14 +1,14 @@
-"""Tests for differences from the parent in the messages."""
+"""How a request's messages differ from its parent's, and what the provider may have done to them."""
 
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
 from otelctx.analysis.causes.changes import edited, static_behind
-from otelctx.analysis.causes.evidence import Evidence, Rank, Suspect
-from otelctx.analysis.differences import grew, length, units
-from otelctx.analysis.lineage import STATIC_SIZE
-from otelctx.analysis.request import FROM_MODEL, last_turn
+from otelctx.analysis.causes.evidence import Evidence, Suspect
+from otelctx.analysis.lineage.differences import describe, edit_between, grew, length, stretches_between, units
+from otelctx.analysis.lineage.parents import STATIC_SIZE
+from otelctx.analysis.lineage.request import FROM_MODEL, last_turn
 from otelctx.records.prompt import Block, Kind
 
 _NOUNS: dict[Kind, str] = {
@@ -35,21 +35,40 @@ def cleared(old: list[Block], new: list[Block]) -> list[Block]:
     ]
 
 
-def difference(found: Evidence) -> Suspect | None:
-    """The first one. Its variant is "cleared" or "passing" where another cause may own it."""
-    at = found.link.diverges
-    if at is None or found.link.kind != "continues":
-        return None
+def in_history(found: Evidence) -> Iterator[Suspect]:
+    """The first difference, if it is one that keeps repeated text from being read."""
+    link, request = found.link, found.request
+    if link.kind == "side_call":
+        detail = "A side call, such as a summariser, sent the conversation again as one text, so it read none of it."
+        yield Suspect("history_changed", found.new.path, detail, "flattened", request.head_length)
+    elif link.diverges is not None and found.seen and link.kind == "continues":
+        yield _difference(found, link.diverges)
+    elif link.diverges is not None and link.static_size and found.parent.head == request.head:
+        at = request.head_length + link.diverges
+        first = next(edited(found.old_history[link.diverges], request.blocks[at], at, found))
+        detail = f"{first.detail} {static_behind(found)}"
+        yield Suspect(
+            "history_changed", found.new.place(at), detail, "static_behind", at, None, first.excerpt, first.lines
+        )
+
+
+def _difference(found: Evidence, at: int) -> Suspect:
     old, new = found.old_history, found.request.history
     position = found.request.head_length + at
     before, after = old[at], new[at] if at < len(new) else None
     same_block = after is not None and (after.kind == before.kind or after.ref == before.ref != 0)
     # When a message loses its last block, the next block of this request is already in the next message.
     shortened = at not in accumulate((len(message.blocks) for message in found.old.messages), initial=0)
-    where = found.old.place(found.old_head_length + at) if shortened and not same_block else found.new.place(position)
+    old_position = len(found.old.tools) + len(found.old.system) + at
+    where = found.old.place(old_position) if shortened and not same_block else found.new.place(position)
     variant, detail = _what_happened(found, at, same_block)
-    edit = found.edit(before, after) if after and same_block and variant != "slid" else None
-    return Suspect(Rank.CHANGE, where, detail, position, variant, edit)
+    if variant in ("passing", "growing") and found.rules.needs_marker and found.old.markers:
+        where, detail = found.old.markers[-1].where, f"The marker never recurs. {detail}"
+        return Suspect("marker_misplaced", where, detail, variant, position)
+    edit = edit_between(before, after, found.call) if after and same_block and variant != "slid" else None
+    cause = "context_edit" if variant == "cleared" else "history_changed"
+    lines = next((it.lines for it in stretches_between(before, after)), None) if after and same_block else None
+    return Suspect(cause, where, detail, variant, position, None, edit.excerpt if edit else None, lines)
 
 
 def _what_happened(found: Evidence, at: int, same_block: bool) -> tuple[str, str]:
@@ -73,7 +92,7 @@ def _what_happened(found: Evidence, at: int, same_block: bool) -> tuple[str, str
     if after and cleared([after], [before]):
         return "restored", f"Cleared tool results came back in full: {len(cleared(new, old))} of them."
     if live and (moved := _moved_on(found, at)):
-        tokens = found.tokens_before(0, moved)
+        tokens = found.tokens_in(moved)
         return "moved", f"The same {tokens:,} tokens have only moved: they follow the newest message on every call."
     if after and resumes and displaced and before.ref and after.ref:
         return "order", "Tool calls or their results came back in another order."
@@ -81,6 +100,9 @@ def _what_happened(found: Evidence, at: int, same_block: bool) -> tuple[str, str
     stripped = after is not None and before.size - after.size > max(STATIC_SIZE, after.size)
     if live and (not same_block or resumes or displaced or (stripped and not before.ref)):
         return "passing", "The last request ended with content that did not become history."
+    stretch = next(iter(stretches_between(before, after)), None) if after else None
+    if stretch and stretch.cut and not found.request.turns:
+        return "slid", f"The history slid within one message: {describe(stretch, None)}"
     if live and after and (grew(before, after, found.call) or (after.size > before.size and not found.request.turns)):
         return "growing", f"The last block grows in place, by {after.size - before.size:,} characters."
     if dropped := _messages_dropped(found, at):
@@ -93,7 +115,8 @@ def _what_happened(found: Evidence, at: int, same_block: bool) -> tuple[str, str
     if displaced:
         return "edited", f"{_NOUNS.get(after.kind, 'A message')} was inserted."
     lead = "The newest message was edited once it became history." if live else f"{noun} was edited."
-    return "live" if live else "edited", f"{lead} {edited(before, after, found)}"
+    first = next(edited(before, after, found.request.head_length + at, found))
+    return "live" if live else "edited", f"{lead} {first.detail}"
 
 
 def _moved_on(found: Evidence, at: int) -> int:
@@ -118,35 +141,43 @@ def _messages_dropped(found: Evidence, at: int) -> int:
     return max(0, len(found.old.messages) - turn)
 
 
-def under_marker(found: Evidence, change: Suspect) -> bool:
-    return change.variant in ("passing", "growing") and found.rules.needs_marker and bool(found.old.markers)
+def rebuilt(found: Evidence) -> Suspect | None:
+    """A compaction, after which nothing of the history could have been read."""
+    if found.link.kind == "compacts" or found.call.edit.post_tokens:
+        position = found.request.head_length + (found.link.diverges or 0)
+        where = found.new.place(position) if found.seen else None
+        return Suspect("compaction", where, "The history was replaced by a summary.", "", position)
+    if found.call.edit.compaction and not found.call.prompt.tools and found.old.tools:
+        return Suspect("compaction", None, "The provider's compaction endpoint does not share the agent's prefix.")
+    return None
 
 
-def history(found: Evidence) -> Iterator[Suspect]:
-    if found.link.kind == "side_call":
-        detail = "A side call, such as a summariser, sent the conversation again as one text, so it read none of it."
-        yield Suspect(Rank.DECISIVE, found.new.path, detail, found.request.head_length, "flattened")
-        return
-    if found.link.hidden and found.parent.head == found.request.head:
-        first = found.common
-        edit = found.edit(found.old_blocks[first], found.request.blocks[first])
-        yield Suspect(Rank.CHANGE, found.new.place(first), static_behind(found), first, "static_behind", edit)
-    change = difference(found)
-    if change and change.variant != "cleared" and not under_marker(found, change):
-        yield change
-    if path := found.call.edit.dropped_thinking:
-        yield Suspect(
-            Rank.CIRCUMSTANCE, path, "The server reports that it dropped thinking.", variant="thinking_stripped"
-        )
+def by_provider(found: Evidence) -> Iterator[Suspect]:
+    """Ways in which the provider renders an unchanged history differently."""
+    edit, start, path, rules = found.call.edit, found.request.head_length, found.new.path, found.rules
+    pending, added = found.branch.pending, found.request.history[len(found.old_history) :]
+    if (freed := edit.cleared_tokens - found.parent.cleared_tokens) > 0:
+        yield Suspect("context_edit", path, f"The server cleared {freed:,} tokens of old content.", "", start)
+    elif pending and pending.kind == "context_edit":
+        yield Suspect("context_edit", None, "The agent reports that it cleared old content.", "", start)
+    elif any(block.kind == "cleared" and not block.ref for block in added):
+        yield Suspect("context_edit", path, "The request asks the server to clear old content.", "", start)
+    if where := edit.dropped_thinking:
+        yield Suspect("history_changed", where, "The server reports that it dropped thinking.", "thinking_stripped")
     elif found.seen and (at := _stripped_thinking(found)) is not None:
-        position = found.request.head_length + at
-        where, before = found.new.place(position), found.tokens_before(position)
-        if not found.rules.keeps_thinking:
+        where, before = found.new.place(start + at), found.tokens_before(start + at)
+        if not rules.keeps_thinking:
             detail = "This model drops earlier thinking when a new user turn begins."
-            yield Suspect(Rank.CIRCUMSTANCE, where, detail, position, "thinking_stripped")
-        elif not found.rules.needs_marker and abs(found.read - before) <= _TEMPLATE_ERROR * before:
+            yield Suspect("history_changed", where, detail, "thinking_stripped", start + at)
+        elif not rules.needs_marker and abs(found.read - before) <= _TEMPLATE_ERROR * before:
             detail = "A new user turn began, and the read stopped at the earlier reasoning: the chat template drops it."
-            yield Suspect(Rank.CIRCUMSTANCE, where, detail, position, "template")
+            yield Suspect("history_changed", where, detail, "template", start + at)
+    if (edit.may_clear and found.read) or edit.cleared_tokens or found.parent.cleared_tokens:
+        yield Suspect("context_edit", path, "The request lets the server clear old content.", "", start)
+    had, has = (any(block.kind == "image" for block in blocks) for blocks in (found.old_history, added))
+    if has and not had and found.seen and rules.needs_marker and found.link.kind == "continues":
+        detail = "This is the first request with an image, which makes the provider render all messages anew."
+        yield Suspect("params_changed", path, detail, "images", start)
 
 
 def _stripped_thinking(found: Evidence) -> int | None:
@@ -157,27 +188,3 @@ def _stripped_thinking(found: Evidence) -> int | None:
         return None
     loop = max((index for index, block in enumerate(old) if block.kind in spoken), default=0)
     return next((index for index in range(loop, len(old)) if old[index].kind == "thinking"), None)
-
-
-def context_edit(found: Evidence) -> Iterator[Suspect]:
-    change, edit, start = difference(found), found.call.edit, found.request.head_length
-    pending = found.branch.pending
-    if change and change.variant == "cleared":
-        yield change
-    elif edit.cleared_tokens > found.parent.cleared_tokens:
-        freed = edit.cleared_tokens - found.parent.cleared_tokens
-        yield Suspect(Rank.CHANGE, found.new.path, f"The server cleared {freed:,} tokens of old content.", start)
-    elif pending and pending.kind == "context_edit":
-        yield Suspect(Rank.CIRCUMSTANCE, None, "The agent reports that it cleared old content.", start)
-    elif any(block.kind == "cleared" and not block.ref for block in found.request.history[len(found.old_history) :]):
-        yield Suspect(Rank.CIRCUMSTANCE, found.new.path, "The request asks the server to clear old content.", start)
-    elif (edit.may_clear and found.read) or edit.cleared_tokens or found.parent.cleared_tokens:
-        yield Suspect(Rank.DOUBTFUL, found.new.path, "The request lets the server clear old content.", start)
-
-
-def compaction(found: Evidence) -> Iterator[Suspect]:
-    if found.link.kind == "compacts" or found.call.edit.post_tokens:
-        where = found.new.place(found.request.head_length + (found.link.diverges or 0)) if found.seen else None
-        yield Suspect(Rank.DECISIVE, where, "The history was replaced by a summary.", -3)
-    elif found.call.edit.compaction and not found.call.prompt.tools and found.old.tools:
-        yield Suspect(Rank.DECISIVE, None, "The provider's compaction endpoint does not share the agent's prefix.", -3)

@@ -1,12 +1,26 @@
-"""Tests for misses that nothing in the request explains. The pattern of reads often says what the server did."""
+"""Why the server did not read what its rules say was there. One miss cannot tell, but many can.
+
+Each call that had something to read is counted under the circumstances that it was sent in, as a hit or a miss. A
+circumstance is named as the cause only once calls in it miss far more often than the others, by `SURE` standard errors.
+"""
 
 from collections.abc import Iterator
+from math import gcd, log2, sqrt
+from typing import NamedTuple
 
-from otelctx.analysis.causes.conditions import stops_short, uncached
-from otelctx.analysis.causes.evidence import Evidence, Rank, Suspect
+from otelctx.analysis.causes import changes, history
+from otelctx.analysis.causes.evidence import Evidence, Suspect
 from otelctx.analysis.causes.triggers import LONG_PAUSE, TRIGGERS, trigger
 from otelctx.analysis.wording import duration
+from otelctx.records.call import Rules, Usage
+from otelctx.records.state import CacheHabits, Trials
 
+SURE = 3.0  # standard errors; with a dozen circumstances tried, chance alone passes this about once in sixty
+PATTERN = 2  # misses that fit a pattern, before it is named; they must also be half of all that could
+SURVIVORS = 4  # calls that hit despite a change, before it stops being a suspect; they must also be most of them
+LARGEST_BLOCK = 4_096  # tokens; vLLM's reach 2,096 and more on hybrid models
+FORGETS_AFTER = 2_000  # calls, when all counts are halved, so that the diagnosis follows a server that changes
+LAST_COLD_TURN = 8
 _NEXT_TO_NOTHING = 0.1  # of the prompt: a chat template's opening, which any two requests share
 # The reasons that providers give for a miss, each with its cause and what changed. Their other answers name no reason.
 _VERDICTS = {
@@ -23,59 +37,154 @@ _VERDICTS = {
 }
 
 
-def server_side(found: Evidence) -> Iterator[Suspect]:
-    variant, detail = _pattern(found)
-    if found.idle is None:
+class _Split(NamedTuple):
+    """Calls in some circumstance, against the rest."""
+
+    within: Trials
+    without: Trials
+
+    @property
+    def strength(self) -> float:
+        """How many standard errors more often the first miss."""
+        (a, missed_a), (b, missed_b) = self
+        pooled = (missed_a + missed_b) / max(a + b, 1)
+        return (
+            (missed_a / a - missed_b / b) / sqrt(pooled * (1 - pooled) * (1 / a + 1 / b))
+            if a and b and 0 < pooled < 1
+            else 0
+        )
+
+    def said(self, circumstance: str) -> str:
+        (a, missed_a), (b, missed_b) = self
+        return f"{missed_a:,} of {a:,} calls missed {circumstance}, and {missed_b:,} of the other {b:,}"
+
+
+def step(habits: CacheHabits, rules: Rules, usage: Usage) -> int:
+    """How far short a healthy read may fall. Where no rule says, it is the size of block that all reads so far fit."""
+    habits.block = gcd(habits.block, usage.read or 0)
+    if rules.known or rules.needs_marker:
+        return rules.step
+    return max(rules.step, min(habits.block or LARGEST_BLOCK // 2, LARGEST_BLOCK))
+
+
+def count(found: Evidence, missed: bool) -> None:
+    """Note one call that had something to read. Turns are compared with turns, and openings with openings."""
+    lengths, parent, habits = found.lengths, found.parent, found.habits
+    names = ["all", *(["partly"] if missed and found.read else [])]
+    if found.old.params != found.new.params or found.old.aside != found.new.aside:
+        names += [_name(suspect) for suspect in changes.doubtful(found)]
+    names += ["older"] * (missed and lengths.at_older_turn)
+    names += ["frozen"] * (missed and found.link.direct and 0 < found.read == parent.read)
+    kind = "turn" if found.link.same_branch else "opening"
+    names += [kind, f"{kind} early {min(parent.turn + 1, LAST_COLD_TURN + 1)}"]
+    names += [f"{kind} idle {max(int(log2(lengths.idle)), 0)}"] if lengths.idle and lengths.idle > 0 else []
+    names += [f"{kind} between"] * (habits.latest not in ("", parent.branch))
+    names += [f"{kind} host"] * (parent.host != found.call.origin.host and parent.host is not None)
+    for name in names:
+        calls, misses = habits.trials.get(name, Trials())
+        habits.trials[name] = Trials(calls + 1, misses + missed)
+    if habits.trials["all"].calls > FORGETS_AFTER:
+        habits.trials = {
+            name: Trials(calls // 2, misses // 2) for name, (calls, misses) in habits.trials.items() if calls > 1
+        }
+
+
+def suspects(found: Evidence) -> Iterator[Suspect]:
+    """The likeliest first. The last is the server itself, or unknown where the request was not seen as it was sent."""
+    yield from history.by_provider(found)
+    for suspect in changes.doubtful(found):
+        calls, misses = found.habits.trials.get(_name(suspect), Trials())
+        if calls - misses < max(SURVIVORS, misses):
+            yield suspect
+    if not found.shows("bytes"):
+        yield _unknown(found)
+        return
+    variant, detail = _diagnosis(found)
+    if found.idle is None and found.call.started is None:
         detail += " The calls carry no times, so expiry cannot be ruled out."
-    elif found.rules.best_effort and found.idle > LONG_PAUSE:
-        detail += f" It was idle for {duration(found.idle)}, but elapsed time alone proves nothing."
-    yield Suspect(Rank.UNEXPLAINED, None, detail, variant=variant)
+    elif not variant and found.rules.best_effort and (found.idle or 0) > LONG_PAUSE:
+        detail += f" It was idle for {duration(found.idle or 0)}, but elapsed time alone proves nothing."
+    yield Suspect("server_side", None, detail, variant)
 
 
-def _pattern(found: Evidence) -> tuple[str, str]:
-    parent, read, rules = found.parent, found.read, found.rules
-    if rules.needs_marker and uncached(found):
-        return "never", "Caching was on, but nothing was read or written. A gateway may be dropping the markers."
-    if not (read or parent.warm):
-        return "never", "The same prefix was sent again, and this route has never read any of it from a cache."
-    other = found.last_on_route
-    if other and other.branch != parent.branch and read < _NEXT_TO_NOTHING * found.usage.prompt:
+def _name(suspect: Suspect) -> str:
+    return f"{suspect.cause} {suspect.where}"
+
+
+def _diagnosis(found: Evidence) -> tuple[str, str]:
+    """A variant of `server_side`, and the evidence for it."""
+    rules, habits, call = found.rules, found.habits, found.call
+
+    def trials(*names: str) -> Trials:
+        counts = [habits.trials.get(name, Trials()) for name in names]
+        return Trials(sum(each.calls for each in counts), sum(each.misses for each in counts))
+
+    def split(*names: str) -> _Split:
+        within, every = trials(*(f"{kind} {name}" for name in names)), trials(kind)
+        return _Split(within, Trials(every.calls - within.calls, every.misses - within.misses))
+
+    every, partly = trials("all"), trials("partly").misses
+    kind = max(("turn", "opening"), key=lambda name: trials(name).misses)
+    if rules.needs_marker and found.nothing_cached:
+        return "never", "Caching was on, but nothing was read or written."
+    if call.tier == "batch" or (call.tier != found.parent.tier and not found.read):
+        tier = f"the {call.tier or 'standard'} tier"
+        return "tier", f"The call ran on {tier}, which probably does not read what calls on another tier cached."
+    pauses = {2**power: split(*(f"idle {n}" for n in range(power, 18))) for power in range(1, 17)}
+    turns = {last: split(*(f"early {n}" for n in range(1, last + 1))) for last in range(1, LAST_COLD_TURN + 1)}
+    pause, cold = (max(splits, key=lambda name: splits[name].strength) for splits in (pauses, turns))
+    strongest, variant, circumstance, meaning = max(  # on a tie, the first is the simpler account
+        (split("between"), "slot", "after another conversation's call", "that call takes the cache's slot"),
+        (
+            pauses[pause],
+            "evicted",
+            f"after over {duration(pause)} idle",
+            f"entries are evicted after about {duration(pause)}",
+        ),
+        (turns[cold], "warm_up", f"in a conversation's first {cold + 1} turns", "the cache is slow to warm"),
+        (split("host"), "replicas", "after a call from another host", "each host reaches its own replica"),
+        key=lambda each: each[0].strength,
+    )
+    if strongest.strength >= SURE:
+        return variant, f"{strongest.said(circumstance)}: {meaning}."
+    alone = call.provider == "unknown" and not rules.minimum and found.read < _NEXT_TO_NOTHING * found.usage.prompt
+    between = trials("turn between")
+    if alone and habits.block and habits.latest not in ("", found.parent.branch) and between.misses == between.calls:
         return "slot", "Another call went to this server in between, and probably took its only cache slot."
-    if read and read == parent.read and found.link.direct:
-        return "frozen", f"The read stays at {read:,} tokens while the prompt grows."
-    lags = (lag for lag, left in enumerate(parent.earlier, 2) if read and 0 <= left - read <= rules.step)
-    if rules.best_effort and (lag := next(lags, None)):
-        return "replicas", f"It read what the call {lag} back left, not the last one's, as when replicas take turns."
-    best_effort = " This cache is best-effort, so identical requests can miss." if rules.best_effort else ""
-    return "", f"Nothing in the request explains the miss.{best_effort}"
+    if (frozen := trials("frozen").misses) >= max(PATTERN, 0.75 * partly) and found.read == found.parent.read:
+        return "frozen", f"The read stays at {found.read:,} tokens while the prompt grows, on {frozen:,} calls so far."
+    if rules.best_effort and (older := trials("older").misses) >= max(PATTERN, partly / 2):
+        missed = f"{every.misses:,} of {every.calls:,} calls missed"
+        missed += f", and {older:,} of those read just what an earlier turn had left"
+        return "replicas", f"{missed}, as when a conversation's calls land on different replicas."
+    if not habits.block and not rules.direct:
+        return "never", "The same prefix was sent again, and this route has never read any of it from a cache."
+    chance = " This cache is best-effort, so identical requests can miss." if rules.best_effort else ""
+    return "", f"Nothing in the request explains it, and {every.misses:,} of {every.calls:,} such calls missed.{chance}"
 
 
-def verdict(found: Evidence) -> tuple[str, Suspect] | None:
+def verdict(found: Evidence) -> Iterator[Suspect]:
     """Where the requests cannot be compared here, the provider's own comparison gives the cause."""
-    if found.seen or found.call.server_reason not in _VERDICTS:
-        return None
-    cause, what = _VERDICTS[found.call.server_reason]
-    detail = f"The server's verdict is that {what} changed. The request was not seen, so it cannot be checked."
-    return cause, Suspect(Rank.CHANGE, None, f"{detail} {_lead(found)}".strip(), variant="verdict")
+    if not found.seen and found.call.server_reason in _VERDICTS:
+        cause, what = _VERDICTS[found.call.server_reason]
+        detail = f"The server's verdict is that {what} changed. The request was not seen, so it cannot be checked."
+        yield Suspect(cause, None, f"{detail} {_lead(found)}".strip(), "verdict")
 
 
-def unknown(found: Evidence) -> Iterator[Suspect]:
+def _unknown(found: Evidence) -> Suspect:
     if not found.seen:
         lead = _lead(found) or "Neither time, the model nor anything in the log explains the miss."
         chance = "This cache is best-effort, and can miss with nothing changed." if found.rules.best_effort else ""
-        sentences = "The request was not seen.", lead, _reach(found), chance
-        yield Suspect(Rank.UNEXPLAINED, None, " ".join(filter(None, sentences)))
-    elif not found.shows("bytes"):
-        detail = f"{_symptom(found)} The record does not show the request as it was sent, so it cannot say why."
-        yield Suspect(Rank.UNEXPLAINED, None, detail, variant="partial")
-
-
-def _symptom(found: Evidence) -> str:
-    if found.markers_hidden and uncached(found):
-        return "Nothing was read or written, and this model caches only what a request asks it to."
-    if found.markers_hidden and stops_short(found):
-        return f"The read stays at {found.read:,} tokens and nothing is written, while the prompt grows."
-    return "The content that was recorded did not change."
+        return Suspect(
+            "unknown", None, " ".join(filter(None, ("The request was not seen.", lead, _reach(found), chance)))
+        )
+    symptom = "The content that was recorded did not change."
+    if found.rules.needs_marker and not found.usage.write and not found.shows("markers"):
+        symptom = f"The read stays at {found.read:,} tokens and nothing is written, while the prompt grows."
+        if not found.read:
+            symptom = "Nothing was read or written, and this model caches only what a request asks it to."
+    detail = f"{symptom} The record does not show the request as it was sent, so it cannot say why."
+    return Suspect("unknown", None, detail, "partial")
 
 
 def _lead(found: Evidence) -> str:

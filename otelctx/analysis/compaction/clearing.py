@@ -2,12 +2,11 @@
 
 from msgspec.structs import replace
 
-from otelctx.analysis.attribution import Loss
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.causes.history import cleared
 from otelctx.analysis.compaction.reporting import new_record
-from otelctx.analysis.lineage import Link
-from otelctx.analysis.request import Request, history_of, size_of
+from otelctx.analysis.lineage.parents import Link
+from otelctx.analysis.lineage.request import Request, history_of, size_of
 from otelctx.records.call import Call, Usage
 from otelctx.records.events import Compaction
 from otelctx.records.findings import Break
@@ -56,6 +55,6 @@ def weigh(broken: Break, freed: int, call: Call, branch: Branch) -> tuple[Break,
     return broken, replace(branch, clearing=Clearing(branch.calls, payback, unpaid))
 
 
-def rebuilt_more_than_freed(edit: Compaction, loss: Loss) -> bool:
+def rebuilt_more_than_freed(edit: Compaction, broken: Break | None) -> bool:
     freed = (edit.pre_tokens or 0) - (edit.post_tokens or 0)
-    return loss.cache_break is not None and loss.cache_break.cause == "context_edit" and loss.missed > freed
+    return broken is not None and broken.cause == "context_edit" and broken.lost_tokens > freed

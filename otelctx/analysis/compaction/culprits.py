@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from otelctx.analysis.composition import HEAD_PARTS, PARTS
+from otelctx.analysis.window.composition import HEAD_PARTS, PARTS
 from otelctx.records.events import Compaction
 from otelctx.records.state import Branch, CompactionSample
 

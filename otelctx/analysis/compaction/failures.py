@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
+from otelctx.analysis.cache.ruler import CHARACTERS_PER_TOKEN
 from otelctx.analysis.compaction.reporting import new_record
-from otelctx.analysis.composition import CHARACTERS_PER_TOKEN, HEAD_PARTS
-from otelctx.analysis.lineage import Link
-from otelctx.analysis.request import Request, last_turn, size_of
+from otelctx.analysis.lineage.parents import Link
+from otelctx.analysis.lineage.request import Request, last_turn, size_of
+from otelctx.analysis.window.composition import HEAD_PARTS
 from otelctx.records.call import Call
 from otelctx.records.events import Compaction
 from otelctx.records.state import Branch
@@ -21,7 +22,7 @@ def failure(request: Request, call_id: str, branch: Branch, side_call: bool = Fa
     refused = call.status is not None and 400 <= call.status < 500 and call.status not in _TRANSIENT
     empty = call.usage is not None and call.usage.output is not None and not call.reply.digest
     apart = side_call or (_interrupts(request) and not request.prompt.tools)
-    summarises = _summarises(request, branch, side_call) or (apart and (request.worded or call.overflow))
+    summarises = _summarises(request, branch, side_call) or (apart and (request.mentions_summary or call.overflow))
     if not ((refused or empty) and call.seen and summarises) or call.origin.compacting:
         return None
     record = new_record(branch, "summary", call_id, call_id, call.started, "reply")
@@ -33,7 +34,7 @@ def _summarises(request: Request, branch: Branch, side_call: bool) -> bool:
     if not side_call:
         return request.asks_for_summary
     history = sum(tokens for part, tokens in branch.parts.items() if part.partition(":")[0] not in HEAD_PARTS)
-    return request.worded or size_of(request.history) >= _MOST * CHARACTERS_PER_TOKEN * history > 0
+    return request.mentions_summary or size_of(request.history) >= _MOST * CHARACTERS_PER_TOKEN * history > 0
 
 
 def noted(branch: Branch, request: Request, call_id: str, side_call: bool) -> Branch:

@@ -6,10 +6,10 @@ There is no cause and effect to go by, so these rules ask for more: a sliding wi
 from itertools import groupby
 from typing import NamedTuple
 
-from otelctx.analysis import differences
-from otelctx.analysis.lineage import DISTINCTIVE, Link
+from otelctx.analysis.lineage import differences
+from otelctx.analysis.lineage.parents import DISTINCTIVE, Link
+from otelctx.analysis.lineage.request import FROM_MODEL, Request, history_of, size_of
 from otelctx.analysis.memory import Memory, key
-from otelctx.analysis.request import FROM_MODEL, Request, history_of, size_of
 from otelctx.records.prompt import Block
 from otelctx.records.state import Branch, CallState
 

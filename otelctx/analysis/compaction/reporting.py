@@ -4,11 +4,11 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from otelctx.analysis.cache.ruler import CHARACTERS_PER_TOKEN
+from otelctx.analysis.causes.attribution import rebuild_usd
 from otelctx.analysis.compaction.summaries import Summary
-from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
-from otelctx.analysis.lineage import DISTINCTIVE
-from otelctx.analysis.request import FROM_MODEL, Request, history_of, size_of
-from otelctx.analysis.reusable import rebuild_usd
+from otelctx.analysis.lineage.parents import DISTINCTIVE
+from otelctx.analysis.lineage.request import FROM_MODEL, Request, history_of, size_of
 from otelctx.records.call import Call, Usage
 from otelctx.records.events import Compaction
 from otelctx.records.exchange import CompactionNote
@@ -38,7 +38,7 @@ def from_note(
     after = before.id if before else note.previous_id
     if note.failed or not after or (branch.pending and branch.pending.id == f"{note.kind}:{after}"):
         after = f"{branch.id}:{note.time}:{branch.version}"
-    evidence = "transcript" if note.origin.line else "declared"
+    evidence = "transcript" if note.origin.via == "log" else "declared"
     measured = before.tokens if before else None
     return replace(
         new_record(branch, note.kind, after, before.id if before else None, note.time, evidence),
@@ -69,7 +69,7 @@ def by_provider(request: Request, call_id: str, branch: Branch) -> Compaction | 
         trigger="auto" if edit.post_tokens else None,  # a request to compact does not say who wanted it
         pre_tokens=edit.pre_tokens or (call.usage.prompt if call.usage and not edit.post_tokens else None),
         post_tokens=None if failed else edit.post_tokens,
-        messages_summarised=None if request.held or failed else len(request.prompt.messages),
+        messages_summarised=None if request.history_on_server or failed else len(request.prompt.messages),
         cost_usd=edit.cost_usd,
     )
 
@@ -138,6 +138,5 @@ def settled(record: Compaction, call: Call, call_id: str, usage: Usage | None) -
         record = replace(record, reinjected_tokens=put_back // CHARACTERS_PER_TOKEN)
     if not usage:
         return replace(record, settled=True, call=call_id)
-    rebuilt = rebuild_usd(usage.prompt - (usage.read or 0), usage, call.rates)
-    cost = None if rebuilt is None else rebuilt + (record.cost_usd or 0)
+    cost = call.rates and rebuild_usd(usage.read or 0, usage.prompt, usage, call.rates) + (record.cost_usd or 0)
     return replace(record, settled=True, call=call_id, post_tokens=usage.prompt, cost_usd=cost)

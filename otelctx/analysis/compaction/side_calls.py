@@ -2,9 +2,9 @@
 
 from itertools import chain
 
-from otelctx.analysis.lineage import Link
+from otelctx.analysis.lineage.parents import Link
+from otelctx.analysis.lineage.request import FROM_MODEL, Request, history_of
 from otelctx.analysis.memory import Memory, key
-from otelctx.analysis.request import FROM_MODEL, Request, history_of
 from otelctx.records.state import CallState
 
 _BRANCHES_TRIED = 4  # of each kind below; it bounds the work on a call that is no side call
@@ -22,12 +22,16 @@ def find(request: Request, quoted: list[CallState], memory: Memory) -> Link | No
         tip = memory.latest(key("thread", branch))
         if not tip or tip.conversation not in (None, request.call.origin.conversation):
             continue
-        if tip.head == request.head and not (tip.turn and request.worded) and (request.head_length or not tip.turn):
+        if (
+            tip.head == request.head
+            and not (tip.turn and request.mentions_summary)
+            and (request.head_length or not tip.turn)
+        ):
             continue  # the agent's next task, made from the same template or documents
         blocks = [b for b in history_of(tip.prompt) if b.mark in marks and b.digest not in request.digests]
         replied = any(mark in marks for mark in tip.reply.marks)
         produced = replied or any(block.kind in FROM_MODEL or block.ref for block in blocks)
-        enough = request.worded or len({block.mark for block in blocks}) + replied >= _BLOCKS_QUOTED
+        enough = request.mentions_summary or len({block.mark for block in blocks}) + replied >= _BLOCKS_QUOTED
         if (produced and enough) or any(block.digest in tip.summary for block in blocks):
-            return Link(tip, "side_call", whole=False, diverges=0)
+            return Link(tip, "side_call", diverges=0)
     return None

@@ -13,12 +13,12 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
+from otelctx.analysis.cache.ruler import CHARACTERS_PER_TOKEN
 from otelctx.analysis.compaction import replacements
 from otelctx.analysis.compaction.replacements import Replacement
-from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
-from otelctx.analysis.lineage import DISTINCTIVE, Link, heads_alike, shared_system
+from otelctx.analysis.lineage.parents import DISTINCTIVE, Link, heads_alike, shared_system
+from otelctx.analysis.lineage.request import FROM_MODEL, Request, history_of, last_turn, shared_prefix, size_of
 from otelctx.analysis.memory import Memory, key
-from otelctx.analysis.request import FROM_MODEL, Request, history_of, last_turn, shared_prefix, size_of
 from otelctx.records.prompt import Block
 from otelctx.records.state import CallState
 
@@ -74,7 +74,7 @@ def find(request: Request, link: Link | None, quoted: list[CallState], memory: M
 
 
 def _summary(request: Request, found: Replacement) -> Summary:
-    link = Link(found.before, "compacts", True, shared_prefix(history_of(found.before.prompt), request.history))
+    link = Link(found.before, "compacts", shared_prefix(history_of(found.before.prompt), request.history))
     return Summary(link, found.evidence, tuple(found.blocks), pre_tokens=found.before.tokens)
 
 
@@ -112,7 +112,7 @@ def _summarised_by(summariser: CallState, request: Request, memory: Memory) -> C
     if summariser.source or summariser.turn or last_turn(summariser.prompt)[0]:
         return memory.latest(key("thread", summariser.source or summariser.branch))
     # It quoted nothing that was seen. The agent's latest call will do only if words say that this is a summary.
-    worded = _asked(summariser) or request.worded
+    worded = _asked(summariser) or request.mentions_summary
     return memory.latest(*request.context_keys(), request.head_keys[0]) if worded else None
 
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from otelctx.analysis.attribution import Loss
 from otelctx.analysis.compaction import clearing, failures, reporting, thrash
 from otelctx.analysis.compaction.summaries import Summary
-from otelctx.analysis.lineage import Link
-from otelctx.analysis.request import Request, history_of, size_of
+from otelctx.analysis.lineage.parents import Link
+from otelctx.analysis.lineage.request import Request, history_of, size_of
 from otelctx.records.events import Compaction
 from otelctx.records.findings import Break
 from otelctx.records.state import Branch, CallState
@@ -25,7 +24,7 @@ def shown_by(
     earlier = None
     if summary and (branch.pending or summary.evidence != "provider"):
         earlier = reporting.from_summary(summary, request, call_id, branch)
-    elif branch.pending and request.held:
+    elif branch.pending and request.history_on_server:
         earlier = reporting.settled(branch.pending, request.call, call_id, request.usage)
     elif link and not summary and (request.call.seen or broken):
         earlier = clearing.context_edit(request, link, call_id, broken, branch)
@@ -47,13 +46,13 @@ def applied(
     found: Sequence[Compaction],
     summary: Summary | None,
     link: Link | None,
-    loss: Loss,
+    broken: Break | None,
     parts: dict[str, int],
     settings: Settings,
 ) -> Branch:
     """The branch after the compactions that one call showed. `parts` are what fills its window."""
     if link and link.parent.compacted:
-        resent = link.kind == "continues" and link.diverges is None and not link.parent.held
+        resent = link.kind == "continues" and link.diverges is None and not link.parent.history_on_server
         branch = replace(branch, summary_dropped=resent)
     if link and link.parent.summary and link.diverges is not None and link.same_branch:
         branch = replace(branch, history_back=_history_back(branch, request, link.parent, summary))
@@ -66,7 +65,7 @@ def applied(
     for each in found:
         if parts and not each.settled:  # this call is the summariser, so it shows what had built up
             branch = replace(branch, parts=parts)
-        if each.kind == "summary" or clearing.rebuilt_more_than_freed(each, loss):
+        if each.kind == "summary" or clearing.rebuilt_more_than_freed(each, broken):
             branch = thrash.record(branch, each, parts if each.settled else None, settings, len(summarisers))
         if not each.failed:
             branch = replace(branch, pending=None if each.settled else each, failing_for="")

@@ -23,13 +23,13 @@ MENTION = re.compile(r"(?<![\w.])@(?=\w)")
 
 def break_warning(call: Call, lost: Break) -> str:
     place = f" at {lost.where}" if lost.where else ""
-    tokens, price = lost.total_tokens, dollars(lost.total_usd)
+    tokens, price = lost.lost_tokens, dollars(lost.lost_usd)
     return _paragraph(
         f"otelctx: prompt cache break in agent {call.origin.agent}: {lost.cause}{place}",
         {
             "What": lost.detail,
             **excerpt_facts(lost.excerpt),
-            "Lost": f"{tokens:,} tokens ({price}) {'so far' if lost.earlier_tokens else 'on this call'}, {call.model}",
+            "Lost": f"{tokens:,} tokens ({price}) on this call, {call.model}",
             "From": call.origin.call_site,
             "Fix": lost.fix,
         },

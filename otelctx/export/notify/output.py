@@ -11,7 +11,7 @@ from otelctx.export.notify import messages
 from otelctx.export.notify.sender import Sender
 from otelctx.faults import log
 from otelctx.records.events import Alert
-from otelctx.records.findings import Analysed, Result
+from otelctx.records.findings import Analysed, Break, Result
 from otelctx.settings import Settings
 
 # Seconds to wait for the callback and the webhook.
@@ -33,8 +33,9 @@ class Notifier:
 
     def write(self, results: Sequence[Result]) -> None:
         for result in results:
-            if result.analysed:
-                self._warn(result.analysed)
+            for lost in result.analysed.losses if result.analysed else ():
+                if result.analysed and lost.reported and not lost.expected:
+                    self._warn(result.analysed, lost)
             for alert in result.alerts:
                 for sender in self._senders:
                     sender.send(alert)
@@ -51,10 +52,7 @@ class Notifier:
         for sender in self._senders:
             sender.report_undelivered()
 
-    def _warn(self, analysed: Analysed) -> None:
-        lost = analysed.cache_break
-        if lost is None or lost.expected:
-            return
+    def _warn(self, analysed: Analysed, lost: Break) -> None:
         if (problem := (analysed.call.origin.service, lost.problem)) in self._warned:
             self._warned.move_to_end(problem)
             return

@@ -142,11 +142,11 @@ class Metrics:
             self._add("otelctx.ledger.lost_usd", ledger.lost_usd, sender)
         if context and context.lines:
             self._record("otelctx.context.fill", context.tokens / context.lines.window, who)
-        if lost := analysed.cache_break:
+        for lost in analysed.losses:
             why = (*sender, lost.cause, lost.expected)
-            self._add("otelctx.breaks", 1, why)
-            self._add("otelctx.lost_tokens", lost.total_tokens, why)
-            self._add("otelctx.lost_usd", (lost.lost_usd or 0) + lost.earlier_usd, why)
+            self._add("otelctx.breaks", lost.reported, why)
+            self._add("otelctx.lost_tokens", lost.lost_tokens, why)
+            self._add("otelctx.lost_usd", lost.lost_usd, why)
 
     def compaction(self, compaction: Compaction) -> None:
         what = (self._name(AGENT, compaction.agent), compaction.kind)

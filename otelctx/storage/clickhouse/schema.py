@@ -34,11 +34,11 @@ REPLACING = {
 }
 
 _TYPES = {"INTEGER": "Int64", "REAL": "Float64", "TEXT": "String", "BLOB": "String"}
-_NAMES = (*LABELS, "problem", "cause")
+_NAMES = (*LABELS, "faults", "cause")
 _SPECIAL_TYPES = {"seq": "UInt64", "at": "Float64"} | dict.fromkeys(_NAMES, "LowCardinality(String)")
 _ADDED = {"at": "Float64", "writer": "UInt32", "version": "Int64"}
 _SERIES = f"series, {', '.join(LABELS)}"
-_BY_PERIOD = f"{_SERIES}, variant, problem, cause"
+_BY_PERIOD = f"{_SERIES}, variant, faults, cause"
 _BY_CONVERSATION = f"conversation, {_SERIES}"
 _SUMS = ", ".join(f"sum({name})" for name in MEASURES)
 _NAMED_SUMS = ", ".join(f"sum(calls_v3.{name}) AS {name}" for name in MEASURES)
@@ -100,7 +100,7 @@ def statements(replicated: bool, upgrading: bool) -> Iterator[str]:
 def _call_indexes() -> Iterator[str]:
     for column in ("id", "conversation"):
         yield f"INDEX by_{column} {column} TYPE bloom_filter(0.001) GRANULARITY 16"
-    for column in ("problem", "variant", "series"):
+    for column in ("variant", "series"):
         yield f"INDEX by_{column} {column} TYPE set(1000) GRANULARITY 64"
     for column in ("seq", "calls", "overdue"):
         yield f"INDEX by_{column} {column} TYPE minmax GRANULARITY 16"

@@ -7,6 +7,7 @@ Times are seconds since the epoch. `None` is unknown, never zero. A sum of dolla
 is None if nothing in it has one. No query slows down as the store grows, except a text search and a whole list.
 """
 
+from otelctx.storage.queries.appraisal import appraisal
 from otelctx.storage.queries.calls import call, calls, overdue, traffic
 from otelctx.storage.queries.comparison import Comparison, Side, compare
 from otelctx.storage.queries.context import (
@@ -21,6 +22,7 @@ from otelctx.storage.queries.context import (
 from otelctx.storage.queries.conversations import ConversationSummary, conversation, conversations
 from otelctx.storage.queries.events import CompactionTotals, alerts, compaction_totals, compactions
 from otelctx.storage.queries.hosts import HostStatus, hosts
+from otelctx.storage.queries.losses import BreakTotals
 from otelctx.storage.queries.prefix import MapBlock, MapColumn, PrefixMap, prefix_map
 from otelctx.storage.queries.problems import (
     Affected,
@@ -40,7 +42,6 @@ from otelctx.storage.queries.status import FixSaving, Standing, standings, store
 from otelctx.storage.queries.tables import Snapshot
 from otelctx.storage.queries.timeline import Entry, Timeline, records, timeline
 from otelctx.storage.queries.totals import (
-    BreakTotals,
     ModelTotals,
     Overview,
     Point,
@@ -58,9 +59,9 @@ __all__ = [
     "Affected", "BreakTotals", "CompactionTotals", "Comparison", "Composition", "ContextPart", "ConversationSummary",
     "Entry", "Filter", "FixSaving", "HostStatus", "MapBlock", "MapColumn", "ModelTotals", "Overview", "Point",
     "PrefixMap", "Problem", "Release", "ServerPart", "Side", "Snapshot", "Standing", "Timeline", "ToolResult", "Totals",
-    "Trend", "affected", "alerts", "breaks", "by_model", "by_part", "call", "call_count", "call_counts", "calls",
-    "causes", "compaction_totals", "compactions", "compare", "composition", "conversation", "conversations",
-    "deploy_cost", "hosts", "largest_tool_results", "overdue", "overview", "prefix_map", "problem", "problem_count",
-    "problem_ids", "problems", "ranked_problems", "records", "releases", "standings", "stored_ignores", "timeline",
-    "traffic", "verdict", "waste_over_time",
+    "Trend", "affected", "alerts", "appraisal", "breaks", "by_model", "by_part", "call", "call_count", "call_counts",
+    "calls", "causes", "compaction_totals", "compactions", "compare", "composition", "conversation",
+    "conversations", "deploy_cost", "hosts", "largest_tool_results", "overdue", "overview", "prefix_map", "problem",
+    "problem_count", "problem_ids", "problems", "ranked_problems", "records", "releases", "standings", "stored_ignores",
+    "timeline", "traffic", "verdict", "waste_over_time",
 ]  # fmt: skip

@@ -1,24 +1,24 @@
 """Single calls."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from otelctx.records.prompt import Prompt
+from otelctx.records.state import CallState
 from otelctx.records.stored import StoredCall, Traffic
 from otelctx.storage import prompts
 from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope, labelled, timed
-from otelctx.storage.queries.tables import CALLS, CHUNKS, COMPACTIONS, STATES, Snapshot, constant, leading
+from otelctx.storage.queries.tables import CALLS, CHUNKS, COMPACTIONS, STATES, Snapshot, batches, constant, leading
 from otelctx.storage.queries.totals import by_model
 from otelctx.storage.rows import decode_call
 
-# What advice replays is bounded, so that its time does not grow with the store.
-TRAFFIC_PAIRS = 12  # of agent and model
-TRAFFIC_CALLS = 8000  # in all
-PAIR_CALLS = 1000
-PAIR_PROMPTS = 5
+# What the plan replays is bounded, so that its time does not grow with the store. A call whose request was seen takes
+# about ten times as long as one from a log.
+TRAFFIC_PAIRS = 24  # of agent and model
+TRAFFIC_CALLS = 20_000  # in all
+PAIR_REQUESTS, SEEN_COST = 600, 10
 OVERDUE_CALLS = 2000  # the latest so many are searched
 
 LATEST_FIRST = CALLS.c.at.desc(), CALLS.c.seq.desc()
@@ -31,13 +31,22 @@ def call(db: Snapshot, id: str) -> StoredCall | None:
 
 def prompt(db: Snapshot, id: str) -> Prompt | None:
     """A call's whole prompt as fingerprints, if its request was seen and answered."""
+    return next((state.prompt for state in _states(db, [id]).values()), None)
 
+
+def states(db: Snapshot, calls: Sequence[StoredCall]) -> dict[str, CallState]:
+    """By id, for the latest of those whose request was seen."""
+    return _states(db, [call.id for call in calls if call.seen][-PAIR_REQUESTS:])
+
+
+def _states(db: Snapshot, ids: Sequence[str]) -> dict[str, CallState]:
     def fetch(names: list[int]) -> dict[int, bytes]:
-        return dict(db.execute(select(CHUNKS.c.id, CHUNKS.c.data).where(CHUNKS.c.id.in_(names))).all())
+        queries = (select(CHUNKS.c.id, CHUNKS.c.data).where(CHUNKS.c.id.in_(batch)) for batch in batches(names))
+        return {name: data for query in queries for name, data in db.execute(query)}
 
-    seen = select(CALLS.c.seq).where(CALLS.c.id == id, CALLS.c.unseen == 0)
-    packed = db.scalar(select(STATES.c.state).where(STATES.c.seq.in_(seen)))
-    return prompts.unpack(fetch, packed).prompt if packed else None
+    seen = select(CALLS.c.seq).where(CALLS.c.id.in_(ids), CALLS.c.unseen == 0)
+    packed = db.scalars(select(STATES.c.state).where(STATES.c.seq.in_(seen))).all() if ids else []
+    return {state.id: state for state in prompts.unpack_all(fetch, packed) if state.head}
 
 
 def calls(db: Snapshot, scope: Filter = EVERYTHING) -> Iterator[StoredCall]:
@@ -87,12 +96,21 @@ def traffic(db: Snapshot, scope: Filter = EVERYTHING) -> list[Traffic]:
     found, spare = [], TRAFFIC_CALLS
     # The smallest go first, and leave what they do not need of their share to the rest.
     for rank, pair in enumerate(sorted(chosen, key=lambda pair: pair.totals.calls)):
-        query = select(CALLS.c.record).where(in_scope(replace(scope, agent=pair.agent, model=pair.model)))
-        records = leading(db, query.order_by(*LATEST_FIRST), min(spare // (len(chosen) - rank), PAIR_CALLS))
-        spare -= len(records)
-        measured = [call for _, record in reversed(records) if (call := decode_call(record)).usage]
-        latest = {call.head: call.id for call in measured}
-        heads = Counter(call.head for call in measured if call.head).most_common(PAIR_PROMPTS)
-        shown = {head: whole for head, _ in heads if (whole := prompt(db, latest[head]))}
-        found.append(Traffic(pair.agent, pair.model, measured, pair.totals.calls - len(records), shown))
+        totals, share = pair.totals, spare // (len(chosen) - rank)
+        seen = 2 * totals.from_transcripts < totals.calls
+        calls = latest(
+            db,
+            replace(scope, agent=pair.agent, model=pair.model),
+            min(share // SEEN_COST, PAIR_REQUESTS) if seen else share,
+        )
+        spare -= len(calls) * (SEEN_COST if seen else 1)
+        found.append(Traffic(calls, states(db, calls), totals.prompt_tokens - totals.unreported_tokens))
     return found
+
+
+def latest(db: Snapshot, scope: Filter, limit: int) -> list[StoredCall]:
+    """Of the latest calls, those that say how much they read. Oldest first."""
+    records = leading(db, select(CALLS.c.record).where(in_scope(scope)).order_by(*LATEST_FIRST), limit)
+    return [
+        call for _, record in reversed(records) if (call := decode_call(record)).usage and call.usage.read is not None
+    ]

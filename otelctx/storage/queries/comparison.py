@@ -7,16 +7,17 @@ from typing import Literal
 from msgspec import Struct
 from sqlalchemy import select
 
-from otelctx.analysis import status
-from otelctx.analysis.comparison import AgentBill, cost_per_call, explain
-from otelctx.analysis.verdict import MOST_UNJUDGED
+from otelctx.analysis.problems import status
+from otelctx.analysis.problems.comparison import AgentBill, cost_per_call, explain
+from otelctx.analysis.problems.verdict import MOST_UNJUDGED
 from otelctx.records.problems import CallCounts, Ignore, Spell
 from otelctx.storage.queries.events import CompactionTotals, compaction_totals
+from otelctx.storage.queries.losses import BreakTotals, shares
 from otelctx.storage.queries.problems import Problem, problems
 from otelctx.storage.queries.releases import deploy_cost
 from otelctx.storage.queries.scope import Filter, facts, first_and_last, sums
 from otelctx.storage.queries.tables import Snapshot
-from otelctx.storage.queries.totals import BreakTotals, Totals, overview
+from otelctx.storage.queries.totals import Totals, overview
 from otelctx.storage.rows import MEASURES, NANODOLLARS, Measures
 from otelctx.text import counted
 
@@ -45,7 +46,7 @@ class Comparison(Struct, frozen=True):
     saving_per_call_usd: float | None
     saving_usd: float | None  # over the calls of `after`
     saving_per_month_usd: float | None  # at their rate
-    change_per_call_usd: dict[str, float]  # by `analysis.comparison.PARTS`; they add up to minus the saving
+    change_per_call_usd: dict[str, float]  # by `analysis.problems.comparison.PARTS`; they add up to minus the saving
     problems: dict[Outcome, list[Problem]]
 
 
@@ -53,19 +54,21 @@ class _Sums:
     """One side's measures, by agent."""
 
     def __init__(self, db: Snapshot, scope: Filter) -> None:
-        rows = facts(scope, "agent", "model", "problem", "cause", *MEASURES)
-        key = rows.c["agent", "model", "problem", "cause"]
+        rows = facts(scope, "agent", "model", "cause", "at", "faults", *MEASURES)
+        key = rows.c["agent", "model", "cause"]
         self.calls: defaultdict[str, CallCounts] = defaultdict(CallCounts)
         self.broken: defaultdict[str, CallCounts] = defaultdict(CallCounts)  # by problem
         billed = defaultdict(list)
-        for agent, _, id, cause, *values in db.execute(select(*key, *sums(rows, MEASURES)).group_by(*key)):
+        for agent, _, cause, *values in db.execute(select(*key, *sums(rows, MEASURES)).group_by(*key)):
             n = Measures(*values)
             counts = CallCounts(n.calls, n.compared, n.continued, n.paused)
-            self.calls[agent], self.broken[id] = self.calls[agent].plus(counts), self.broken[id].plus(counts)
+            self.calls[agent] = self.calls[agent].plus(counts)
             if priced := n.calls - n.refused - n.unmeasured - n.unpriced:
                 prompt, deploy = n.cost - n.output_cost, n.rebuild_cost * (cause == "deploy")
                 money = prompt, n.output_cost, prompt + n.saved, n.excess_cost, deploy
                 billed[agent].append((priced, n.prompt, n.output, *(it / NANODOLLARS for it in money)))
+        for share in shares(db, rows):
+            self.broken[share.fault.problem] = self.broken[share.fault.problem].plus(share.calls)
         self.bills = {agent: AgentBill(*map(sum, zip(*rows, strict=True))) for agent, rows in billed.items()}
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Select, select
 
-from otelctx.analysis.composition import mcp_server
+from otelctx.analysis.window.composition import mcp_server
 from otelctx.records.findings import Context
 from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope, series, timed
@@ -23,7 +23,7 @@ FULLEST = 10  # conversations
 
 
 class ContextPart(Struct, frozen=True):
-    name: str  # a key of `analysis.composition.PARTS`, or a tool's or server's name
+    name: str  # a key of `analysis.window.composition.PARTS`, or a tool's or server's name
     share: float  # of all the tokens sent
     mean_tokens: int  # on the calls that hold it
     peak_tokens: int

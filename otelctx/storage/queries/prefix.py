@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from otelctx.analysis.composition import CHARACTERS_PER_TOKEN
-from otelctx.analysis.request import shared_prefix
+from otelctx.analysis.cache.ruler import CHARACTERS_PER_TOKEN
+from otelctx.analysis.lineage.request import shared_prefix
 from otelctx.records.call import Tier
 from otelctx.records.prompt import Block, Marker, Prompt
 from otelctx.records.stored import StoredCall
@@ -89,10 +89,10 @@ def _blamed(columns: list[MapColumn], where: str | None, at_position: int | None
 
 
 def _billing(call: StoredCall) -> tuple[int, int, int]:
-    """The prompt's tokens, those read, and those that could have been."""
+    """The prompt's tokens, those read, and those that the ledger calls lost or deliberate."""
     size = call.context.tokens if call.context else call.usage.prompt if call.usage else 0
     read = min(size, (call.usage and call.usage.read) or 0)
-    return size, read, min(size - read, call.cache_break.lost_tokens if call.cache_break else 0)
+    return size, read, min(size - read, sum(loss.lost_tokens for loss in call.losses))
 
 
 def _blocks(prompt: Prompt, call: StoredCall) -> list[MapBlock]:

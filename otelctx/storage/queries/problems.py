@@ -1,4 +1,4 @@
-"""Problems: all the unexpected breaks with one agent, cause and place."""
+"""Problems: all the losses with one agent, cause and place. One is shown once any of them was reported."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,16 +6,16 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Select, func, select
+from sqlalchemy import Select, func, select
 
 from otelctx.records.findings import Candidate
 from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.calls import LATEST_FIRST
-from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, sums, timed
+from otelctx.storage.queries.losses import LOSS_COLUMNS, BreakTotals, Share, shares, total
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, timed
 from otelctx.storage.queries.status import Standing, standings
-from otelctx.storage.queries.tables import CALLS, Snapshot, constant, leading, paged
-from otelctx.storage.queries.totals import LOSS, BreakTotals
+from otelctx.storage.queries.tables import CALLS, Snapshot, filled, leading, paged
 from otelctx.storage.queries.triggers import TriggerRate, trigger_rate
 from otelctx.storage.rows import decode_call
 
@@ -29,7 +29,7 @@ class Problem(Struct, frozen=True):
     models: list[str]
     cause: str
     calls: int
-    lost_tokens: int  # with the smaller losses that led up to it
+    lost_tokens: int
     lost_usd: float | None
     unpriced: int  # calls that `lost_usd` leaves out
     first_seen: float | None
@@ -62,16 +62,6 @@ class Affected(Struct, frozen=True):
     loss: BreakTotals
 
 
-class _Share(Struct, frozen=True):
-    """What one variant of a problem lost in one series."""
-
-    variant: int
-    series: int
-    model: str
-    at: float  # roughly when it last broke
-    loss: Sequence[int]  # the measures in `LOSS`
-
-
 def problems(
     db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = None, ignores: Sequence[Ignore] = (), offset: int = 0
 ) -> list[Problem]:
@@ -82,15 +72,15 @@ def ranked_problems(
     db: Snapshot, scope: Filter, standing: dict[str, Standing], limit: int | None = None, offset: int = 0
 ) -> list[Problem]:
     """Open ones first. Among those, the costliest; then those without a price, by tokens."""
-    shares = _shares(db, scope)
-    ranked = sorted(filter(standing.get, shares), key=lambda id: (standing[id].open, _size(shares[id])), reverse=True)
-    return [_described(db, scope, id, shares[id], standing[id]) for id in ranked[offset:][:limit]]
+    found = _shares(db, scope)
+    ranked = sorted(filter(standing.get, found), key=lambda id: (standing[id].open, _size(found[id])), reverse=True)
+    return [_described(db, scope, id, found[id], standing[id]) for id in ranked[offset:][:limit]]
 
 
 def problem(db: Snapshot, id: str, scope: Filter = EVERYTHING, ignores: Sequence[Ignore] = ()) -> Problem | None:
-    if not (shares := _shares(db, scope, id).get(id)):
+    if not (found := _shares(db, scope).get(id)):
         return None
-    return _described(db, scope, id, shares, standings(db, scope, ignores, id)[id])
+    return _described(db, scope, id, found, standings(db, scope, ignores, id)[id])
 
 
 def problem_ids(db: Snapshot) -> list[str]:
@@ -98,12 +88,16 @@ def problem_ids(db: Snapshot) -> list[str]:
 
 
 def problem_count(db: Snapshot, scope: Filter = EVERYTHING) -> int:
-    rows = facts(scope, "problem", "breaks")
-    return db.execute(select(func.count(rows.c.problem.distinct())).where(rows.c.breaks > 0)).scalar_one()
+    return len(_shares(db, scope))
+
+
+def lost_tokens(db: Snapshot, scope: Filter = EVERYTHING) -> dict[str, int]:
+    """By problem."""
+    return {id: total(parts).tokens for id, parts in _shares(db, scope).items()}
 
 
 def causes(db: Snapshot, scope: Filter = EVERYTHING) -> dict[str, int]:
-    """How many breaks each cause has, deliberate ones included."""
+    """How many calls have each cause as their break, deliberate ones included."""
     rows = facts(scope, "cause", "calls")
     query = select(rows.c.cause, func.sum(rows.c.calls)).where(rows.c.cause != "").group_by(rows.c.cause)
     return dict(db.execute(query.order_by(func.sum(rows.c.calls).desc(), rows.c.cause)).all())
@@ -112,77 +106,71 @@ def causes(db: Snapshot, scope: Filter = EVERYTHING) -> dict[str, int]:
 def breaks(
     db: Snapshot, id: str, scope: Filter = EVERYTHING, limit: int | None = 200, offset: int = 0
 ) -> Iterator[StoredCall]:
-    """The calls on which a problem showed, latest first."""
-    query = _latest(CALLS.c.problem == id, _shares(db, scope, id)[id], scope)
-    return map(decode_call, db.scalars(paged(query, limit, offset)))
+    """The calls on which a problem lost tokens, latest first."""
+    return map(decode_call, db.scalars(paged(_latest(_shares(db, scope).get(id, []), scope), limit, offset)))
 
 
 def affected(db: Snapshot, id: str, scope: Filter = EVERYTHING, recent: int | None = RECENT_BREAKS) -> list[Affected]:
-    """The conversations of a problem's `recent` breaks, costliest first."""
-    latest = _latest(CALLS.c.problem == id, _shares(db, scope, id)[id], scope).limit(recent)
-    rows = latest.with_only_columns(CALLS.c.conversation, *CALLS.c[LOSS]).subquery()
-    query = select(rows.c.conversation, *sums(rows, LOSS)).group_by(rows.c.conversation)
-    query = query.order_by(func.sum(rows.c.waste).desc(), func.sum(rows.c.wasted).desc(), rows.c.conversation)
-    return [Affected(conversation, BreakTotals.of(*loss)) for conversation, *loss in db.execute(query)]
+    """The conversations of a problem's `recent` losses, costliest first."""
+    latest = _latest(_shares(db, scope).get(id, []), scope).limit(recent)
+    rows, conversations = (
+        latest.with_only_columns(*CALLS.c[("conversation", *LOSS_COLUMNS)]).subquery(),
+        defaultdict(list),
+    )
+    for share in shares(db, rows, rows.c.conversation):
+        if share.fault.problem == id:
+            conversations[share.group[0]].append(share)
+    return [
+        Affected(name, total(parts))
+        for name, parts in sorted(conversations.items(), key=lambda it: _size(it[1]), reverse=True)
+    ]
 
 
-def _shares(db: Snapshot, scope: Filter, id: str | None = None) -> defaultdict[str, list[_Share]]:
-    """For each problem in scope, or for the one named."""
-    rows = facts(scope, "problem", "variant", "series", "model", "at", *LOSS)
-    key = rows.c["problem", "variant", "series", "model"]
-    query = select(*key, func.max(rows.c.at), *sums(rows, LOSS)).where(rows.c.breaks > 0).group_by(*key).order_by(*key)
-    found = defaultdict(list)
-    for problem, variant, series, model, at, *loss in db.execute(
-        query if id is None else query.where(rows.c.problem == id)
-    ):
-        found[problem].append(_Share(variant, series, model, at, loss))
-    return found
+def _shares(db: Snapshot, scope: Filter) -> dict[str, list[Share]]:
+    """By problem. Their groups are a variant, a series and a model."""
+    rows, found = facts(scope, "variant", "series", "model", *LOSS_COLUMNS), defaultdict(list)
+    for share in shares(db, rows, *rows.c["variant", "series", "model"]):
+        if share.fault.shown != "hidden":
+            found[share.fault.problem].append(share)
+    return {id: parts for id, parts in sorted(found.items()) if any(it.fault.shown == "reported" for it in parts)}
 
 
-def _total(shares: Iterable[_Share]) -> BreakTotals:
-    return BreakTotals.of(*map(sum, zip(*(share.loss for share in shares), strict=True)))
-
-
-def _size(shares: Iterable[_Share]) -> tuple[float, int]:
-    loss = _total(shares)
+def _size(parts: Sequence[Share]) -> tuple[float, int]:
+    loss = total(parts)
     return loss.usd or 0, loss.tokens
 
 
-def _latest(which: ColumnElement[bool], shares: Iterable[_Share], scope: Filter) -> Select[Any]:
-    """The records of some breaks in scope, latest first."""
-    among = CALLS.c.breaks == constant(1), CALLS.c.series.in_({share.series for share in shares}), timed(CALLS, scope)
-    return select(CALLS.c.record).where(which, *among).order_by(*LATEST_FIRST)
+def _latest(parts: Sequence[Share], scope: Filter) -> Select[Any]:
+    """The records of their calls, latest first."""
+    variants, series = ({share.group[index] for share in parts} for index in (0, 1))
+    among = filled(CALLS.c.faults), CALLS.c.variant.in_(variants), CALLS.c.series.in_(series), timed(CALLS, scope)
+    return select(CALLS.c.record).where(*among).order_by(*LATEST_FIRST)
 
 
-def _costliest_variant(shares: Iterable[_Share]) -> list[_Share]:
+def _costliest_variant(parts: Iterable[Share]) -> list[Share]:
     variants = defaultdict(list)
-    for share in shares:
-        variants[share.variant].append(share)
-    return max(variants.values(), key=lambda variant: (_size(variant), max(share.at for share in variant)))
+    for share in parts:
+        variants[share.group[0]].append(share)
+    return max(variants.values(), key=lambda variant: (_size(variant), max(share.last for share in variant)))
 
 
-def _variant(call: StoredCall) -> str:
-    return call.cache_break.variant if call.cache_break else ""
-
-
-def _described(db: Snapshot, scope: Filter, id: str, shares: list[_Share], standing: Standing) -> Problem:
+def _described(db: Snapshot, scope: Filter, id: str, parts: list[Share], standing: Standing) -> Problem:
     def one(query: Select[Any]) -> StoredCall:
         return decode_call(leading(db, query, 1)[0][1])
 
-    loss, costliest = _total(shares), _costliest_variant(shares)
-    every = _latest(CALLS.c.problem == id, shares, scope)
+    loss, every = total(parts), _latest(parts, scope)
     recent = [decode_call(record) for _, record in leading(db, every, VERDICTS)]
     first = one(every.order_by(None).order_by(CALLS.c.at, CALLS.c.seq))
-    example = one(_latest(CALLS.c.variant == costliest[0].variant, costliest, scope))
-    if _variant(example) == "never":  # all that can be said until the route does read; a pattern of reads says more
-        example = next((call for call in recent if _variant(call) not in ("never", "")), example)
-    broke = example.cache_break
-    assert broke
+    if parts[0].fault.cause == "server_side":  # each diagnosis rests on all the calls before it
+        example = next((call for call in recent if call.loss_of(id).variant), recent[0])
+    else:
+        example = one(_latest(_costliest_variant(parts), scope))
+    broke = example.loss_of(id)
     rate = trigger_rate(db, broke.trigger, replace(scope, agent=example.agent)) if broke.trigger else None
     return Problem(
         id=id,
         agent=example.agent,
-        models=sorted({share.model for share in shares}),
+        models=sorted({share.group[2] for share in parts}),
         cause=broke.cause,
         calls=loss.breaks,
         lost_tokens=loss.tokens,

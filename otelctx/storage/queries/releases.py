@@ -4,9 +4,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
+from otelctx.storage.queries.losses import BreakTotals
 from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, first_and_last, sums
 from otelctx.storage.queries.tables import Snapshot
-from otelctx.storage.queries.totals import BreakTotals, Totals
+from otelctx.storage.queries.totals import Totals
 from otelctx.storage.rows import MEASURES, SPANS
 
 _REBUILDS = ("rebuilds", "unpriced_rebuilds", "rebuilt", "rebuild_cost")

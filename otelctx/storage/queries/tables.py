@@ -5,12 +5,13 @@ and no reliance on NULL or on the order of ties. Times are floats, and labels th
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Select, TableClause, column, literal_column, select, table
 
 from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES, SPANS
 
+T = TypeVar("T")
 Snapshot = Connection  # from `Store.reading`
 BATCH = 5000  # values in one IN list; SQLite may allow no more than 32,766
 
@@ -29,7 +30,7 @@ CHUNKS = _relation("chunks", "id", "data")
 
 # These may have any number of rows for each key, which the queries add up.
 PERIODS = {
-    span: _relation(f"periods_{span}", "at", "series", *LABELS, "problem", "variant", "cause", *MEASURES)
+    span: _relation(f"periods_{span}", "at", "series", *LABELS, "faults", "variant", "cause", *MEASURES)
     for span in SPANS
 }
 CONVERSATIONS = _relation("conversations", "conversation", "series", *LABELS, "first", "last", "peak", *MEASURES)
@@ -52,7 +53,7 @@ def unindexed(value: ColumnElement[Any]) -> ColumnElement[Any]:
     return value + constant(0)
 
 
-def batches(values: Sequence[str]) -> Iterator[Sequence[str]]:
+def batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
     return (values[start : start + BATCH] for start in range(0, len(values), BATCH))
 
 

@@ -1,32 +1,20 @@
 """Sums: in all, by agent and model, and over time."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec import Struct
 from sqlalchemy import func, select
 
 from otelctx.records.findings import Ledger
+from otelctx.storage.queries.losses import LOSS_COLUMNS, BreakTotals, Share, shares, total
 from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, first_and_last, sums
 from otelctx.storage.queries.tables import HEALTH, Snapshot
 from otelctx.storage.rows import MEASURES, NANODOLLARS, SPANS, Measures
 
-LOSS = ("breaks", "unpriced_breaks", "wasted", "waste")  # the measures that `BreakTotals.of` takes
 STEPS = (1, 10, 60, 300, 900, 3600, 3 * 3600, 86400, 7 * 86400, 30 * 86400)
 MAX_POINTS = 100
 FEW_CALLS = 5000  # up to here a trend may be finer than the roll-ups
-
-
-class BreakTotals(Struct, frozen=True):
-    """Some breaks, added up."""
-
-    breaks: int
-    tokens: int
-    usd: float | None
-    unpriced: int  # breaks that `usd` leaves out
-
-    @classmethod
-    def of(cls, breaks: int, unpriced: int, tokens: int, nanodollars: int) -> "BreakTotals":
-        return cls(breaks, tokens, None if 0 < breaks == unpriced else nanodollars / NANODOLLARS, unpriced)
 
 
 class Totals(Struct, frozen=True):
@@ -165,8 +153,8 @@ def waste_over_time(db: Snapshot, scope: Filter = EVERYTHING, problem: str | Non
         return Trend(STEPS[0], None, None, [])
     finest = max((last - first) / MAX_POINTS, SPANS[-1] if call_count(db, scope) > FEW_CALLS else 0)
     step = next((step for step in STEPS if step >= finest), STEPS[-1])
-    rows = facts(scope, "at", "problem", "cause", *LOSS, step=step)
-    key = func.floor(rows.c.at / float(step)).label("period"), rows.c.cause
-    query = select(*key, *sums(rows, LOSS)).where(rows.c.breaks > 0).group_by(*key).order_by(*key)
-    found = db.execute(query if problem is None else query.where(rows.c.problem == problem))
-    return Trend(step, first, last, [Point(int(n) * step, cause, BreakTotals.of(*loss)) for n, cause, *loss in found])
+    rows, periods = facts(scope, *LOSS_COLUMNS, step=step), defaultdict[tuple[int, str], list[Share]](list)
+    for share in shares(db, rows, func.floor(rows.c.at / float(step)).label("period")):
+        if share.tokens and problem in (None, share.fault.problem):
+            periods[int(share.group[0]) * step, share.fault.cause].append(share)
+    return Trend(step, first, last, [Point(*period, total(parts)) for period, parts in sorted(periods.items())])

@@ -1,9 +1,9 @@
 """Whether the calls in scope have earned the all-clear."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from otelctx.analysis.advice import Advice
-from otelctx.analysis.verdict import Findings, Verdict, judge
+from otelctx.analysis.plan import Plan
+from otelctx.analysis.problems.verdict import Findings, Verdict, judge
 from otelctx.storage.queries.events import alerts
 from otelctx.storage.queries.scope import Filter
 from otelctx.storage.queries.status import Standing
@@ -11,10 +11,8 @@ from otelctx.storage.queries.tables import Snapshot
 from otelctx.storage.queries.totals import Overview
 
 
-def verdict(
-    db: Snapshot, scope: Filter, found: Overview, standings: Mapping[str, Standing], advice: Iterable[Advice]
-) -> Verdict:
-    """The overview, the standings and all the advice are those of the same scope."""
+def verdict(db: Snapshot, scope: Filter, found: Overview, standings: Mapping[str, Standing], plan: Plan) -> Verdict:
+    """The overview, the standings and the plan are those of the same scope."""
     totals, dropped = found.totals, sum(n for why, n in found.health.items() if why != "unreadable")
     problems = [standing.open for standing in standings.values()]
     return judge(
@@ -25,6 +23,6 @@ def verdict(
             open_problems=problems.count(True),
             closed_problems=problems.count(False),
             thrashed=any(alert.kind == "compaction_thrash" for alert in alerts(db, scope, None)),
-            unread_writes=any(each.kind == "unread_writes" for each in advice),
+            steps=len(plan.steps),
         )
     )

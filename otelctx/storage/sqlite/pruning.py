@@ -32,6 +32,7 @@ _OLD = {
     "health": ("at", "at < :before"),
     "hosts": ("host", "at < :before"),
     "branches": ("rowid", "at < :before"),
+    "lessons": ("rowid", "at < :before"),
     "alerts": (
         "seq",
         """ends < :before OR (

@@ -17,12 +17,12 @@ _SPANS = " UNION ALL ".join(f"SELECT {span} AS span" for span in SPANS)
 _CHOSEN = "FROM calls WHERE seq IN (SELECT value FROM json_each(:seqs))"
 _PERIOD = "span, second / span * span, series, variant"
 _BY_PERIOD = f"""(
-    SELECT CAST(at AS INTEGER) AS second, series, variant, {_LABELS}, problem, cause, {_SUMS}
+    SELECT CAST(at AS INTEGER) AS second, series, variant, {_LABELS}, faults, cause, {_SUMS}
     {_CHOSEN} GROUP BY second / {SPANS[-1]}, series, variant
 ) CROSS JOIN ({_SPANS})"""
 
 # "WHERE true" tells SQLite's parser that the ON which follows does not belong to the join.
-_TO_PERIODS = f"""INSERT INTO periods SELECT {_PERIOD}, {_LABELS}, problem, cause, {_SIGNED} FROM {_BY_PERIOD}
+_TO_PERIODS = f"""INSERT INTO periods SELECT {_PERIOD}, {_LABELS}, faults, cause, {_SIGNED} FROM {_BY_PERIOD}
     WHERE true ON CONFLICT DO UPDATE SET {_ADD}"""
 _TO_CONVERSATIONS = f"""INSERT INTO conversations SELECT conversation, series, {_LABELS}, first, last, peak, {_SIGNED}
     FROM (

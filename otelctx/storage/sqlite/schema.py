@@ -16,13 +16,12 @@ _TABLES = f"""
         series INTEGER NOT NULL, {_LABELS}, conversation TEXT NOT NULL, thread TEXT NOT NULL,
         parent TEXT, link TEXT, idle REAL, lifetime INTEGER, reusable_tokens INTEGER,
         overdue INTEGER NOT NULL, tool_result INTEGER NOT NULL,
-        problem TEXT NOT NULL, variant INTEGER NOT NULL, cause TEXT NOT NULL, preceded_by TEXT NOT NULL,
+        faults TEXT NOT NULL, variant INTEGER NOT NULL, cause TEXT NOT NULL, preceded_by TEXT NOT NULL,
         session TEXT NOT NULL, {_MEASURES}, record BLOB NOT NULL
     );
     CREATE INDEX calls_by_time ON calls (series, at);
     CREATE INDEX calls_by_conversation ON calls (conversation);
-    CREATE INDEX calls_by_problem ON calls (problem, series, at) WHERE breaks = 1;
-    CREATE INDEX calls_by_variant ON calls (variant, series, at) WHERE breaks = 1;
+    CREATE INDEX calls_by_variant ON calls (variant, series, at) WHERE faults > '';
     CREATE INDEX calls_by_trigger ON calls (preceded_by, series, at, cause) WHERE preceded_by > '';
     CREATE INDEX calls_by_session ON calls (conversation, session, at) WHERE session > '';
     CREATE INDEX calls_overdue ON calls (at) WHERE overdue = 1;
@@ -31,7 +30,7 @@ _TABLES = f"""
     CREATE INDEX calls_sampled ON calls (series, at) WHERE seq * {SCATTER} % {SLOTS} < {INDEXED_SLOTS};
 
     CREATE TABLE periods (
-        span INTEGER, at INTEGER, series INTEGER, variant INTEGER, {_LABELS}, problem TEXT, cause TEXT, {_MEASURES},
+        span INTEGER, at INTEGER, series INTEGER, variant INTEGER, {_LABELS}, faults TEXT, cause TEXT, {_MEASURES},
         PRIMARY KEY (span, at, series, variant)
     ) WITHOUT ROWID;
     CREATE TABLE conversations (
@@ -67,6 +66,7 @@ _TABLES = f"""
     CREATE TABLE state_keys (key INTEGER PRIMARY KEY, seq INTEGER NOT NULL);
     CREATE TABLE chunks (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
     CREATE TABLE branches (id TEXT NOT NULL UNIQUE, at REAL NOT NULL, state BLOB NOT NULL);
+    CREATE TABLE lessons (id TEXT PRIMARY KEY, at REAL NOT NULL, state BLOB NOT NULL);
     CREATE TABLE watched (service BLOB, agent BLOB, state BLOB NOT NULL, PRIMARY KEY (service, agent));
     CREATE TABLE cursors (key BLOB PRIMARY KEY, state BLOB NOT NULL) WITHOUT ROWID;
 

@@ -106,6 +106,7 @@ class SqliteSink:
                     for alert in (*result.alerts, *result.ongoing):
                         findings.add_alert(db, alert, labels, now)
             state.save_branches(db, results, now)
+            state.save_lessons(db, results, now)
             state.save_cursors(db, cursors)
             _add_health(db, now, self._counts.items())
             for report in (result.report for result in results if result.report):

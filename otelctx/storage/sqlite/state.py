@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, json, msgpack
 
-from otelctx.analysis.memory import key
-from otelctx.analysis.twins import twin_keys
+from otelctx.analysis.lineage.twins import twin_keys
+from otelctx.analysis.memory import L, key
 from otelctx.records.call import Call
 from otelctx.records.events import Alert
 from otelctx.records.findings import Result
@@ -67,6 +67,10 @@ class SqliteState:
             return self._database.read(find) or ([], [])
         except (StoreError, UnicodeEncodeError):
             return [], []
+
+    def lesson(self, id: str, kind: type[L]) -> L | None:
+        found = self._column("SELECT state FROM lessons WHERE id = ?", id)
+        return msgpack.decode(found[0], type=kind) if found else None
 
     def open_alerts(self) -> list[Alert]:
         """Those that no process has resolved, whether or not they have expired."""
@@ -194,6 +198,11 @@ def save_branches(db: Connection, results: Sequence[Result], now: float) -> None
         "INSERT INTO branches VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET at = excluded.at, state = excluded.state",
         [(id, (it.analysed and it.analysed.call.started) or now, rows.encode(it.branch)) for id, it in latest.items()],
     )
+
+
+def save_lessons(db: Connection, results: Sequence[Result], now: float) -> None:
+    latest = {lesson.id: lesson for result in results for lesson in result.lessons}
+    db.executemany("REPLACE INTO lessons VALUES (?, ?, ?)", [(id, now, rows.encode(it)) for id, it in latest.items()])
 
 
 def save_cursors(db: Connection, cursors: Mapping[str, bytes]) -> None:

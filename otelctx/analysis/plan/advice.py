@@ -1,0 +1,286 @@
+"""Advice: ways to send less, or to add calls, which only the user can weigh. It is priced as if the plan were done."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from math import ceil, inf
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from otelctx.analysis.plan.recipes import WINDOW_SETTINGS, span
+from otelctx.analysis.plan.replay import NOMINAL, Billed, cost
+from otelctx.analysis.window.composition import HEAD_PARTS, PARTS
+from otelctx.analysis.wording import listing
+from otelctx.records.stored import Traffic
+from otelctx.text import counted
+
+Calls = Sequence[Billed]
+Cut = tuple[int, int]  # where tokens are taken out of a prompt, and how many
+
+FEWEST_CALLS = 10  # before a tool counts as never used
+SEARCH_TOOL = 500  # tokens that a tool-search tool adds
+KEPT_RESULTS = 5
+CLEAR_AT = 20_000  # tokens
+SHORT = 5  # calls
+LONG_CONTEXT = 50_000  # tokens
+LONG_PAUSE = 3_600  # seconds, where the cache's lifetime is not known
+KEPT_SHARE = 0.2  # of a history, left after a compaction
+SUMMARY_SHARE = 0.02  # of a context, that a summariser writes
+WINDOW = 200_000  # tokens, at which most agents compact, and so are known to work
+RENEWED_AT = 0.9  # of a lifetime, when a keep-alive call is sent
+
+_COMPACTION = f"A compaction leaves {KEPT_SHARE:.0%} of the history. Its own cost is taken off."
+_REMEDIES = {
+    "mcp": "Defer MCP tools, or connect fewer servers",
+    "tools": "Defer the tools that are seldom used",
+    "reminders": "Shorten memory files and skills",
+    "tool_result": "Shorten or clear tool results",
+}
+
+
+class Idea(NamedTuple):
+    """It becomes advice if it pays."""
+
+    title: str  # what to do
+    calls: Calls  # as they would then be billed
+    detail: str  # what was seen
+    assumption: str
+    overlaps: str = ""  # the cause of a problem whose losses it would spare
+    names: tuple[str, ...] = ()  # all of those that `detail` lists in part
+
+
+def unused_tools(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
+    every, toolsets = traffic.calls, {id: state.prompt.tools for id, state in traffic.states.items()}
+    seen = [billed for billed in calls if toolsets.get(billed.call.id)]
+    # A reply shows that a tool was called, but only the next request says which.
+    followed = {call.parent for call in every if call.link == "continues"}
+    asked = [billed.call.id in followed for billed in seen if billed.call.calls_tool]
+    if len(seen) < FEWEST_CALLS or 2 * sum(asked) < len(asked):
+        return
+    used = {key.partition(":")[2] for call in every if call.context for key in call.context.parts}
+    used |= {call.tool_result for call in every}
+    latest = (state.prompt for id, state in traffic.states.items() if id not in followed)
+    used |= {block.name for prompt in latest for message in prompt.messages for block in message.blocks}
+    idle = {tool.name: tool.size for tools in {*toolsets.values()} for tool in tools if tool.name not in used}
+
+    def cut(billed: Billed) -> Cut:
+        tools = toolsets[billed.call.id]
+        share = sum([tool.size for tool in tools if tool.name in idle]) / sum([tool.size for tool in tools])
+        return 0, max(round(billed.tools * share) - SEARCH_TOOL, 0)
+
+    if names := sorted(idle, key=lambda name: (-idle[name], name)):
+        yield Idea(
+            f"Defer or drop {counted(len(names), 'tool')} that the model never called",
+            _resized(calls, {billed.call.id: cut(billed) for billed in seen}),
+            f"Sent on {counted(len(seen), 'call')} and never used: {listing(names)}.",
+            f"They are still never needed, and a tool to search for them adds {SEARCH_TOOL} tokens.",
+            names=tuple(names),
+        )
+
+
+def old_tool_results(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
+    """Clear all but the newest results whenever that frees enough."""
+    cuts: dict[str | None, Cut] = {}
+    rewritten = {}
+    for strand in _strands(calls):
+        results = [_part(billed, "tool_result") for billed in strand]
+        added = [max(after - before, 0) for before, after in pairwise(results)]
+        cleared, intact = 0, strand[0].prompt  # `intact`: the tokens ahead of the oldest result that is still whole
+        for index, billed in enumerate(strand[KEPT_RESULTS:], KEPT_RESULTS):
+            old = max(results[index] - sum(added[index - KEPT_RESULTS : index]), 0)
+            cleared = min(cleared, old)  # the agent may clear some itself
+            if old - cleared >= CLEAR_AT:
+                # A marker does not look back as far as the first result that is cleared.
+                from_start = billed.call.terms.needs_marker or (results[0] and not cleared)
+                rewritten[billed.call.id] = billed.head if from_start else intact
+                cleared, intact = old, strand[index - KEPT_RESULTS].prompt - old
+            if cleared:
+                cuts[billed.call.id] = (billed.head, cleared)
+    if cuts:
+        yield Idea(
+            "Clear old tool results",
+            _resized(calls, cuts, rewritten),
+            f"{counted(len(rewritten), 'clearing')} would have kept {sum(cut[1] for cut in cuts.values()):,} tokens "
+            f"out of {counted(len(cuts), 'call')}. The saving is net of rebuilding the cache after each.",
+            f"The results of the newest {KEPT_RESULTS} calls stay, the rest go once they reach {CLEAR_AT:,} tokens, "
+            "and the model asks for none of them again.",
+        )
+
+
+def full_early(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
+    """A window half full within a conversation's first few calls."""
+    full: defaultdict[str, list[int]] = defaultdict(list)  # by the largest part, its size in each conversation
+    for strand in _strands(calls):
+        first, early = strand[0], strand[:SHORT][-1].call.context
+        if first.call.link not in (None, "shares_head") or not early or not early.lines:
+            continue
+        # One that opens with the model's words in it was first seen half-way, and may not be short at all.
+        if 2 * early.tokens >= early.lines.compact and not _part(first, "assistant", "tool_result", "summary"):
+            key = max(early.parts, key=early.parts.__getitem__)
+            full[key].append(early.parts[key])
+    for key, sizes in full.items():
+        kind, _, name = key.partition(":")
+        each = " in each" if len(sizes) > 1 else ""
+        yield Idea(
+            _REMEDIES.get(kind, "Open conversations with less"),
+            _resized(calls, {billed.call.id: (_start(billed, kind), _part(billed, key) // 2) for billed in calls}),
+            f"{counted(len(sizes), 'conversation')} got half-way to compaction within {SHORT} calls. The largest part: "
+            f"{PARTS.get(kind, kind)}{f' ({name})' if name else ''}, about {sum(sizes) // len(sizes):,} tokens{each}.",
+            "That part is halved on every call, and compactions come no later for it.",
+        )
+
+
+def past_compact_line(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
+    late = [billed.call.thread for billed in calls if billed.call.context and billed.call.context.overdue]
+
+    def due(billed: Billed, before: int) -> bool:
+        context = billed.call.context
+        return bool(context and context.overdue and context.lines and before >= context.lines.compact)
+
+    if late:
+        detail = (
+            f"{counted(len(set(late)), 'conversation')} went on past the compact line for {counted(len(late), 'call')}."
+        )
+        yield Idea(
+            "Check that compaction is on, and neither blocked nor failing", _compacted(calls, due), detail, _COMPACTION
+        )
+
+
+def compact_window(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
+    """Every call pays to read the whole context, so a large window costs more with each one."""
+    if beyond := [billed.call.thread for billed in calls if billed.prompt > WINDOW]:
+        conversations = counted(len(set(beyond)), "conversation")
+        setting = WINDOW_SETTINGS.get(calls[-1].call.framework or "", "").format(tokens=WINDOW)
+        yield Idea(
+            f"Compact at {WINDOW:,} tokens",
+            _compacted(calls, lambda _, before: before >= WINDOW),
+            f"{counted(len(beyond), 'call')} in {conversations} sent more. {setting}".strip(),
+            f"{_COMPACTION} The model works as well from the summary.",
+        )
+
+
+def spike_on_resume(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
+    """Pauses that no lifetime on offer would have bridged."""
+
+    def due(billed: Billed, before: int) -> bool:
+        call = billed.call
+        cold = min(before, (call.reusable_tokens or 0) - billed.read)
+        return cold >= LONG_CONTEXT and (call.idle or 0) > (call.terms.longest_lifetime or LONG_PAUSE)
+
+    if resumed := [it.call for it in calls if it.call.link == "continues" and due(it, it.prompt)]:
+        mean, each = sum(call.reusable_tokens or 0 for call in resumed) // len(resumed), " each" * (len(resumed) > 1)
+        causes = [{it.cause for loss in call.losses for it in loss.changes} for call in resumed]
+        switched = sum(bool(own & {"model_changed", "params_changed"}) for own in causes)
+        changed = f" On {counted(switched, 'call')} the model or settings had changed too." if switched else ""
+        yield Idea(
+            "Compact before a long pause, or start afresh after it",
+            _compacted(calls, due),
+            f"{counted(len(resumed), 'call')} resumed after the cache had expired, and paid again for about "
+            f"{mean:,} tokens of history{each}.{changed}",
+            _COMPACTION,
+            overlaps="ttl_expired",
+        )
+
+
+def keep_alive(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
+    """Nobody knows whether a pause will end, so the calls go out after every conversation's last turn too."""
+    terms, rates = calls[-1].call.terms, calls[-1].call.rates or NOMINAL
+    children = {it.call.parent: it for it in calls if it.call.link == "continues"}
+    pauses = []  # each call, how many keep-alive calls would reach the next, and how much more that one would then read
+    for billed in calls:
+        lifetime = terms.longest_lifetime if billed.stored_long else terms.lifetime
+        child = children.get(billed.call.id)
+        idle = (child.call.idle or 0) if child else inf
+        if terms.needs_marker and lifetime and billed.stored and idle > RENEWED_AT * lifetime:
+            expired = child and [(it.cause, it.also) for it in child.call.losses] == [("ttl_expired", ())]
+            gain = min(billed.stored, child.stored) - child.read if child and expired else 0
+            pauses.append((billed, idle // (RENEWED_AT * lifetime) if child else inf, max(gain, 0), lifetime))
+    if not (rates.read and any(gain for _, _, gain, _ in pauses)):
+        return
+
+    def kept_alive(most: int) -> Iterator[Billed]:
+        for billed, needed, gain, _ in pauses:
+            yield from [replace(billed, prompt=billed.stored, read=billed.stored)] * int(min(most, needed))
+            if gain and needed <= most:
+                child = children[billed.call.id]
+                yield replace(child, read=child.read + gain)
+
+    def price(most: int) -> float:
+        return cost(kept_alive(most)) + cost(
+            children[it.call.id] for it, needed, gain, _ in pauses if gain and needed > most
+        )
+
+    lifetime = Counter(lifetime for *_, lifetime in pauses).most_common(1)[0][0]
+    even = ceil((rates.write_long if lifetime != terms.lifetime else rates.write) / rates.read) - 1
+    most = min({int(needed) for _, needed, gain, _ in pauses if gain and needed <= even} | {1}, key=price)
+    bridged = {children[billed.call.id].call.id for billed, needed, gain, _ in pauses if gain and needed <= most}
+    yield Idea(
+        f"Keep the cache alive through pauses, with up to {counted(most, 'call')} each",
+        [*(billed for billed in calls if billed.call.id not in bridged), *kept_alive(most)],
+        f"Send the last request again with `max_tokens: 0` every {span(RENEWED_AT * lifetime)}. That would have "
+        f"bridged {counted(len(bridged), 'pause')}. Here more than {most:,} stop paying, and {even:,} cost as much "
+        "as one miss.",
+        "They also go out after each conversation's last call, and the pauses are the same.",
+        overlaps="ttl_expired",
+    )
+
+
+# An adviser's name is the `kind` of its advice. Of the ideas that it gives, the one that saves most is taken.
+ADVISERS = (unused_tools, old_tool_results, full_early, past_compact_line, compact_window, spike_on_resume, keep_alive)
+
+
+def _resized(calls: Calls, cuts: Mapping[str | None, Cut], rewritten: Mapping[str, int] = {}) -> list[Billed]:
+    """Prompts get shorter. `rewritten` gives the place from which a call now differs from its parent."""
+
+    def changed(billed: Billed) -> Billed:
+        start, tokens = cuts.get(billed.call.id, (0, 0))
+        places = billed.prompt, billed.tools, billed.head, billed.stored, billed.stored_long
+        prompt, tools, head, stored, long = (at if at <= start else max(at - tokens, start) for at in places)
+        start, tokens = cuts.get(billed.call.parent, (0, 0)) if billed.call.link == "continues" else (start, tokens)
+        read = billed.read if billed.read <= start else max(billed.read - tokens, start)
+        return Billed(
+            billed.call, prompt, tools, head, min(read, rewritten.get(billed.call.id, read), prompt), stored, long
+        )
+
+    return [changed(billed) if billed.call.id in cuts else billed for billed in calls]
+
+
+def _compacted(calls: Calls, due: Callable[[Billed, int], bool]) -> list[Billed]:
+    """Compact straight after the parent of each call that is due, given the parent's length."""
+    by_id, cuts = {billed.call.id: billed for billed in calls}, dict[str | None, Cut]()
+    rewritten, summarisers = {}, []
+    for billed in calls:
+        if billed.call.link == "continues" and (parent := by_id.get(billed.call.parent or "")):
+            gone = min(cuts.get(parent.call.id, (0, 0))[1], billed.prompt - billed.head)
+            if due(billed, size := parent.prompt - gone):
+                summarisers.append(Billed(parent.call, size, 0, 0, size, 0, 0, round(SUMMARY_SHARE * size)))
+                gone += round((1 - KEPT_SHARE) * (size - parent.head))
+                rewritten[billed.call.id] = billed.head
+            if gone:
+                cuts[billed.call.id] = (billed.head, gone)
+    return _resized(calls, cuts, rewritten) + summarisers
+
+
+def _strands(calls: Calls) -> list[list[Billed]]:
+    """Runs of calls in which each goes on from the one before, with no compaction or rewind between."""
+    found: defaultdict[str, list[list[Billed]]] = defaultdict(list)
+    for billed in calls:
+        runs = found[billed.call.thread]
+        if not runs or billed.call.link != "continues":
+            runs.append([])
+        runs[-1].append(billed)
+    return [run for runs in found.values() for run in runs]
+
+
+def _part(billed: Billed, *keys: str) -> int:
+    """The tokens in these parts of the context."""
+    context = billed.call.context
+    return sum([n for key, n in context.parts.items() if key.startswith(keys)]) if context else 0
+
+
+def _start(billed: Billed, kind: str) -> int:
+    """The earliest place in the prompt where this kind of part can stand."""
+    if kind in ("tools", "mcp"):
+        return 0
+    return billed.tools if kind in HEAD_PARTS else billed.head

@@ -1,0 +1,185 @@
+"""The best arrangement of a prompt: the order of its regions, where its blocks end, and its markers.
+
+Text is ordered by how often it changes. What changes too often to be worth caching goes after the history.
+
+    tools, static text | by group | by conversation | shared opening | the rest, history | by call
+                 static      group          system           opening            history          <- places for a marker
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from otelctx.analysis.cache.footprint import unit
+from otelctx.analysis.plan.replay import Draft, Replay, Sent, Span, Spans, cost
+from otelctx.analysis.plan.rewrites import Drafts, cooled, marked, tokens, unmarked
+from otelctx.analysis.templates.regions import Fitted, Text, Varying
+from otelctx.records.templates import Varies
+
+PLACES = ("static", "group", "system", "opening", "history")
+MOST_MARKERS = 4
+SEARCHED = 200  # the latest so many calls choose the layout
+SLIGHT = 0.002  # of the cost; a marker or a move that saves less is left out
+MADE_CONSTANT = ("whitespace", "a reordering")  # such a region need not vary at all
+# What may stay in the system prompt, from the least that is worth moving to the most.
+KEPT: tuple[tuple[Varies, ...], ...] = (("group", "conversation", "sometimes"), ("group", "conversation"), ("group",))
+
+
+class Layout(NamedTuple):
+    kept: tuple[Varies, ...] | None  # None: the text stays as it is
+    lifetimes: dict[str, int]  # of the marker at each place that has one
+
+
+class Arranged(NamedTuple):
+    """One call's text, up to each of the `PLACES` and after the last."""
+
+    static: Spans
+    group: Spans
+    system: Spans
+    opening: Spans
+    history: Spans
+    rest: Spans
+
+
+def best(replay: Replay, drafts: Drafts, templates: Mapping[str, Fitted]) -> Layout:
+    drafts, terms = drafts[-SEARCHED:], replay.terms
+    short, long = terms.lifetime or 0, terms.longest_lifetime or 0
+    slight = SLIGHT * cost(replay.bill(drafts))
+    scopes = {
+        it.region.varies for template in {*templates.values()} for it in template.varying if it.section != "tools"
+    }
+    options = {frozenset(scopes.intersection(kept)): kept for kept in reversed(KEPT)}.values() if scopes else ()
+    found: list[tuple[float, Layout]] = []
+    for kept in None, *reversed([*options]):
+        arranged = [_arranged(draft, templates.get(draft.call.id), kept) for draft in drafts]
+
+        def priced(places: Sequence[str], long_lived: int) -> tuple[float, Layout]:
+            lifetimes = {place: long if number < long_lived else short for number, place in enumerate(places)}
+            return cost(replay.bill(_with_markers(drafts, arranged, lifetimes))), Layout(kept, lifetimes)  # noqa: B023
+
+        def timed(places: Sequence[str]) -> tuple[float, Layout]:
+            """Longer lifetimes must come first."""
+            tried = (priced(places, n) for n in range(len(places) + 1 if long > short else 1))
+            return min(tried, key=lambda pair: pair[0] + slight * sum(it > short for it in pair[1].lifetimes.values()))
+
+        places = (
+            []
+            if replay.automatic
+            else [it for it in PLACES if any(one and tokens(getattr(one, it)) for one in arranged)]
+        )
+        price, layout = timed(places)
+        while places:
+            long_lived = [place for place in places if layout.lifetimes[place] > short]
+            fewer = [[it for it in places if it != place] for place in places]
+            lower, simpler = min((priced(it, len({*it} & {*long_lived})) for it in fewer), key=lambda pair: pair[0])
+            if lower > price + slight and len(places) <= MOST_MARKERS:
+                break
+            places = [*simpler.lifetimes]
+            price, layout = timed(places) if lower < price - slight else (lower, simpler)
+        found.append((price, layout))
+    return next(layout for price, layout in found if price <= min(price for price, _ in found) + slight)
+
+
+def applied(drafts: Drafts, templates: Mapping[str, Fitted], layout: Layout) -> list[Draft]:
+    return _with_markers(
+        drafts, [_arranged(it, templates.get(it.call.id), layout.kept) for it in drafts], layout.lifetimes
+    )
+
+
+def moves(template: Fitted, kept: tuple[Varies, ...]) -> Iterator[tuple[Varying, str]]:
+    """The regions that have to go elsewhere, in their new order. Each goes to one of the `PLACES`, or to "rest"."""
+    for section in "system", "opening":
+        regions = _movable(template, section)
+        ordered = sorted(regions, key=lambda it: _rank(it, kept))
+        for number, it in enumerate(ordered):
+            place = _place(it, kept)
+            later = regions[regions.index(it) + 1 :]
+            in_place = not it.region.static_behind and all(other in ordered[number:] for other in later)
+            if place == "static" or not in_place or (place == "rest" and section == "system"):
+                yield it, place
+
+
+def _movable(template: Fitted, section: str) -> list[Varying]:
+    """An opening that changes within a conversation is its history."""
+    regions = [it for it in template.varying if it.section == section]
+    return [] if section == "opening" and template.opening_changes else regions
+
+
+def _place(it: Varying, kept: tuple[Varies, ...]) -> str:
+    region = it.region
+    if region.looks in MADE_CONSTANT:
+        return "static"
+    if it.section == "opening":
+        return "opening" if region.varies in ("group", "sometimes") else "history"
+    return "rest" if region.varies not in kept else "group" if region.varies == "group" else "system"
+
+
+def _rank(it: Varying, kept: tuple[Varies, ...]) -> tuple[int, int]:
+    place = _place(it, kept)
+    return (*PLACES, "rest").index(place), it.region.values if place in ("group", "system", "opening") else 0
+
+
+def _arranged(draft: Draft, template: Fitted | None, kept: tuple[Varies, ...] | None) -> Arranged | None:
+    if not (sent := draft.sent):
+        return None
+    tools, system, opening = (unmarked(spans) for spans in (draft.tools, draft.system, draft.opening))
+    parts = {place: list[Span]() for place in (*PLACES, "rest")}
+    parts["static"] += tools
+    for section, whole, place in ("system", system, "static"), ("opening", opening, "opening"):
+        regions = _movable(template, section) if template else []
+        if not (template and regions):
+            parts["history" if section == "opening" and (not template or template.opening_changes) else place] += whole
+            continue
+        text, first = (template.system[template.numbers[draft.call.id]], len(sent.footprint.prompt.tools))
+        if section == "opening":
+            text, first = template.opening[template.numbers[draft.call.id]], first + len(sent.footprint.prompt.system)
+        parts[place].append(Span(whole[0].units[: len(unit(0))], 0))
+        edges = [0, *(at for it in regions for at in it.spans[draft.call.id]), len(text.units)]
+        pieces = [_spans(sent, text, first, *pair) for pair in pairwise(edges)]
+        if kept is None:  # the text keeps its order, so each place is where the first text that changes more begins
+            for number, piece in enumerate(pieces):
+                own = _place(regions[number // 2], (*KEPT[0], "call")) if number % 2 else place
+                place = max(place, "system" if own == "static" and number % 2 else own, key=PLACES.index)
+                parts[place] += piece
+            continue
+        parts[place] += [span for piece in pieces[::2] for span in piece]
+        for it, piece in sorted(zip(regions, pieces[1::2], strict=True), key=lambda pair: _rank(pair[0], kept)):
+            if _place(it, kept) == "static":
+                parts[place].append(Span(unit(it.region.first_line), sum([span.tokens for span in piece])))
+            else:
+                parts[_place(it, kept)] += piece
+    parts["history"] += unmarked(draft.history)
+    parts["rest"] += unmarked(draft.passing)
+    return Arranged(*map(tuple, parts.values()))
+
+
+def _spans(sent: Sent, text: Text, first: int, start: int, end: int) -> list[Span]:
+    """Chunks `start` to `end` of a text that begins with block `first`, without the digests of its blocks."""
+    spans = []
+    for block, (low, high) in enumerate(pairwise(text.starts)):
+        if max(start, low) < min(end, high):
+            at = sent.footprint.start(first + block) - low
+            spans.append(sent.span(at + max(start, low), at + min(end, high)))
+    return spans
+
+
+def _with_markers(drafts: Drafts, arranged: Sequence[Arranged | None], lifetimes: Mapping[str, int]) -> list[Draft]:
+    def drafted(draft: Draft, text: Arranged) -> Draft:
+        static, group, system, opening, history = (marked(getattr(text, it), lifetimes.get(it, 0)) for it in PLACES)
+        if not history:  # the conversation has only begun
+            opening = marked(opening, lifetimes.get("opening") or lifetimes.get("history", 0))
+        tools = min(len(draft.tools), len(static))
+        return replace(
+            draft,
+            tools=static[:tools],
+            system=static[tools:] + group + system,
+            opening=opening,
+            history=history,
+            passing=text.rest,
+        )
+
+    return cooled(
+        drafts, [drafted(draft, text) if text else draft for draft, text in zip(drafts, arranged, strict=True)]
+    )

@@ -1,0 +1,115 @@
+"""What a fix has saved: what the later calls would have cost with the fault put back, less what they did cost."""
+
+from bisect import bisect_left
+from collections.abc import Container, Iterator, Sequence
+from itertools import dropwhile, groupby
+from operator import itemgetter
+from statistics import fmean, pstdev
+
+from msgspec.structs import replace
+
+from otelctx.analysis.cache.footprint import unit
+from otelctx.analysis.causes import CAUSES
+from otelctx.analysis.plan.replay import NOMINAL, Draft, Replay, Span, cost
+from otelctx.analysis.plan.steps import RESIZING
+from otelctx.analysis.problems.status import FEWEST_CLEAN, LONGEST_GAPS, faults_of
+from otelctx.analysis.templates.grouping import alike
+from otelctx.analysis.templates.regions import Fitted
+from otelctx.providers import prices
+from otelctx.records import outline
+from otelctx.records.findings import Break
+from otelctx.records.state import CallState
+from otelctx.records.stored import Recorded, StoredCall
+
+NOTICEABLE = 0.02  # of what the prompts cost; a smaller fall in the bill may be only a change of traffic
+
+
+def divided(
+    problem: str, calls: Sequence[StoredCall], states: dict[str, CallState]
+) -> tuple[Sequence[StoredCall], Sequence[StoredCall]] | None:
+    """The calls before and after its fix. None if its region still varies, though all its values are warm for now."""
+    fixed = 1 + max((number for number, call in enumerate(calls) if _shows(call, problem)), default=-1)
+    numbers = {call.id: number for number, call in enumerate(calls)}
+    for template in map(Fitted, alike([Recorded(call, states[call.id]) for call in calls if call.id in states])):
+        for varying in (it for it in template.varying if problem in it.region.problems):
+            *earlier, last = (
+                [*run] for _, run in groupby(zip(template.calls, varying.values, strict=True), itemgetter(1))
+            )
+            if numbers[template.calls[-1].call.id] >= len(calls) - FEWEST_CLEAN:  # else the template itself has gone
+                if len(last) < max(FEWEST_CLEAN, LONGEST_GAPS * max(map(len, earlier[1:]), default=0)):
+                    return None
+                fixed = max(fixed, numbers[last[0][0].call.id])
+    return calls[:fixed], calls[fixed:]
+
+
+def saved(
+    problem: str, before: Sequence[StoredCall], after: Sequence[StoredCall], states: dict[str, CallState]
+) -> tuple[float, float] | None:
+    """Tokens and cost for each later call, or None unless the bill shows it."""
+    before = [*dropwhile(lambda call: not _shows(call, problem), before)]
+    kinds = {_continues(call) for call in before if _shows(call, problem)}
+    if not (
+        after := [*dropwhile(lambda call: _continues(call) not in kinds, after)]
+    ):  # those may be older than the fix
+        return None
+    if not (losses := [loss for call in before for loss in call.losses if loss.problem == problem]):
+        return None
+    replay, struck = Replay(after, states), {*_struck(problem, before, after)}
+    in_head = CAUSES[losses[-1].cause].stays_put and losses[-1].gap == "request" and states
+    drafts = _varying(replay.drafts, struck, losses[-1]) if in_head else _capped(replay.drafts, struck, losses)
+    fixed, faulty = replay.bill(replay.drafts), replay.bill([*drafts])
+
+    (old_cost, old_size), (new_cost, new_size) = _per_call(before), _per_call(after)
+    resized = losses[-1].variant in RESIZING  # then longer prompts are a part of the fix
+    fall = old_cost * (1 if resized else new_size / old_size) - new_cost
+    shown = min((cost(faulty) - cost(fixed)) / len(after), fall)
+    tokens = fmean([now.read - then.read for now, then in zip(fixed, faulty, strict=True)])
+    return (tokens, shown) if shown > NOTICEABLE * new_cost else None
+
+
+def _continues(call: StoredCall) -> bool:
+    return call.link == "continues"
+
+
+def _shows(call: StoredCall, problem: str) -> bool:
+    return any(fault.problem == problem for fault in faults_of(call))
+
+
+def _struck(problem: str, before: Sequence[StoredCall], after: Sequence[StoredCall]) -> Iterator[str]:
+    """Later calls, evenly spaced, as many of each kind as it struck before."""
+    for kind in True, False:
+        shown = [_shows(call, problem) for call in before if _continues(call) == kind]
+        rate, calls = fmean(shown or [0]), [call for call in after if _continues(call) == kind]
+        yield from (call.id for number, call in enumerate(calls) if round((number + 1) * rate) > round(number * rate))
+
+
+def _varying(drafts: Sequence[Draft], struck: Container[str], loss: Break) -> Iterator[Draft]:
+    """The place takes a new value on each call that is struck, and otherwise keeps its conversation's."""
+    values, latest = dict[str | None, int](), 0
+    for number, draft in enumerate(drafts, 1):
+        call, sent = draft.call, draft.sent
+        values[call.id] = latest = number if call.id in struck else values.get(call.parent, latest)
+        if not sent or not sent.footprint.blocks:
+            yield draft
+            continue
+        footprint, position = sent.footprint, min(loss.position or 0, len(sent.footprint.blocks) - 1)
+        at = footprint.start(position)
+        if loss.lines and position < footprint.outlined:
+            at += bisect_left([*outline.lines(footprint.blocks[position].outline)], loss.lines[0])
+        spans = (*sent.spans(0, at), Span(unit(latest), 0), *sent.spans(at, footprint.length))
+        yield Draft(call, draft.ready, history=spans, sent=sent, cap=draft.cap, floor=0 if latest else draft.floor)
+
+
+def _capped(drafts: Sequence[Draft], struck: Container[str], losses: Sequence[Break]) -> Iterator[Draft]:
+    """The read stops where it used to: at one place, or at one distance from the end, whichever varied less."""
+    starts, sizes = [it.reusable_tokens - it.lost_tokens for it in losses], [it.lost_tokens for it in losses]
+    start, size, at_one_place = fmean(starts), fmean(sizes), pstdev(starts) <= pstdev(sizes)
+    for draft in drafts:
+        cap = start if at_one_place else max(((draft.call.usage and draft.call.usage.read) or 0) - size, 0)
+        yield replace(draft, cap=min(draft.cap, cap)) if draft.call.id in struck else draft
+
+
+def _per_call(calls: Sequence[StoredCall]) -> tuple[float, float]:
+    """What a prompt cost, and its tokens."""
+    prompts = [(replace(call.usage, output=0), call.rates or NOMINAL) for call in calls if call.usage]
+    return fmean([prices.cost(*prompt) for prompt in prompts]), fmean([usage.prompt for usage, _ in prompts])

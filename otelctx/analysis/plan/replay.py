@@ -1,0 +1,246 @@
+"""Recorded calls, sent again through the cache that judged them.
+
+A `Draft` is one call as it might have been sent: spans of its own units, each perhaps with a marker. A fix rearranges
+the spans, and saves the difference between two bills, so new writes and expiry are always counted.
+
+The cache knows nothing of replicas, or of calls that were not recorded. So a call that really read less than the cache
+gives it has a `cap`, and one that read more has a `floor`. As they stand, the drafts reproduce the real reads.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from math import inf
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from otelctx.analysis.cache.footprint import Footprint, unit
+from otelctx.analysis.cache.index import UNIT, Index, Mark, Send
+from otelctx.analysis.cache.lengths import HOUR, Caches
+from otelctx.analysis.cache.ruler import Ruler
+from otelctx.analysis.causes.evidence import FRAMING
+from otelctx.analysis.memory import key
+from otelctx.analysis.templates.grouping import opening
+from otelctx.records.call import Rates
+from otelctx.records.state import CallState
+from otelctx.records.stored import StoredCall
+
+# The usual ratios, by which changes to a model with no price are ranked. They are never shown as dollars.
+NOMINAL = Rates(input=1, read=0.1, write=1.25, write_long=2, output=5)
+
+
+class Span(Struct, frozen=True, gc=False):
+    units: bytes
+    tokens: int
+    lifetime: float = 0  # of the marker at its end, if it has one
+    reach: float = inf  # the units that this marker looks back over
+    ruler: Ruler | None = None  # of the call that it is cut from, with its `start` there
+    start: int = 0
+
+    def tokens_to(self, end: int) -> int:
+        return self.ruler(self.start + end) - self.ruler(self.start) if self.ruler else 0
+
+
+Spans = tuple[Span, ...]
+
+
+class Draft(Struct, frozen=True, gc=False):
+    call: StoredCall
+    ready: float  # when what it writes can be read
+    # In the order sent. Each of the first three opens with the unit for its settings.
+    tools: Spans = ()
+    system: Spans = ()
+    opening: Spans = ()
+    history: Spans = ()
+    passing: Spans = ()  # what the next call of the conversation leaves out
+    sent: "Sent | None" = None  # None where the request was not seen: its history is then one block, after its parent's
+    cap: float = inf  # tokens
+    floor: int = 0
+
+    @property
+    def spans(self) -> Spans:
+        return self.tools + self.system + self.opening + self.history + self.passing
+
+
+class Sent(NamedTuple):
+    """A request as it really went out."""
+
+    footprint: Footprint
+    ruler: Ruler
+    marks: tuple[Mark, ...]
+
+    def span(self, start: int, end: int) -> Span:
+        units = self.footprint.units[start * UNIT : end * UNIT]
+        return Span(units, self.ruler(end) - self.ruler(start), ruler=self.ruler, start=start)
+
+    def spans(self, start: int, end: int) -> Spans:
+        """Cut at its markers."""
+        spans = []
+        for mark in self.marks:
+            if start < mark.end <= end:
+                spans.append(replace(self.span(start, mark.end), lifetime=mark.lifetime, reach=mark.end - mark.reach))
+                start = mark.end
+        return (*spans, self.span(start, end)) if start < end else tuple(spans)
+
+
+class Billed(Struct, frozen=True, gc=False):
+    """One call of a replay. Its numbers are tokens from the start of the prompt."""
+
+    call: StoredCall
+    prompt: int
+    tools: int  # where they end
+    head: int  # where the system prompt ends
+    read: int
+    stored: int  # where its last marker is
+    stored_long: int
+    output: int = 0  # only for a call that a change adds
+
+    @property
+    def cost(self) -> float:
+        rates, read = self.call.rates or NOMINAL, self.read
+        stored, long = max(self.stored, read), max(self.stored_long, read)
+        written = (long - read) * rates.write_long + (stored - long) * rates.write
+        return read * rates.read + written + (self.prompt - stored) * rates.input + self.output * rates.output
+
+
+def cost(calls: Iterable[Billed]) -> float:
+    return sum([call.cost for call in calls])
+
+
+class Replay:
+    """Calls to caches with the same terms, oldest first."""
+
+    def __init__(self, calls: Sequence[StoredCall], states: dict[str, CallState]) -> None:
+        self.terms = calls[-1].terms
+        self.automatic = not any(it.terms.needs_marker or (it.usage and it.usage.write) for it in calls)
+        self._lifetime = inf  # of an automatic cache
+        self.drafts = _drafts(calls, states, self.automatic)
+        idle: list[float] = []
+        calibrated, warm = [], [float(self.terms.lifetime or HOUR)]
+        for draft, billed, since in zip(self.drafts, self._serve(self.drafts, idle), idle, strict=True):
+            read = min((draft.call.usage and draft.call.usage.read) or 0, billed.prompt)
+            missed = read < billed.read - FRAMING and (not draft.sent or read < billed.read / 2 or _by_server(draft))
+            calibrated.append(
+                replace(draft, cap=read if missed else inf, floor=read if read > billed.read + FRAMING else 0)
+            )
+            warm += [] if missed else [since]
+        # An automatic cache is trusted to keep an entry for as long as it has been seen to.
+        self.drafts, self._lifetime = calibrated, max(warm) + 1
+
+    def serve(self, drafts: Sequence[Draft]) -> list[Billed]:
+        """With no regard to caps and floors, which `held` then applies."""
+        return self._serve(drafts, [])
+
+    def _serve(self, drafts: Sequence[Draft], idle: list[float]) -> list[Billed]:
+        index, billed = Index(), []
+        for draft in drafts:
+            call, spans, terms = draft.call, draft.spans, draft.call.terms
+            marks, counts = [], dict[int, int]()
+            end = prompt = stored = long = 0
+            for span in spans:
+                end, prompt = end + len(span.units) // UNIT, prompt + span.tokens
+                if span.lifetime and not self.automatic and prompt >= terms.minimum:
+                    marks.append(Mark(end, span.lifetime, int(max(end - span.reach, 0))))
+                    counts[end] = stored = min(prompt, terms.maximum or prompt)
+                    long = stored if span.lifetime > (terms.lifetime or inf) else long
+            if self.automatic:
+                marks, counts = [Mark(end, self._lifetime)], {end: prompt}
+            time = call.started or 0
+            send = Send(b"".join([span.units for span in spans]), tuple(marks), self.automatic, time, draft.ready)
+            found = index.look(send if draft.sent else send._replace(units=unit(key(call.parent))))
+            entry = next((prefix for end, prefix in found.prefixes if end == found.readable), None)
+            read = _tokens_to(spans, found.readable) if draft.sent else min((entry and entry.tokens) or 0, prompt)
+            if not draft.sent and call.link not in ("continues", "rewinds"):
+                read = 0
+            read = min(read - read % (terms.step or 1) * self.automatic, terms.maximum or read)
+            idle.append(time - entry.sent if entry and read else 0)
+            index.add(send, found.readable if draft.sent else 0, {} if draft.sent else counts)
+            tools = sum([span.tokens for span in draft.tools])
+            head = tools + sum([span.tokens for span in draft.system])
+            billed.append(Billed(call, prompt, tools, head, read * (read >= terms.minimum), stored, long))
+        return billed
+
+    def held(self, drafts: Sequence[Draft], served: Sequence[Billed]) -> list[Billed]:
+        """Within each call's cap and floor."""
+        found = list(served)
+        for number, (draft, billed) in enumerate(zip(drafts, served, strict=True)):
+            if draft.floor > billed.read or draft.cap < billed.read:
+                floor = min(draft.floor, billed.prompt if self.automatic else billed.stored)
+                found[number] = replace(billed, read=int(min(max(billed.read, floor), draft.cap)))
+        return found
+
+    def bill(self, drafts: Sequence[Draft]) -> list[Billed]:
+        return self.held(drafts, self.serve(drafts))
+
+
+def _by_server(draft: Draft) -> bool:
+    """Otherwise a read that is somewhat short only shows that the tokens were estimated."""
+    return any(loss.gap == "server" or loss.cause == "ttl_expired" for loss in draft.call.losses)
+
+
+def _tokens_to(spans: Spans, end: int) -> int:
+    tokens = 0
+    for span in spans:
+        if end < (length := len(span.units) // UNIT):
+            return tokens + span.tokens_to(end) if end else tokens
+        tokens, end = tokens + span.tokens, end - length
+    return tokens
+
+
+def _drafts(calls: Sequence[StoredCall], states: dict[str, CallState], automatic: bool) -> list[Draft]:
+    caches, sent = Caches(), dict[str | None, Sent]()
+    for call in calls:
+        if (state := states.get(call.id)) and state.sent and (automatic or call.shows("markers")):
+            rules = call.terms.rules(needs_marker=not automatic)
+            footprint = Footprint(state.prompt, rules, (state.route, state.family))
+            marks = caches.add(state, footprint, rules)
+            sent[call.id] = Sent(footprint, caches.ruler(footprint, state.sent), () if automatic else marks)
+    children = {call.parent: sent.get(call.id) for call in reversed(calls) if call.link == "continues"}
+    drafts, passing, shortest = [], dict[str | None, int](), dict[str, int]()
+    for call in calls:
+        state = states.get(call.id)
+        begins = state and (state.duration if state.first_byte is None else state.first_byte)
+        ready = call.started + begins if call.started and begins and call.link != "continues" else -inf
+        if not (own := sent.get(call.id)):
+            drafts.append(_opaque(call, shortest))
+            continue
+        footprint = own.footprint
+        if child := children.get(call.id):
+            kept = _kept(footprint, child.footprint)
+            passing[call.id] = footprint.length - kept
+        else:  # a conversation's last call is taken to end as the one before it did
+            kept = footprint.length - passing.get(call.parent if call.link == "continues" else None, 0)
+        head = len(footprint.prompt.tools) + len(footprint.prompt.system)
+        opened = footprint.start(head + len(opening(footprint.prompt)))
+        system, messages = footprint.tiers["system"], footprint.tiers["messages"]
+        kept = max(kept, messages + 1)
+        edges = 0, system, messages, min(max(opened, messages + 1), kept), kept, footprint.length
+        tools, head_spans, opened_spans, history, rest = (own.spans(*pair) for pair in pairwise(edges))
+        drafts.append(Draft(call, ready, tools, head_spans, opened_spans, history, rest, own))
+    return drafts
+
+
+def _kept(parent: Footprint, child: Footprint) -> int:
+    """The end of the last of the parent's units that the next call sends again."""
+    start, their_start = parent.tiers["messages"], child.tiers["messages"]
+    old, new = parent.units[start * UNIT :], child.units[their_start * UNIT :]
+    if new.startswith(old[UNIT:], UNIT):
+        return parent.length
+    sent = set(memoryview(new).cast("Q"))
+    return start + 1 + max((at for at, each in enumerate(memoryview(old).cast("Q")) if each in sent), default=0)
+
+
+def _opaque(call: StoredCall, shortest: dict[str, int]) -> Draft:
+    """The shortest prompt of its thread so far stands in for its head, which takes no part in the cache."""
+    usage = call.usage
+    assert usage
+    prompt = call.context.tokens if call.context else usage.prompt
+    cached = (
+        min((usage.read or 0) + (usage.write or 0), prompt) if usage.write or not call.terms.implicit_marker else prompt
+    )
+    head = shortest[call.thread] = min(shortest.get(call.thread, prompt), cached or prompt)
+    block = Span(unit(key(call.id)), (cached or prompt) - head, (call.lifetime or inf) if cached else 0)
+    return Draft(
+        call, -inf, system=(Span(b"", head),), history=(block,), passing=(Span(b"", prompt - (cached or prompt)),)
+    )

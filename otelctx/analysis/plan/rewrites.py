@@ -1,0 +1,173 @@
+"""Ways to send the same calls differently. Each takes the drafts of a replay, and gives new ones."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from math import inf
+
+from msgspec.structs import replace
+
+from otelctx.analysis.cache.footprint import unit
+from otelctx.analysis.cache.index import UNIT
+from otelctx.analysis.lineage.request import last_turn
+from otelctx.analysis.memory import key
+from otelctx.analysis.plan.replay import Draft, Span, Spans
+from otelctx.analysis.templates.regions import Fitted
+
+Drafts = Sequence[Draft]
+Rewrite = Callable[[Drafts], list[Draft]]
+
+GROWTH = 2  # times its present length, that a history which is no longer edited may reach before it is cut back
+
+
+def unmarked(spans: Spans) -> Spans:
+    return tuple([replace(span, lifetime=0) if span.lifetime else span for span in spans])
+
+
+def marked(spans: Spans, lifetime: float) -> Spans:
+    """With a marker at their end."""
+    return (*spans[:-1], replace(spans[-1], lifetime=lifetime, reach=inf)) if spans and lifetime else spans
+
+
+def tokens(spans: Spans) -> int:
+    return sum([span.tokens for span in spans])
+
+
+def read_in_full(drafts: Drafts, problem: str) -> list[Draft]:
+    """What this problem lost is read. The text stays as it is, so only caps and floors move."""
+
+    def mended(draft: Draft) -> Draft:
+        losses = sorted(draft.call.losses, key=lambda loss: loss.reusable_tokens)
+        if not (loss := next((it for it in losses if it.problem == problem), None)):
+            return draft
+        if loss is losses[0]:
+            return replace(draft, cap=inf, floor=max(draft.floor, loss.reusable_tokens))
+        return replace(draft, floor=max(draft.floor, loss.reusable_tokens))
+
+    return [mended(draft) if draft.call.losses else draft for draft in drafts]
+
+
+def uncapped(drafts: Drafts) -> list[Draft]:
+    """The server reads all that its rules say, except after pauses."""
+    paused = {it.call.id for it in drafts if any(loss.cause == "ttl_expired" for loss in it.call.losses)}
+    return [it if it.cap == inf or it.call.id in paused else replace(it, cap=inf) for it in drafts]
+
+
+def same_tools(drafts: Drafts, templates: Mapping[str, Fitted]) -> list[Draft]:
+    """The calls of a template send every tool that any of them does, as it was first sent, and in one order."""
+    toolsets: dict[Fitted, dict[str, Span]] = {}
+    for draft in drafts:
+        if draft.sent and (template := templates.get(draft.call.id)):
+            footprint, tools = draft.sent.footprint, toolsets.setdefault(template, {})
+            for position, tool in enumerate(footprint.prompt.tools):
+                if tool.name not in tools:
+                    tools[tool.name] = draft.sent.span(footprint.start(position), footprint.ends[position])
+    joined = {it: Span(unit(id(it)), tokens(tuple(tools.values()))) for it, tools in toolsets.items()}
+
+    def mended(draft: Draft) -> Draft:
+        if not (draft.sent and draft.sent.footprint.prompt.tools and (template := templates.get(draft.call.id))):
+            return draft
+        lifetime = max(span.lifetime for span in draft.tools)
+        return replace(draft, tools=marked((Span(draft.tools[0].units[:UNIT], 0), joined[template]), lifetime))
+
+    return list(map(mended, drafts))
+
+
+def same_settings(drafts: Drafts) -> list[Draft]:
+    """One route for each model, and one value of each parameter."""
+
+    def plain(spans: Spans, model: str) -> Spans:
+        return (replace(spans[0], units=unit(key(model)) + spans[0].units[UNIT:]), *spans[1:])
+
+    def mended(draft: Draft) -> Draft:
+        tools, system, opening = (plain(it, draft.call.model) for it in (draft.tools, draft.system, draft.opening))
+        return replace(draft, tools=tools, system=system, opening=opening)
+
+    return [mended(draft) if draft.sent else draft for draft in drafts]
+
+
+def one_at_a_time(drafts: Drafts) -> list[Draft]:
+    return [replace(draft, ready=-inf) for draft in drafts]
+
+
+def looking_far_back(drafts: Drafts) -> list[Draft]:
+    def far(spans: Spans) -> Spans:
+        return tuple([replace(span, reach=inf) for span in spans])
+
+    return [replace(it, opening=far(it.opening), history=far(it.history), passing=far(it.passing)) for it in drafts]
+
+
+def appended(drafts: Drafts, edited: Collection[str]) -> list[Draft]:
+    """These calls leave their parent's history as it was, and add their newest turn to it."""
+    done: dict[str | None, Draft] = {}
+    rewritten: set[str | None] = set()
+    for draft in drafts:
+        call, parent = draft.call, done.get(draft.call.parent)
+        if (
+            draft.sent
+            and parent
+            and parent.sent
+            and call.link == "continues"
+            and (call.id in edited or call.parent in rewritten)
+        ):
+            end = draft.sent.footprint.length - sum([len(span.units) for span in draft.passing]) // UNIT
+            newest = draft.sent.spans(
+                _newest_turn(draft, parent), draft.sent.footprint.length if call.id in edited else end
+            )
+            before = parent.history + (parent.passing if call.id in edited else ())
+            history = (*unmarked(before), *newest)
+            if tokens(history) <= GROWTH * tokens(draft.history + draft.passing):
+                opening = parent.opening if call.id in edited else draft.opening
+                opening = marked(unmarked(opening), draft.opening[-1].lifetime)
+                draft = replace(
+                    draft, opening=opening, history=history, passing=() if call.id in edited else draft.passing
+                )
+                rewritten.add(call.id)
+        done[call.id] = draft
+    return [*done.values()]
+
+
+def _newest_turn(draft: Draft, parent: Draft) -> int:
+    """The unit with which the model's last turn begins. In a history that is one message, the first that is new."""
+    assert draft.sent and parent.sent
+    footprint = draft.sent.footprint
+    turn, question = last_turn(footprint.prompt)
+    if turn:
+        return footprint.start(len(footprint.blocks) - len(turn) - len(question))
+    known, units = set(memoryview(parent.sent.footprint.units).cast("Q")), memoryview(footprint.units).cast("Q")
+    return 1 + max(at for at, each in enumerate(units) if each in known)
+
+
+def continued(drafts: Drafts, calls: Collection[str]) -> list[Draft]:
+    """These side calls send their parent's request again, in place of a copy of its history as one text."""
+    by_id = {draft.call.id: draft for draft in drafts}
+
+    def mended(draft: Draft, parent: Draft) -> Draft:
+        extra = max(tokens(draft.spans) - tokens(parent.spans), 0)
+        return replace(parent, call=draft.call, passing=(*parent.passing, Span(unit(0), extra)), cap=inf, floor=0)
+
+    return [
+        mended(it, by_id[it.call.parent]) if it.call.id in calls and it.call.parent in by_id else it for it in drafts
+    ]
+
+
+def lasting(drafts: Drafts, head: float, history: float) -> list[Draft]:
+    """The markers stay where they are. Those on the tools and system prompt get one lifetime, and the rest another."""
+
+    def timed(spans: Spans, lifetime: float) -> Spans:
+        return tuple([replace(span, lifetime=lifetime) if span.lifetime else span for span in spans])
+
+    def mended(draft: Draft) -> Draft:
+        tools, system = timed(draft.tools, head), timed(draft.system, head)
+        opening, turns, passing = (timed(spans, history) for spans in (draft.opening, draft.history, draft.passing))
+        return replace(draft, tools=tools, system=system, opening=opening, history=turns, passing=passing)
+
+    return cooled(drafts, list(map(mended, drafts)))
+
+
+def cooled(before: Drafts, after: list[Draft]) -> list[Draft]:
+    """A floor was kept warm by some call that is not known. With a shorter lifetime, it takes a recent one."""
+    for number, (old, new) in enumerate(zip(before, after, strict=True)):
+        if new.floor:
+            was, now = (max(span.lifetime for span in it.spans) for it in (old, new))
+            pause = (new.call.started or 0) - (before[number - 1].call.started or 0) if number else inf
+            after[number] = replace(new, floor=0) if now < was and pause > now else new
+    return after

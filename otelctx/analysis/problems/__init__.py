@@ -1,0 +1,1 @@
+"""What losses come to over many calls: statuses, notices, the waste alert, comparisons and the all-clear."""

@@ -1,0 +1,58 @@
+"""Losses by problem. A call's row holds up to three, so the sums of rows with the same faults are shared out here."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, FromClause, func, select
+
+from otelctx.records.problems import CallCounts, Fault
+from otelctx.storage.queries.scope import sums
+from otelctx.storage.queries.tables import Snapshot, filled
+from otelctx.storage.rows import NANODOLLARS, decode_faults
+
+_PARTS = ("wasted", "waste", "second_wasted", "second_waste", "third_wasted", "third_waste")
+_SUMMED = (*CallCounts._fields, "unpriced_breaks", *_PARTS)
+LOSS_COLUMNS = ("faults", "at", *_SUMMED)
+
+
+class BreakTotals(Struct, frozen=True):
+    """Some losses, added up."""
+
+    breaks: int  # calls
+    tokens: int
+    usd: float | None
+    unpriced: int  # calls that `usd` leaves out
+
+    @classmethod
+    def of(cls, breaks: int, unpriced: int, tokens: int, nanodollars: int) -> "BreakTotals":
+        return cls(breaks, tokens, None if unpriced and not nanodollars else nanodollars / NANODOLLARS, unpriced)
+
+
+class Share(NamedTuple):
+    """What one fault lost on one group of calls."""
+
+    group: tuple[Any, ...]
+    fault: Fault
+    last: float  # roughly when
+    calls: CallCounts
+    unpriced: int
+    tokens: int
+    nanodollars: int
+
+
+def shares(db: Snapshot, rows: FromClause, *groups: ColumnElement[Any]) -> Iterator[Share]:
+    """`rows` has the `LOSS_COLUMNS`. Hidden faults are among the shares, with nothing lost."""
+    key = *groups, rows.c.faults
+    query = select(*key, func.max(rows.c.at), *sums(rows, _SUMMED)).where(filled(rows.c.faults))
+    for row in db.execute(query.group_by(*key).order_by(*key)):
+        group, (faults, last, *figures) = tuple(row[: len(groups)]), row[len(groups) :]
+        *counts, unpriced, tokens, usd, tokens_2, usd_2, tokens_3, usd_3 = figures
+        parts = iter([(tokens - tokens_2 - tokens_3, usd - usd_2 - usd_3), (tokens_2, usd_2), (tokens_3, usd_3)])
+        for fault in decode_faults(faults):
+            yield Share(group, fault, last, CallCounts(*counts), unpriced, *next(parts, (0, 0)))
+
+
+def total(parts: Sequence[Share]) -> BreakTotals:
+    lost = [(it.calls.calls, it.unpriced, it.tokens, it.nanodollars) for it in parts if it.fault.shown != "hidden"]
+    return BreakTotals.of(*map(sum, zip((0, 0, 0, 0), *lost, strict=True)))
