@@ -59,6 +59,7 @@ class CallState(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     head: int = 0  # a digest of the tools and system prompt; 0 if the request was not seen
     visible: Visibility = "request"  # where `head` is not 0
     history_on_server: bool = field(default=False, name="held")  # some of `prompt` was filled in
+    outlined: bool = True  # not if it comes from a store of format 1 or 2
     reply: Reply = Reply()
 
     agent: str = ""

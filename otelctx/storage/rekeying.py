@@ -145,6 +145,7 @@ class Rekeyer:
             model=without_account(old.model),
             route=self._route(old.route),
             static=None,
+            outlined=False,
             summary=tuple(map(self._digest, old.summary)),
         )
         if not stored.seen:

@@ -33,9 +33,9 @@ def test_only_the_first_unexpected_break_of_each_problem_warns(caplog):
     assert "system[1]" in caplog.messages[1]
 
 
-def test_an_unknown_price_is_not_zero_and_small_losses_are_added(caplog):
-    Notifier(Settings()).write([called(lost=broke(lost_usd=None, earlier_tokens=90))])
-    assert "5,000 tokens (price unknown) so far" in caplog.text
+def test_an_unknown_price_is_not_zero(caplog):
+    Notifier(Settings()).write([called(lost=broke(lost_usd=None))])
+    assert "4,910 tokens (price unknown) on this call" in caplog.text
 
 
 def test_users_text_cannot_forge_a_line_or_move_the_cursor(caplog):

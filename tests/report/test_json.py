@@ -45,10 +45,12 @@ def test_calls_problems_compactions_and_alerts(agent, report, tmp_path, db):
     has(calls[1], server_reason=None, **{"break": None})
     has(calls[3], status=529, prompt_tokens=None, cache_read_tokens=None, cache_write_tokens=None, output_tokens=None)
 
-    lost_usd = pytest.approx(missed.lost * (3.75 - 0.3) / 1e6)
+    lost = calls[2]["break"]["lost_tokens"]
+    assert 0.95 * missed.lost < lost < missed.lost  # the tool that was replaced is not sent again
+    lost_usd = pytest.approx(lost * (3.75 - 0.3) / 1e6)
     has(calls[2], server_reason="tools_changed")
     has(calls[2]["break"], cause="tools_changed", expected=False, where="tools[1]", also=[])
-    has(calls[2]["break"], lost_tokens=missed.lost, lost_usd=lost_usd)
+    has(calls[2]["break"], lost_usd=lost_usd)
     (problem,) = found["problems"]
     has(problem, cause="tools_changed", where="tools[1]", calls=1, lost_usd=lost_usd, fix=calls[2]["break"]["fix"])
 

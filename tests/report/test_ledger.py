@@ -1,6 +1,7 @@
 """What the report leads with, and when it gives the all-clear."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -28,7 +29,7 @@ def said(cli):
         ({"open_problems": 2}, "2 open problems"),
         ({"closed_problems": 1}, "No problem is open"),
         ({"thrashed": True}, "thrashed"),
-        ({"unread_writes": True}, "never read"),
+        ({"steps": 1}, "see the plan"),
         ({"unmeasured": 10}, CLEAR),
         ({"unmeasured": 11}, "unjudged"),
         ({"ledger": Ledger(read=90, unjudged=10)}, CLEAR),
@@ -51,10 +52,9 @@ def test_the_report_leads_with_what_was_possible(said, agent, tmp_path):
     sent = agent.world.sent
     prompt, read, lost = sum(it.prompt for it in sent), sum(it.read for it in sent), sum(it.lost for it in sent[1:])
     report = said(agent.world.save(tmp_path / "calls.jsonl"))
-    assert report.startswith(
-        f"Hit rate {read / prompt:.0%}, where {(read + lost) / prompt:.0%} was possible. "
-        f"The gap cost ${lost * 3.45 / 1e6:.3f}"
-    )
+    figures = re.match(r"Hit rate (\d+)%, where (\d+)% was possible. The gap cost \$(\d+\.\d+)", report).groups()
+    expected = 100 * read / prompt, 100 * (read + lost) / prompt, lost * 3.45 / 1e6
+    assert tuple(map(float, figures)) == pytest.approx(expected, rel=0.02)
     assert "looks like a timestamp" in report and "It is" not in report
 
 

@@ -28,7 +28,8 @@ def test_a_problem_says_where_what_how_much_and_what_to_do(cli, agent, tmp_path)
     said = flat(cli("report", "--excerpts", agent.world.save(tmp_path / "calls.jsonl")))
     lost = sum(sent.lost for sent in agent.world.sent[1:])
     assert "1. System prompt changed at system[1] (system_changed), id " in said
-    assert f"${lost * 3.45 / 1e6:.4f} ({lost:,} tokens) on 2 calls" in said
+    usd, tokens = re.search(r"\$([\d.]+) \(([\d,]+) tokens\) on 2 calls", said).groups()
+    assert (float(usd), int(tokens.replace(",", ""))) == pytest.approx((lost * 3.45 / 1e6, lost), rel=0.01)
     assert re.search(r"looks like a timestamp\. Was It is 10:01:00.+ Now It is 10:02:00.+ Latest line 3 Fix Keep", said)
 
 

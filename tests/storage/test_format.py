@@ -101,6 +101,8 @@ def test_it_opens_whole(store, saved, written):
     ]
     saved["alerts"] = [{name: alert[name] for name in alert.keys() - {"state", "ended"}} for alert in saved["alerts"]]
     saved = json.loads(re.sub(r'"excerpt": \[.*?"\]', '"excerpt": null', json.dumps(saved)))  # masked ones are dropped
+    for problem in saved["problems"]:  # worked out afresh, and never stored
+        problem.pop("saving", None), problem.pop("saving_usd", None)
     assert like(found, saved) == saved
     with store.reading() as db:
         assert queries.prefix_map(db, saved["problems"][0]["call"]).columns

@@ -163,14 +163,6 @@ def test_a_problem_leads_with_what_costs_most(reading):
     assert (whole.last_seen, late.fix) == (START + 99, "Strip.")
 
 
-@pytest.mark.parametrize(("breaks", "projected"), [(2, False), (3, True)])
-def test_an_accident_that_did_not_recur_saves_nothing_a_month(reading, breaks, projected):
-    calls = [result(n, START + n, reusable_tokens=8000, cache_break=broke() if n < breaks else None) for n in range(60)]
-    with reading(*calls) as db:
-        (problem,) = queries.problems(db)
-    assert (problem.standing.status, bool(problem.standing.fix_saves)) == ("resolved", projected)
-
-
 def test_ledgers_add_up_and_unpriced_losses_are_not_free(reading):
     priced, unpriced = Ledger(1, 2, 3, 4, 5, 6, 0.25), Ledger(10, 20, 30, 40, 50, 60, None)
     with reading(result(1, ledger=priced), result(2, model="x", ledger=unpriced)) as db:

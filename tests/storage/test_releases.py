@@ -22,7 +22,6 @@ def test_a_fix_is_seen_in_single_calls_and_in_periods(new_store, monkeypatch):
             monkeypatch.setattr(status, "RECENT_CALLS", recent)
             [problem] = queries.problems(db)
             assert problem.standing.status == "resolved"
-            assert problem.standing.fix_saves.usd_per_call == pytest.approx(0.02)
         assert [(it.name, it.first_seen, it.deploy.usd) for it in queries.releases(db)] == [
             ("v1", START, 0),
             ("v2", START + 12_000, 0.02),

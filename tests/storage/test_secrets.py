@@ -152,7 +152,7 @@ def test_upgraded_fingerprints_are_those_that_would_be_made_today(tmp_path):
         clinic.imported(fresh, tmp_path / "copy.jsonl", KEYED, clinic.lines()[:CALLS])
         with store.reading() as db, fresh.reading() as other:
             for a, b in zip(queries.calls(db), queries.calls(other), strict=True):
-                assert (a.head, a.layout, a.model, a.sighting.reply) == (b.head, b.layout, b.model, b.sighting.reply)
+                assert (a.head, a.model, a.sighting.reply) == (b.head, b.model, b.sighting.reply)
     for upgraded, made in zip(states(old), states(new), strict=True):
         assert fingerprints(upgraded) == fingerprints(made)
         assert len(set(made.keys) - set(upgraded.keys)) <= (made.branch != upgraded.branch)

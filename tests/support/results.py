@@ -77,7 +77,7 @@ def result(
     found.setdefault("ledger", usage and Ledger(read=read, new=usage.prompt - read))
     return Result(
         Analysed(id=str(id), call=call, conversation=conversation, thread=thread, **found),
-        state=CallState(id=str(id), branch=thread, keys=tuple(keys), prompt=prompt),
+        state=CallState(id=str(id), branch=thread, keys=tuple(keys), prompt=prompt, head=int(seen)),
         branch=Branch(id=thread),
     )
 

@@ -50,6 +50,10 @@ class Footprint:
         self.ends += range(at + 1, self.length + 1)
         self._weights = list(accumulate([block.weight or block.size for block in self.blocks], initial=0))
 
+    @property
+    def ends_in_chunks(self) -> bool:
+        return 0 < len(self.blocks) == self.outlined and bool(self.blocks[-1].outline)
+
     def start(self, position: int) -> int:
         """The unit with which a block begins. Past the last block, that is the end."""
         if position >= len(self.blocks):

@@ -70,17 +70,19 @@ class Caches:
             if state.id not in self._lengths and request.same_cache(state):  # another process saw it
                 self.add(state, footprint_of(state, request), request.rules)
         lengths = self._indexed(request, link, usage, step)
-        extends = link and parent and link.same_branch and link.diverges is None and request.same_head(parent)
-        # History that the server held, or that another kind of record told of, is not hashed as this request is.
-        if link and parent and (not request.comparable(parent) or (extends and lengths.diverges < self._end(parent))):
-            return _opaque(request, link, usage)
-        return lengths
+        return lengths if not link or self._compares(request, link, lengths) else _opaque(request, link, usage)
+
+    def _compares(self, request: Request, link: Link, lengths: Lengths) -> bool:
+        """Not where the parent was hashed in another way: as history that the server held, or by another reader."""
+        parent = link.parent
+        extends = link.same_branch and link.diverges is None and request.same_head(parent)
+        return request.comparable(parent) and parent.outlined and not (extends and lengths.diverges < self._end(parent))
 
     def add(self, state: CallState, footprint: Footprint, rules: Rules) -> tuple[Mark, ...]:
         """Gives the places where it was cached."""
         send = _send(footprint, rules, "markers" in SHOWN[state.visible], state.started, state)
         counts, read = {footprint.length: state.sent} if state.sent else {}, 0
-        if state.sent and send.automatic and footprint.start(len(footprint.blocks) - 1) < footprint.length - 1:
+        if state.sent and send.automatic and footprint.ends_in_chunks:
             counts[footprint.length - 1] = state.sent  # the last block's chunks, which it keeps if it grows
         elif state.sent and send.marks and not send.automatic:
             found = self.index.look(send)
