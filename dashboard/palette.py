@@ -4,6 +4,7 @@ Nobody tells so many colours apart, least of all with a colour deficiency. So ea
 share a hatch differ for every kind of colour vision, and a colour never appears without its name.
 """
 
+from itertools import cycle
 from typing import NamedTuple
 
 from otelctx.analysis.causes import CAUSES
@@ -30,27 +31,28 @@ RISING = Hatch("/", "circle", 135)
 FALLING = Hatch("\\", "square", 45)
 LEVEL = Hatch("-", "cross", 0)
 
-LOOKS = {
-    "system_changed": Look("#d55e00", SOLID),
-    "tools_changed": Look("#0f62c9", SOLID),
-    "history_changed": Look("#a8477f", SOLID),
-    "ttl_expired": Look("#e6a000", SOLID),
-    "no_marker": Look("#1aa889", SOLID),
-    "params_changed": Look("#56b4e9", SOLID),
-    "model_changed": Look("#b0304a", RISING),
-    "marker_misplaced": Look("#7048e8", RISING),
-    "markers_changed": Look("#8f9a1e", RISING),
-    "unknown": Look("#9aa0a6", RISING),
-    "route_changed": Look("#8d6e3f", FALLING),
-    "server_side": Look("#4f8dff", FALLING),
-    "concurrent_write": Look("#ff8a5c", FALLING),
-    "context_edit": Look("#7a4fa8", FALLING),
-    "below_minimum": Look("#f783ac", LEVEL),
-    "lookback_exceeded": Look("#2b7a4b", LEVEL),
-    "outage": Look("#b0304a", LEVEL),
-    "deploy": Look("#c9a227", LEVEL),
-    "compaction": Look("#6f6fd8", LEVEL),
-}
+_IN_TURN = (
+    Look("#b0304a", RISING),
+    Look("#8d6e3f", FALLING),
+    Look("#0f62c9", SOLID),
+    Look("#d55e00", SOLID),
+    Look("#56b4e9", SOLID),
+    Look("#a8477f", SOLID),
+    Look("#8f9a1e", RISING),
+    Look("#1aa889", SOLID),
+    Look("#7048e8", RISING),
+    Look("#f783ac", LEVEL),
+    Look("#2b7a4b", LEVEL),
+    Look("#e6a000", SOLID),
+    Look("#ff8a5c", FALLING),
+    Look("#4f8dff", FALLING),
+    Look("#9aa0a6", RISING),
+    Look("#c9a227", LEVEL),
+    Look("#00838f", LEVEL),
+    Look("#6f6fd8", LEVEL),
+    Look("#7a4fa8", FALLING),
+)
+LOOKS = dict(zip(CAUSES, cycle(_IN_TURN)))
 
 # How tokens were billed: muted, so that the causes stand out.
 READ, WRITTEN, UNCACHED = "#8fbfb4", "#5c6f9e", "#b8a078"
@@ -88,6 +90,4 @@ def look(cause: str) -> Look:
 
 def title(cause: str) -> str:
     """A newer otelctx may have stored a cause that this one does not know."""
-    if cause == "unknown":
-        return "Unexplained miss"  # "Unknown" says nothing as a heading or in a legend
     return CAUSES[cause].title if cause in CAUSES else "Cache break"

@@ -10,7 +10,7 @@ from otelctx.records.call import Looks
 Varies = Literal["group", "conversation", "sometimes", "call"]
 
 
-class Source(Struct, frozen=True):
+class SourceLine(Struct, frozen=True):
     """Where a region comes from in the user's repository."""
 
     place: str | None = None  # "prompts/system.j2:12"
@@ -31,7 +31,7 @@ class Region(Struct, frozen=True, kw_only=True):
     # The digests of the static chunks on either side, in reading order, by which its source is found.
     before: tuple[int, ...] = ()
     after: tuple[int, ...] = ()
-    source: Source = Source()
+    source: SourceLine = SourceLine()
 
 
 class TemplateBlock(Struct, frozen=True):

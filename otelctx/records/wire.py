@@ -12,6 +12,7 @@ from msgspec.structs import astuple, replace
 
 from otelctx.records.call import Call
 from otelctx.records.exchange import CompactionNote, HostReport
+from otelctx.records.outline import LAYOUT
 from otelctx.records.prompt import OUTLINED_MESSAGES, Block, Message, message_digest
 
 Record = Call | CompactionNote | HostReport
@@ -80,6 +81,8 @@ def check(data: bytes, oldest: int = FIRST_KEYED) -> Record:
         raise WireError("a record is damaged") from None
     if not all(abs(figure) <= _LARGEST for figure in _figures(record) if figure):  # NaN fails too
         raise WireError("a record holds an impossible time, count or price")
+    if isinstance(record, Call) and any(len(block.outline) % LAYOUT.size for block in record.prompt.blocks()):
+        raise WireError("a record is damaged")
     return record
 
 

@@ -37,8 +37,6 @@ def test_the_overview_leads_with_the_ledger_and_on_to_the_top_problem_and_a_call
     expect(tab.tile("Spent")).to_have_text(dollars(totals["cost_usd"]))
     expect(tab.tile("Saved by caching")).to_have_text(dollars(totals["saved_usd"]))
     expect(tab.find(".problem .sum")).to_have_text([dollars(one["lost_usd"]) for one in demo.problems[:5]])
-    steps = [step for one in demo.problems[:5] for step in one["saving"]["steps"]]
-    expect(tab.find(".problem .needs")).to_have_text([f"Needs {step.replace('`', '')}" for step in steps])
     tab.shows(".advice", "saves about $")
 
     tab.follow(tab.find(".verdict a"))

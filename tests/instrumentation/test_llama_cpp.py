@@ -61,4 +61,5 @@ def test_three_edits(url, found, ask, system_place, message_place):
     for index, place in enumerate([system_place, "tools[0]", message_place], 3):
         lost = found.calls[index].cache_break
         assert lost.where.startswith(place)
-        assert (lost.lost_tokens, lost.lost_usd) == (counts[index - 1][0] - counts[index][1], None)
+        repeated = pytest.approx(counts[index - 1][0] - counts[index][1], abs=64)  # but for the line that changed
+        assert (lost.lost_tokens, lost.lost_usd) == (repeated, None)

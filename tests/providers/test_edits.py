@@ -36,7 +36,7 @@ def test_a_clock_at_both_ends_is_still_a_clock():
 
 def test_the_description_quotes_nothing_and_the_excerpt_is_short():
     found = span("x" * 500 + "secret" + "y" * 500, "x" * 500 + "hidden" + "y" * 500, show_text=True)
-    assert describe(found) == "characters 500-506 changed"
+    assert describe(None, found) == "Characters 500-506 changed."
     assert found.excerpt == tuple("x" * 40 + word + "y" * 40 for word in ("secret", "hidden"))
 
 

@@ -12,8 +12,10 @@ import pytest
 from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
+from otelctx.analysis.cache.footprint import Footprint
 from otelctx.export.forwarding.output import _masked
 from otelctx.records import wire
+from otelctx.records.call import Rules
 from otelctx.report import json_pieces
 from otelctx.server.consumer import Consumer
 from otelctx.settings import Settings
@@ -155,7 +157,8 @@ def test_upgraded_fingerprints_are_those_that_would_be_made_today(tmp_path):
                 assert (a.head, a.model, a.sighting.reply) == (b.head, b.model, b.sighting.reply)
     for upgraded, made in zip(states(old), states(new), strict=True):
         assert fingerprints(upgraded) == fingerprints(made)
-        assert len(set(made.keys) - set(upgraded.keys)) <= (made.branch != upgraded.branch)
+        within_blocks = Footprint(made.prompt, Rules()).keys(len(made.prompt.blocks()))  # these need outlines
+        assert len(set(made.keys) - set(upgraded.keys)) <= (made.branch != upgraded.branch) + len(within_blocks)
 
 
 def outline_of(found):

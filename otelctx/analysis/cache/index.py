@@ -46,12 +46,13 @@ class Send(NamedTuple):
 
 
 class Prefix:
-    __slots__ = ("children", "edge", "expires", "lifetime", "parent", "ready", "sent", "tokens")
+    __slots__ = ("children", "edge", "expires", "first_sent", "lifetime", "parent", "ready", "sent", "tokens")
 
     def __init__(self, edge: bytes, parent: "Prefix | None") -> None:
         self.edge, self.parent = edge, parent
         self.children: dict[bytes, Prefix] = {}
         self.sent = self.ready = self.expires = -inf
+        self.first_sent = inf
         self.lifetime = 0.0  # 0 unless it is an entry
         self.tokens: int | None = None  # where some call's usage has told
 
@@ -83,6 +84,8 @@ class Index:
     def look(self, send: Send) -> Found:
         units, node, at, prefixes = send.units, self._root, 0, []
         while child := node.children.get(units[at : at + UNIT]):
+            if child.first_sent > send.time > 0:  # this call is being judged after one that followed it
+                break
             if not units.startswith(child.edge, at):
                 at += common_start(child.edge, units[at : at + len(child.edge)])
                 prefixes.append((at // UNIT, child.cut_short(send.automatic)))
@@ -103,7 +106,7 @@ class Index:
             while at < end:
                 node = self._child(node, send, at * UNIT, end * UNIT)
                 at += len(node.edge) // UNIT
-                node.sent = max(node.sent, send.time)
+                node.first_sent, node.sent = min(node.first_sent, send.time), max(node.sent, send.time)
                 if lifetime := lifetimes.get(at) or everywhere or (at == read and node.lifetime):
                     node.ready = min(node.ready, send.ready) if send.time < node.expires else send.ready
                     node.lifetime, node.expires = lifetime, max(node.expires, send.time + lifetime)

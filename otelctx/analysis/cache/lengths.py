@@ -27,7 +27,7 @@ DRIFT, MOST_DRIFT = 0.01, 256  # a share and tokens, by which a best-effort cach
 CALLS_KNOWN = 50_000  # one that is forgotten is only indexed again
 
 
-class Entry(Struct, frozen=True, gc=False):
+class CacheEntry(Struct, frozen=True, gc=False):
     """One that the call begins with."""
 
     tokens: int
@@ -45,7 +45,7 @@ class Lengths(Struct, frozen=True, gc=False):
     read: int
     recent: int  # of `repeated`; the rest was last sent so long ago that no lifetime on offer would have kept it
     idle: float | None = None  # since the readable prefix, or else the shared one, was last sent
-    unread: tuple[Entry, ...] = ()  # the entries beyond `readable`, shortest first
+    unread: tuple[CacheEntry, ...] = ()  # the entries beyond `readable`, shortest first
     ruler: Ruler | None = None  # None where the requests cannot be compared
     diverges: int = 0  # the unit at which the shared prefix ends
     at_older_turn: bool = False  # the read stopped where an earlier call had ended, or had parted from this one
@@ -145,7 +145,7 @@ class Caches:
             read=read,
             recent=recent,
             idle=send.time - last.sent if last and call.started else None,
-            unread=tuple([Entry(min(ruler(end), shared), end, it, reaches(send, end)) for end, it in unread]),
+            unread=tuple([CacheEntry(min(ruler(end), shared), end, it, reaches(send, end)) for end, it in unread]),
             ruler=ruler,
             diverges=found.shared,
             at_older_turn=0 < read < readable
@@ -179,7 +179,7 @@ def _opaque(request: Request, link: Link | None, usage: Usage) -> Lengths:
         read=read,
         recent=cached,
         idle=send.time - parent.started if parent.started and request.call.started else None,
-        unread=() if found.readable else (Entry(cached, 1, found.prefixes[0][1], True),),
+        unread=() if found.readable else (CacheEntry(cached, 1, found.prefixes[0][1], True),),
     )
 
 

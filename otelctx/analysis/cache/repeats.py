@@ -36,7 +36,9 @@ def repeated(request: Request, link: Link, ruler: Ruler, shared: int) -> int:
         ):
             return ruler(shared)
         replaced = 0 if parent.head == request.head else min(_unlike(old_head, new_head), _unlike(new_head, old_head))
-        return round((whole - replaced - left_out) * (parent.sent / whole if parent.sent else 1 / CHARACTERS_PER_TOKEN))
+        return round(
+            (whole - replaced - left_out) * (parent.sent / whole if parent.sent and whole else 1 / CHARACTERS_PER_TOKEN)
+        )
     # In a new conversation, count the chunks of the head and of the shared opening that the parent sent too.
     tokens, last = ruler(shared), len(new_head) + (link.diverges if link.diverges is not None else len(request.history))
     if link.head_mostly_differs:

@@ -29,17 +29,17 @@ ROUNDING = 128  # tokens; where only a server's slack is coarser, a request is h
 PROBLEMS_TALLIED, REGIONS_KEPT, NEIGHBOURS_KEPT = 64, 32, 16
 
 
-class Part(NamedTuple):
+class Blamed(NamedTuple):
     suspect: Suspect
     start: int  # tokens
     end: int
     unread: bool = False  # it was there to read, by the provider's rules
 
 
-def losses(found: Evidence, parts: list[Part], suspects: list[Suspect], faults: AgentFaults) -> tuple[Break, ...]:
+def losses(found: Evidence, parts: list[Blamed], suspects: list[Suspect], faults: AgentFaults) -> tuple[Break, ...]:
     """One for each problem that has a part, largest first."""
     problems = _problems(found, [part.suspect for part in parts] + suspects, faults)
-    merged: dict[str, list[Part]] = {}
+    merged: dict[str, list[Blamed]] = {}
     for part in parts:
         merged.setdefault(problems[part.suspect], []).append(part)
     shares = sorted(merged.values(), key=lambda parts: -sum(part.end - part.start for part in parts))
@@ -53,16 +53,16 @@ def losses(found: Evidence, parts: list[Part], suspects: list[Suspect], faults: 
     return replace(first, also=tuple(also)), *rest
 
 
-def divide(found: Evidence, step: int) -> tuple[list[Part], list[Suspect]]:
+def divide(found: Evidence, step: int) -> tuple[list[Blamed], list[Suspect]]:
     """The parts, and every difference that was seen. `step` is how far short of a prefix a healthy read may fall."""
-    lengths, link, parts = found.lengths, found.link, list[Part]()
+    lengths, link, parts = found.lengths, found.link, list[Blamed]()
     at, limit = lengths.read, min(lengths.recent, found.rules.maximum or lengths.recent)
 
     def give(suspect: Suspect | None, end: int, slack: int = FRAMING) -> None:
         """With no suspect, the tokens were out of any cache's reach."""
         nonlocal at
         if (end := min(end, limit)) - at > slack:
-            parts.extend([Part(suspect, at, end)] if suspect else [])
+            parts.extend([Blamed(suspect, at, end)] if suspect else [])
             at = end
 
     changed = list(_changes(found))
@@ -159,7 +159,7 @@ def _only_a_lead(found: Evidence, suspect: Suspect) -> bool:
     return not found.seen and (suspect.variant == "verdict" or suspect.cause == "unknown")
 
 
-def _loss(found: Evidence, problem: str, parts: list[Part], faults: AgentFaults) -> Break:
+def _loss(found: Evidence, problem: str, parts: list[Blamed], faults: AgentFaults) -> Break:
     suspect, rules, rates = parts[0].suspect, found.rules, found.call.rates
     cause, tokens, detail = CAUSES[suspect.cause], sum(part.end - part.start for part in parts), suspect.detail
     lead = trigger(found) if _only_a_lead(found, suspect) else None

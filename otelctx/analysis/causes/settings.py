@@ -1,13 +1,13 @@
 """Why a prefix that was sent before was not there to read. None means that no setting could have kept it."""
 
 from otelctx.analysis.cache.footprint import positions
-from otelctx.analysis.cache.lengths import Entry
+from otelctx.analysis.cache.lengths import CacheEntry
 from otelctx.analysis.causes.evidence import BREAK_TOKENS, Evidence, Suspect
 from otelctx.analysis.wording import duration
 from otelctx.records.prompt import Marker
 
 
-def unread(found: Evidence, entry: Entry) -> Suspect | None:
+def unread(found: Evidence, entry: CacheEntry) -> Suspect | None:
     """An entry was written, but this call could not read it."""
     now, prefix, markers = found.call.started or 0, entry.prefix, found.new.markers
     if not entry.reached and not markers:
@@ -78,7 +78,7 @@ def unwritten(found: Evidence) -> Suspect | None:
             if last.position < footprint.position(found.lengths.diverges - 1)
             else None
         )
-    if any(footprint.ends[marker.position] == found.lengths.diverges for marker in markers):
+    if any(mark.end == found.lengths.diverges for mark in footprint.marks(rules, True, None)):
         return None  # this call marks it, for the next
     if not found.lengths.usual and shared - found.lengths.readable < BREAK_TOKENS:
         return None  # two calls happened to pick the same example

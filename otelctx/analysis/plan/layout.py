@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otelctx.analysis.cache.footprint import unit
-from otelctx.analysis.plan.replay import Draft, Replay, Sent, Span, Spans, cost
+from otelctx.analysis.plan.replay import Draft, Replay, Segment, Segments, Sent, cost
 from otelctx.analysis.plan.rewrites import Drafts, cooled, marked, tokens, unmarked
 from otelctx.analysis.templates.regions import Fitted, Text, Varying
 from otelctx.records.templates import Varies
@@ -35,12 +35,12 @@ class Layout(NamedTuple):
 class Arranged(NamedTuple):
     """One call's text, up to each of the `PLACES` and after the last."""
 
-    static: Spans
-    group: Spans
-    system: Spans
-    opening: Spans
-    history: Spans
-    rest: Spans
+    static: Segments
+    group: Segments
+    system: Segments
+    opening: Segments
+    history: Segments
+    rest: Segments
 
 
 def best(replay: Replay, drafts: Drafts, templates: Mapping[str, Fitted]) -> Layout:
@@ -124,8 +124,8 @@ def _rank(it: Varying, kept: tuple[Varies, ...]) -> tuple[int, int]:
 def _arranged(draft: Draft, template: Fitted | None, kept: tuple[Varies, ...] | None) -> Arranged | None:
     if not (sent := draft.sent):
         return None
-    tools, system, opening = (unmarked(spans) for spans in (draft.tools, draft.system, draft.opening))
-    parts = {place: list[Span]() for place in (*PLACES, "rest")}
+    tools, system, opening = (unmarked(segments) for segments in (draft.tools, draft.system, draft.opening))
+    parts = {place: list[Segment]() for place in (*PLACES, "rest")}
     parts["static"] += tools
     for section, whole, place in ("system", system, "static"), ("opening", opening, "opening"):
         regions = _movable(template, section) if template else []
@@ -135,19 +135,19 @@ def _arranged(draft: Draft, template: Fitted | None, kept: tuple[Varies, ...] | 
         text, first = (template.system[template.numbers[draft.call.id]], len(sent.footprint.prompt.tools))
         if section == "opening":
             text, first = template.opening[template.numbers[draft.call.id]], first + len(sent.footprint.prompt.system)
-        parts[place].append(Span(whole[0].units[: len(unit(0))], 0))
+        parts[place].append(Segment(whole[0].units[: len(unit(0))], 0))
         edges = [0, *(at for it in regions for at in it.spans[draft.call.id]), len(text.units)]
-        pieces = [_spans(sent, text, first, *pair) for pair in pairwise(edges)]
+        pieces = [_segments(sent, text, first, *pair) for pair in pairwise(edges)]
         if kept is None:  # the text keeps its order, so each place is where the first text that changes more begins
             for number, piece in enumerate(pieces):
                 own = _place(regions[number // 2], (*KEPT[0], "call")) if number % 2 else place
                 place = max(place, "system" if own == "static" and number % 2 else own, key=PLACES.index)
                 parts[place] += piece
             continue
-        parts[place] += [span for piece in pieces[::2] for span in piece]
+        parts[place] += [segment for piece in pieces[::2] for segment in piece]
         for it, piece in sorted(zip(regions, pieces[1::2], strict=True), key=lambda pair: _rank(pair[0], kept)):
             if _place(it, kept) == "static":
-                parts[place].append(Span(unit(it.region.first_line), sum([span.tokens for span in piece])))
+                parts[place].append(Segment(unit(it.region.first_line), sum([segment.tokens for segment in piece])))
             else:
                 parts[_place(it, kept)] += piece
     parts["history"] += unmarked(draft.history)
@@ -155,14 +155,14 @@ def _arranged(draft: Draft, template: Fitted | None, kept: tuple[Varies, ...] | 
     return Arranged(*map(tuple, parts.values()))
 
 
-def _spans(sent: Sent, text: Text, first: int, start: int, end: int) -> list[Span]:
+def _segments(sent: Sent, text: Text, first: int, start: int, end: int) -> list[Segment]:
     """Chunks `start` to `end` of a text that begins with block `first`, without the digests of its blocks."""
-    spans = []
+    segments = []
     for block, (low, high) in enumerate(pairwise(text.starts)):
         if max(start, low) < min(end, high):
             at = sent.footprint.start(first + block) - low
-            spans.append(sent.span(at + max(start, low), at + min(end, high)))
-    return spans
+            segments.append(sent.segment(at + max(start, low), at + min(end, high)))
+    return segments
 
 
 def _with_markers(drafts: Drafts, arranged: Sequence[Arranged | None], lifetimes: Mapping[str, int]) -> list[Draft]:

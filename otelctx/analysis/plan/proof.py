@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from otelctx.analysis.cache.footprint import unit
 from otelctx.analysis.causes import CAUSES
-from otelctx.analysis.plan.replay import NOMINAL, Draft, Replay, Span, cost
+from otelctx.analysis.plan.replay import NOMINAL, Draft, Replay, Segment, cost
 from otelctx.analysis.plan.steps import RESIZING
 from otelctx.analysis.problems.status import FEWEST_CLEAN, LONGEST_GAPS, faults_of
 from otelctx.analysis.templates.grouping import alike
@@ -96,8 +96,8 @@ def _varying(drafts: Sequence[Draft], struck: Container[str], loss: Break) -> It
         at = footprint.start(position)
         if loss.lines and position < footprint.outlined:
             at += bisect_left([*outline.lines(footprint.blocks[position].outline)], loss.lines[0])
-        spans = (*sent.spans(0, at), Span(unit(latest), 0), *sent.spans(at, footprint.length))
-        yield Draft(call, draft.ready, history=spans, sent=sent, cap=draft.cap, floor=0 if latest else draft.floor)
+        segments = (*sent.segments(0, at), Segment(unit(latest), 0), *sent.segments(at, footprint.length))
+        yield Draft(call, draft.ready, history=segments, sent=sent, cap=draft.cap, floor=0 if latest else draft.floor)
 
 
 def _capped(drafts: Sequence[Draft], struck: Container[str], losses: Sequence[Break]) -> Iterator[Draft]:

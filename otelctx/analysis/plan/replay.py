@@ -1,7 +1,7 @@
 """Recorded calls, sent again through the cache that judged them.
 
-A `Draft` is one call as it might have been sent: spans of its own units, each perhaps with a marker. A fix rearranges
-the spans, and saves the difference between two bills, so new writes and expiry are always counted.
+A `Draft` is one call as it might have been sent: segments of its own units, each perhaps with a marker. A fix rearranges
+the segments, and saves the difference between two bills, so new writes and expiry are always counted.
 
 The cache knows nothing of replicas, or of calls that were not recorded. So a call that really read less than the cache
 gives it has a `cap`, and one that read more has a `floor`. As they stand, the drafts reproduce the real reads.
@@ -30,7 +30,7 @@ from otelctx.records.stored import StoredCall
 NOMINAL = Rates(input=1, read=0.1, write=1.25, write_long=2, output=5)
 
 
-class Span(Struct, frozen=True, gc=False):
+class Segment(Struct, frozen=True, gc=False):
     units: bytes
     tokens: int
     lifetime: float = 0  # of the marker at its end, if it has one
@@ -42,24 +42,24 @@ class Span(Struct, frozen=True, gc=False):
         return self.ruler(self.start + end) - self.ruler(self.start) if self.ruler else 0
 
 
-Spans = tuple[Span, ...]
+Segments = tuple[Segment, ...]
 
 
 class Draft(Struct, frozen=True, gc=False):
     call: StoredCall
     ready: float  # when what it writes can be read
     # In the order sent. Each of the first three opens with the unit for its settings.
-    tools: Spans = ()
-    system: Spans = ()
-    opening: Spans = ()
-    history: Spans = ()
-    passing: Spans = ()  # what the next call of the conversation leaves out
+    tools: Segments = ()
+    system: Segments = ()
+    opening: Segments = ()
+    history: Segments = ()
+    passing: Segments = ()  # what the next call of the conversation leaves out
     sent: "Sent | None" = None  # None where the request was not seen: its history is then one block, after its parent's
     cap: float = inf  # tokens
     floor: int = 0
 
     @property
-    def spans(self) -> Spans:
+    def segments(self) -> Segments:
         return self.tools + self.system + self.opening + self.history + self.passing
 
 
@@ -70,18 +70,20 @@ class Sent(NamedTuple):
     ruler: Ruler
     marks: tuple[Mark, ...]
 
-    def span(self, start: int, end: int) -> Span:
+    def segment(self, start: int, end: int) -> Segment:
         units = self.footprint.units[start * UNIT : end * UNIT]
-        return Span(units, self.ruler(end) - self.ruler(start), ruler=self.ruler, start=start)
+        return Segment(units, self.ruler(end) - self.ruler(start), ruler=self.ruler, start=start)
 
-    def spans(self, start: int, end: int) -> Spans:
+    def segments(self, start: int, end: int) -> Segments:
         """Cut at its markers."""
-        spans = []
+        segments = []
         for mark in self.marks:
             if start < mark.end <= end:
-                spans.append(replace(self.span(start, mark.end), lifetime=mark.lifetime, reach=mark.end - mark.reach))
+                segments.append(
+                    replace(self.segment(start, mark.end), lifetime=mark.lifetime, reach=mark.end - mark.reach)
+                )
                 start = mark.end
-        return (*spans, self.span(start, end)) if start < end else tuple(spans)
+        return (*segments, self.segment(start, end)) if start < end else tuple(segments)
 
 
 class Billed(Struct, frozen=True, gc=False):
@@ -135,29 +137,31 @@ class Replay:
     def _serve(self, drafts: Sequence[Draft], idle: list[float]) -> list[Billed]:
         index, billed = Index(), []
         for draft in drafts:
-            call, spans, terms = draft.call, draft.spans, draft.call.terms
+            call, segments, terms = draft.call, draft.segments, draft.call.terms
             marks, counts = [], dict[int, int]()
             end = prompt = stored = long = 0
-            for span in spans:
-                end, prompt = end + len(span.units) // UNIT, prompt + span.tokens
-                if span.lifetime and not self.automatic and prompt >= terms.minimum:
-                    marks.append(Mark(end, span.lifetime, int(max(end - span.reach, 0))))
+            for segment in segments:
+                end, prompt = end + len(segment.units) // UNIT, prompt + segment.tokens
+                if segment.lifetime and not self.automatic and prompt >= terms.minimum:
+                    marks.append(Mark(end, segment.lifetime, int(max(end - segment.reach, 0))))
                     counts[end] = stored = min(prompt, terms.maximum or prompt)
-                    long = stored if span.lifetime > (terms.lifetime or inf) else long
+                    long = stored if segment.lifetime > (terms.lifetime or inf) else long
             if self.automatic:
                 marks, counts = [Mark(end, self._lifetime)], {end: prompt}
             time = call.started or 0
-            send = Send(b"".join([span.units for span in spans]), tuple(marks), self.automatic, time, draft.ready)
+            send = Send(
+                b"".join([segment.units for segment in segments]), tuple(marks), self.automatic, time, draft.ready
+            )
             found = index.look(send if draft.sent else send._replace(units=unit(key(call.parent))))
             entry = next((prefix for end, prefix in found.prefixes if end == found.readable), None)
-            read = _tokens_to(spans, found.readable) if draft.sent else min((entry and entry.tokens) or 0, prompt)
+            read = _tokens_to(segments, found.readable) if draft.sent else min((entry and entry.tokens) or 0, prompt)
             if not draft.sent and call.link not in ("continues", "rewinds"):
                 read = 0
             read = min(read - read % (terms.step or 1) * self.automatic, terms.maximum or read)
             idle.append(time - entry.sent if entry and read else 0)
             index.add(send, found.readable if draft.sent else 0, {} if draft.sent else counts)
-            tools = sum([span.tokens for span in draft.tools])
-            head = tools + sum([span.tokens for span in draft.system])
+            tools = sum([segment.tokens for segment in draft.tools])
+            head = tools + sum([segment.tokens for segment in draft.system])
             billed.append(Billed(call, prompt, tools, head, read * (read >= terms.minimum), stored, long))
         return billed
 
@@ -179,12 +183,12 @@ def _by_server(draft: Draft) -> bool:
     return any(loss.gap == "server" or loss.cause == "ttl_expired" for loss in draft.call.losses)
 
 
-def _tokens_to(spans: Spans, end: int) -> int:
+def _tokens_to(segments: Segments, end: int) -> int:
     tokens = 0
-    for span in spans:
-        if end < (length := len(span.units) // UNIT):
-            return tokens + span.tokens_to(end) if end else tokens
-        tokens, end = tokens + span.tokens, end - length
+    for segment in segments:
+        if end < (length := len(segment.units) // UNIT):
+            return tokens + segment.tokens_to(end) if end else tokens
+        tokens, end = tokens + segment.tokens, end - length
     return tokens
 
 
@@ -216,8 +220,8 @@ def _drafts(calls: Sequence[StoredCall], states: dict[str, CallState], automatic
         system, messages = footprint.tiers["system"], footprint.tiers["messages"]
         kept = max(kept, messages + 1)
         edges = 0, system, messages, min(max(opened, messages + 1), kept), kept, footprint.length
-        tools, head_spans, opened_spans, history, rest = (own.spans(*pair) for pair in pairwise(edges))
-        drafts.append(Draft(call, ready, tools, head_spans, opened_spans, history, rest, own))
+        tools, head_segments, opened_segments, history, rest = (own.segments(*pair) for pair in pairwise(edges))
+        drafts.append(Draft(call, ready, tools, head_segments, opened_segments, history, rest, own))
     return drafts
 
 
@@ -240,7 +244,7 @@ def _opaque(call: StoredCall, shortest: dict[str, int]) -> Draft:
         min((usage.read or 0) + (usage.write or 0), prompt) if usage.write or not call.terms.implicit_marker else prompt
     )
     head = shortest[call.thread] = min(shortest.get(call.thread, prompt), cached or prompt)
-    block = Span(unit(key(call.id)), (cached or prompt) - head, (call.lifetime or inf) if cached else 0)
+    block = Segment(unit(key(call.id)), (cached or prompt) - head, (call.lifetime or inf) if cached else 0)
     return Draft(
-        call, -inf, system=(Span(b"", head),), history=(block,), passing=(Span(b"", prompt - (cached or prompt)),)
+        call, -inf, system=(Segment(b"", head),), history=(block,), passing=(Segment(b"", prompt - (cached or prompt)),)
     )

@@ -9,7 +9,7 @@ from otelctx.analysis.cache.footprint import unit
 from otelctx.analysis.cache.index import UNIT
 from otelctx.analysis.lineage.request import last_turn
 from otelctx.analysis.memory import key
-from otelctx.analysis.plan.replay import Draft, Span, Spans
+from otelctx.analysis.plan.replay import Draft, Segment, Segments
 from otelctx.analysis.templates.regions import Fitted
 
 Drafts = Sequence[Draft]
@@ -18,17 +18,17 @@ Rewrite = Callable[[Drafts], list[Draft]]
 GROWTH = 2  # times its present length, that a history which is no longer edited may reach before it is cut back
 
 
-def unmarked(spans: Spans) -> Spans:
-    return tuple([replace(span, lifetime=0) if span.lifetime else span for span in spans])
+def unmarked(segments: Segments) -> Segments:
+    return tuple([replace(segment, lifetime=0) if segment.lifetime else segment for segment in segments])
 
 
-def marked(spans: Spans, lifetime: float) -> Spans:
+def marked(segments: Segments, lifetime: float) -> Segments:
     """With a marker at their end."""
-    return (*spans[:-1], replace(spans[-1], lifetime=lifetime, reach=inf)) if spans and lifetime else spans
+    return (*segments[:-1], replace(segments[-1], lifetime=lifetime, reach=inf)) if segments and lifetime else segments
 
 
-def tokens(spans: Spans) -> int:
-    return sum([span.tokens for span in spans])
+def tokens(segments: Segments) -> int:
+    return sum([segment.tokens for segment in segments])
 
 
 def read_in_full(drafts: Drafts, problem: str) -> list[Draft]:
@@ -53,20 +53,20 @@ def uncapped(drafts: Drafts) -> list[Draft]:
 
 def same_tools(drafts: Drafts, templates: Mapping[str, Fitted]) -> list[Draft]:
     """The calls of a template send every tool that any of them does, as it was first sent, and in one order."""
-    toolsets: dict[Fitted, dict[str, Span]] = {}
+    toolsets: dict[Fitted, dict[str, Segment]] = {}
     for draft in drafts:
         if draft.sent and (template := templates.get(draft.call.id)):
             footprint, tools = draft.sent.footprint, toolsets.setdefault(template, {})
             for position, tool in enumerate(footprint.prompt.tools):
                 if tool.name not in tools:
-                    tools[tool.name] = draft.sent.span(footprint.start(position), footprint.ends[position])
-    joined = {it: Span(unit(id(it)), tokens(tuple(tools.values()))) for it, tools in toolsets.items()}
+                    tools[tool.name] = draft.sent.segment(footprint.start(position), footprint.ends[position])
+    joined = {it: Segment(unit(id(it)), tokens(tuple(tools.values()))) for it, tools in toolsets.items()}
 
     def mended(draft: Draft) -> Draft:
         if not (draft.sent and draft.sent.footprint.prompt.tools and (template := templates.get(draft.call.id))):
             return draft
-        lifetime = max(span.lifetime for span in draft.tools)
-        return replace(draft, tools=marked((Span(draft.tools[0].units[:UNIT], 0), joined[template]), lifetime))
+        lifetime = max(segment.lifetime for segment in draft.tools)
+        return replace(draft, tools=marked((Segment(draft.tools[0].units[:UNIT], 0), joined[template]), lifetime))
 
     return list(map(mended, drafts))
 
@@ -74,8 +74,8 @@ def same_tools(drafts: Drafts, templates: Mapping[str, Fitted]) -> list[Draft]:
 def same_settings(drafts: Drafts) -> list[Draft]:
     """One route for each model, and one value of each parameter."""
 
-    def plain(spans: Spans, model: str) -> Spans:
-        return (replace(spans[0], units=unit(key(model)) + spans[0].units[UNIT:]), *spans[1:])
+    def plain(segments: Segments, model: str) -> Segments:
+        return (replace(segments[0], units=unit(key(model)) + segments[0].units[UNIT:]), *segments[1:])
 
     def mended(draft: Draft) -> Draft:
         tools, system, opening = (plain(it, draft.call.model) for it in (draft.tools, draft.system, draft.opening))
@@ -89,8 +89,8 @@ def one_at_a_time(drafts: Drafts) -> list[Draft]:
 
 
 def looking_far_back(drafts: Drafts) -> list[Draft]:
-    def far(spans: Spans) -> Spans:
-        return tuple([replace(span, reach=inf) for span in spans])
+    def far(segments: Segments) -> Segments:
+        return tuple([replace(segment, reach=inf) for segment in segments])
 
     return [replace(it, opening=far(it.opening), history=far(it.history), passing=far(it.passing)) for it in drafts]
 
@@ -108,8 +108,8 @@ def appended(drafts: Drafts, edited: Collection[str]) -> list[Draft]:
             and call.link == "continues"
             and (call.id in edited or call.parent in rewritten)
         ):
-            end = draft.sent.footprint.length - sum([len(span.units) for span in draft.passing]) // UNIT
-            newest = draft.sent.spans(
+            end = draft.sent.footprint.length - sum([len(segment.units) for segment in draft.passing]) // UNIT
+            newest = draft.sent.segments(
                 _newest_turn(draft, parent), draft.sent.footprint.length if call.id in edited else end
             )
             before = parent.history + (parent.passing if call.id in edited else ())
@@ -141,8 +141,8 @@ def continued(drafts: Drafts, calls: Collection[str]) -> list[Draft]:
     by_id = {draft.call.id: draft for draft in drafts}
 
     def mended(draft: Draft, parent: Draft) -> Draft:
-        extra = max(tokens(draft.spans) - tokens(parent.spans), 0)
-        return replace(parent, call=draft.call, passing=(*parent.passing, Span(unit(0), extra)), cap=inf, floor=0)
+        extra = max(tokens(draft.segments) - tokens(parent.segments), 0)
+        return replace(parent, call=draft.call, passing=(*parent.passing, Segment(unit(0), extra)), cap=inf, floor=0)
 
     return [
         mended(it, by_id[it.call.parent]) if it.call.id in calls and it.call.parent in by_id else it for it in drafts
@@ -152,12 +152,14 @@ def continued(drafts: Drafts, calls: Collection[str]) -> list[Draft]:
 def lasting(drafts: Drafts, head: float, history: float) -> list[Draft]:
     """The markers stay where they are. Those on the tools and system prompt get one lifetime, and the rest another."""
 
-    def timed(spans: Spans, lifetime: float) -> Spans:
-        return tuple([replace(span, lifetime=lifetime) if span.lifetime else span for span in spans])
+    def timed(segments: Segments, lifetime: float) -> Segments:
+        return tuple([replace(segment, lifetime=lifetime) if segment.lifetime else segment for segment in segments])
 
     def mended(draft: Draft) -> Draft:
         tools, system = timed(draft.tools, head), timed(draft.system, head)
-        opening, turns, passing = (timed(spans, history) for spans in (draft.opening, draft.history, draft.passing))
+        opening, turns, passing = (
+            timed(segments, history) for segments in (draft.opening, draft.history, draft.passing)
+        )
         return replace(draft, tools=tools, system=system, opening=opening, history=turns, passing=passing)
 
     return cooled(drafts, list(map(mended, drafts)))
@@ -167,7 +169,7 @@ def cooled(before: Drafts, after: list[Draft]) -> list[Draft]:
     """A floor was kept warm by some call that is not known. With a shorter lifetime, it takes a recent one."""
     for number, (old, new) in enumerate(zip(before, after, strict=True)):
         if new.floor:
-            was, now = (max(span.lifetime for span in it.spans) for it in (old, new))
+            was, now = (max(segment.lifetime for segment in it.segments) for it in (old, new))
             pause = (new.call.started or 0) - (before[number - 1].call.started or 0) if number else inf
             after[number] = replace(new, floor=0) if now < was and pause > now else new
     return after
