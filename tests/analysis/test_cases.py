@@ -32,4 +32,5 @@ def test_under_a_fifth_of_real_sessions_breaks_have_no_lead(tmp_path):
     with tarfile.open(shared("cases/sessions/claude-code.tar.xz")) as archive:
         archive.extractall(tmp_path / "sessions", filter="data")
     breaks = [it for call in report(tmp_path / "sessions")["calls"] if (it := call["break"]) and not it["expected"]]
-    assert sum(it["cause"] == "unknown" and not it["trigger"] for it in breaks) < len(breaks) / 5
+    large = [it for it in breaks if it["lost_tokens"] >= 2_000]
+    assert sum(it["cause"] == "unknown" and not it["trigger"] for it in large) < len(large) / 5

@@ -31,6 +31,9 @@ def listed(text):
     return re.findall(r"^\| `(\w+)", text, re.MULTILINE)
 
 
+PACKAGES = listed(page("architecture").partition("## Packages")[2])
+
+
 def test_every_setting_is_listed_with_its_default():
     settings, models = page("settings").split("## Your own models")
     defaults = dict(re.findall(r"^\| `(\w+)` \| `(.+?)` \|", settings, re.MULTILINE))
@@ -69,7 +72,7 @@ def imported(file):
 
 
 def test_each_part_imports_only_from_those_listed_above_it():
-    parts = listed(page("architecture").partition("## Packages")[2])
+    parts = PACKAGES
     assert set(parts) == {"dashboard", *(path.stem for path in (ROOT / "otelctx").glob("[a-z]*"))} - {"py"}
     for index, part in enumerate(parts):
         allowed = {part} if part == "simulator" else set(parts[: index + 1])
@@ -88,12 +91,7 @@ def test_only_storage_knows_an_engine():
 
 def test_no_class_name_is_defined_twice():
     """The simulator shares nothing with the rest, and so names its own requests and replies."""
-    files = [
-        file
-        for part in listed(page("architecture").partition("## Packages")[2])
-        if part != "simulator"
-        for file in modules(part)
-    ]
+    files = [file for part in PACKAGES if part != "simulator" for file in modules(part)]
     names = Counter(name for file in files for name in re.findall(r"^class (\w+)", file.read_text(), re.MULTILINE))
     assert [name for name, count in names.items() if count > 1] == []
 

@@ -35,7 +35,8 @@ class ReadingModel(Simulator):
         return not self.calm or len(self.requests) > MOST_REQUESTS
 
     def summarises(self, request):
-        return not request.body.get("tools") or "compaction_trigger" in str(request.body.get("input", [])[-1:])
+        asked = "<template>" in request.last_text or "compaction_trigger" in str(request.body.get("input", [])[-1:])
+        return asked or not request.body.get("tools")
 
     def answer(self, request):
         number = len(self.requests)

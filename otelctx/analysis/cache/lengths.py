@@ -167,7 +167,7 @@ def _opaque(request: Request, link: Link | None, usage: Usage) -> Lengths:
         return Lengths(read, read, read, read, read)
     index, marks = Index(), (Mark(1, parent.lifetime or inf),)
     index.add(Send(unit(0), marks, False, parent.started or 0, -inf))
-    send = Send(unit(0), marks, False, _time(request, link) if parent.started else 0, inf)
+    send = Send(unit(0), marks, False, max(_time(request, link), parent.started) if parent.started else 0, inf)
     found, cached = index.look(send), max(read, min(parent.cached, usage.prompt))
     if request.rules.minimum > cached and not request.rules.needs_marker:
         cached = read

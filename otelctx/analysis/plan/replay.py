@@ -1,7 +1,7 @@
 """Recorded calls, sent again through the cache that judged them.
 
-A `Draft` is one call as it might have been sent: segments of its own units, each perhaps with a marker. A fix rearranges
-the segments, and saves the difference between two bills, so new writes and expiry are always counted.
+A `Draft` is one call as it might have been sent: segments of its own units, each perhaps with a marker. A fix
+rearranges them, and saves the difference between two bills, so new writes and expiry are always counted.
 
 The cache knows nothing of replicas, or of calls that were not recorded. So a call that really read less than the cache
 gives it has a `cap`, and one that read more has a `floor`. As they stand, the drafts reproduce the real reads.

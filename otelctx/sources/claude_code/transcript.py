@@ -42,7 +42,7 @@ class Turn(LoggedCall, kw_only=True, gc=False):
 Found = dict[str | int, Turn | CompactionNote]  # by response id, or line
 
 
-class Segment(Struct, array_like=True, gc=False):
+class LogSegment(Struct, array_like=True, gc=False):
     """The records from one response up to the next request."""
 
     thread: str
@@ -59,7 +59,7 @@ class Transcript(Struct):
 
     project: str  # the folder's name
     agent: str | None = None
-    segments: list[Segment] = field(default_factory=list, name="stretches")
+    segments: list[LogSegment] = field(default_factory=list, name="stretches")
     # Each of these leads to an index into `segments`.
     records: dict[int, int] = {}  # by the hash of a uuid
     calls: dict[str, int] = {}
@@ -112,7 +112,7 @@ class Transcript(Struct):
         if key:
             self.records[key] = index
 
-    def _note_events(self, record: Record, segment: Segment) -> None:
+    def _note_events(self, record: Record, segment: LogSegment) -> None:
         if event := event_of(record):
             segment.events.append(event)
         if not (mode := word(record.permission_mode)):
@@ -136,7 +136,7 @@ class Transcript(Struct):
         elif thread in self.latest and (parent or record.type == "assistant" or record.subtype in _NOTES):
             return self.latest[thread]
         thread = thread or record.uuid or "sidechain"
-        self.segments.append(Segment(thread))
+        self.segments.append(LogSegment(thread))
         self.latest.setdefault(thread, len(self.segments) - 1)
         return len(self.segments) - 1
 
@@ -161,7 +161,7 @@ class Transcript(Struct):
             own = self.calls[id] = self.latest[before.thread] = len(self.segments)
             logged = bool(record.request_ref)
             self.segments.append(
-                Segment(before.thread, id, model, before.blocks if kept else [], request_logged=logged)
+                LogSegment(before.thread, id, model, before.blocks if kept else [], request_logged=logged)
             )
             if not kept:
                 turn = found[id] = self._turn(record, before, id, model, number)
@@ -172,7 +172,7 @@ class Transcript(Struct):
                 turn.agent_window = self.clues.window(before.thread, tokens, turn.origin.release, requested)
             before.blocks, before.time, before.events = [], None, []
         elif not (turn or kept):  # it began in an earlier batch, and may now count more output
-            turn = found[id] = self._turn(record, Segment(before.thread), id, model, number)
+            turn = found[id] = self._turn(record, LogSegment(before.thread), id, model, number)
 
         said = [] if again else blocks.reply(message.content, self.tools)
         self.segments[own].blocks.extend(said)
@@ -187,12 +187,12 @@ class Transcript(Struct):
                     turn.tool_calls += (block,)
         return own
 
-    def _turn(self, record: Record, before: Segment, id: str, model: str, number: int) -> Turn:
+    def _turn(self, record: Record, before: LogSegment, id: str, model: str, number: int) -> Turn:
         origin, time, effort = self._origin(record, before, number), moment(record.timestamp), word(record.effort)
         params = {"output_config.effort": effort} if effort else {}
         return Turn(origin=origin, id=id, previous_id=before.call, model=model, started=time, params=params)
 
-    def _note(self, record: Record, segment: Segment, number: int) -> CompactionNote:
+    def _note(self, record: Record, segment: LogSegment, number: int) -> CompactionNote:
         facts = record.compact_metadata or record.microcompact_metadata or Boundary()
         left = facts.post_tokens
         if left is None and facts.pre_tokens and facts.tokens_saved:
@@ -210,7 +210,7 @@ class Transcript(Struct):
             messages_summarised=facts.messages_summarized,
         )
 
-    def _origin(self, record: Record, segment: Segment, number: int) -> Origin:
+    def _origin(self, record: Record, segment: LogSegment, number: int) -> Origin:
         release = record.version if isinstance(record.version, str) else None
         project = self.agent or self.project
         branch = word(record.git_branch)
