@@ -76,7 +76,8 @@ class Caches:
         """Not where the parent was hashed in another way: as history that the server held, or by another reader."""
         parent = link.parent
         extends = link.same_branch and link.diverges is None and request.same_head(parent)
-        return request.comparable(parent) and parent.outlined and not (extends and lengths.diverges < self._end(parent))
+        alike = request.comparable(parent) and parent.outlined and bool(parent.route) == bool(request.call.route)
+        return alike and not (extends and lengths.diverges < self._end(parent))
 
     def add(self, state: CallState, footprint: Footprint, rules: Rules) -> tuple[Mark, ...]:
         """Gives the places where it was cached."""

@@ -23,7 +23,7 @@ def in_head(found: Evidence) -> Iterator[Suspect]:
         names = (parent.model, call.model) if parent.model != call.model else (parent.family, call.family)
         outage = found.branch.overloaded in (parent.family, call.family) or "api_error" in call.events
         yield Suspect("outage" if outage else "model_changed", "model", "From {} to {}.".format(*names), end=1)
-    if found.seen and parent.route != call.route:
+    if parent.route and call.route and parent.route != call.route and found.seen:  # a log does not name its route
         yield Suspect("route_changed", None, f"From {parent.route} to {call.route}.", end=1)
     # Where the heads mostly differ, that is a fault only if static text stands behind the difference.
     compared = found.seen and parent.head != found.request.head
