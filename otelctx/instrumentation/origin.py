@@ -18,6 +18,14 @@ _INSTALLED = {"site-packages", "dist-packages"}
 _EVENT_LOOP = {"asyncio.events", "asyncio.base_events", "asyncio.runners", "trio._core._run"}
 # Where SDK clients keep the part that sends, which their copies (`with_options`) and async twins share.
 _SENDERS = ("_client", "_api_client")
+# By package. The plan has words for each, in `analysis.plan.frameworks`.
+_FRAMEWORKS = {
+    "agents": "OpenAI Agents",
+    "dspy": "DSPy",
+    "langchain_core": "LangChain",
+    "litellm": "LiteLLM",
+    "pydantic_ai": "Pydantic AI",
+}
 
 latest: ContextVar[Origin | None] = ContextVar("otelctx_latest", default=None)  # of this thread's or task's last call
 
@@ -26,13 +34,14 @@ _agents: dict[int, str | None] = {}  # by the id of a client or class; None for 
 
 
 def origin(scope: Scope, skipped_frames: int = 0) -> Origin:
-    site, agent = _from_stack(sys._getframe(1 + skipped_frames))
+    site, agent, framework = _from_stack(sys._getframe(1 + skipped_frames))
     return Origin(
         agent=agent or scope.agent or "default",
         conversation=scope.conversation,
         run=scope.run or task_id(),
         compacting=scope.compacting,
         call_site=site or scope.site,
+        framework=framework,
         span=_callers_span(),
     )
 
@@ -83,20 +92,26 @@ def users_file(module: str, filename: str) -> str | None:
     return filename
 
 
-def _from_stack(frame: FrameType | None) -> tuple[str | None, str | None]:
-    """The nearest line of the user's code, and the name of the nearest named client on the way to it."""
-    agent = None
+def _from_stack(frame: FrameType | None) -> tuple[str | None, str | None, str | None]:
+    """The nearest line of the user's code. On the way to it, the nearest named client and the furthest framework."""
+    agent = framework = None
     while frame and (module := frame.f_globals.get("__name__") or "") not in _EVENT_LOOP:
         code = frame.f_code
         if file := users_file(module, code.co_filename):
-            return f"{file}:{frame.f_lineno}", agent
+            return f"{file}:{frame.f_lineno}", agent, framework
         if _agents and not agent and code.co_argcount and code.co_varnames[0] == "self":
             agent = name_of(frame.f_locals.get("self"))
-        frame = frame.f_back
+        framework, frame = _framework(module) or framework, frame.f_back
     for waiter in awaiting_frames():
-        if file := users_file(waiter.f_globals.get("__name__") or "", waiter.f_code.co_filename):
-            return f"{file}:{waiter.f_lineno}", agent
-    return None, agent
+        if file := users_file(module := waiter.f_globals.get("__name__") or "", waiter.f_code.co_filename):
+            return f"{file}:{waiter.f_lineno}", agent, framework
+        framework = _framework(module) or framework
+    return None, agent, framework
+
+
+@lru_cache(maxsize=4096)
+def _framework(module: str) -> str | None:
+    return _FRAMEWORKS.get(module.partition(".")[0])
 
 
 def _callers_span() -> tuple[int, int, int] | None:

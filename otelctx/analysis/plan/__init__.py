@@ -4,7 +4,7 @@
 |---|---|
 | `replay` | Recorded calls as drafts, and their bill |
 | `rewrites`, `layout` | Ways to send them differently, and the search for the best arrangement |
-| `steps`, `recipes` | Which of those pay, and how to say them |
+| `steps`, `recipes`, `frameworks` | Which of those pay, and how to say them |
 | `advice` | What would send less, or add calls |
 | `proof` | What a fix that was made has saved |
 """
@@ -19,7 +19,7 @@ from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.causes.evidence import BREAK_TOKENS
 from otelctx.analysis.plan import steps
 from otelctx.analysis.plan.advice import ADVISERS
-from otelctx.analysis.plan.recipes import CODING_AGENTS
+from otelctx.analysis.plan.frameworks import framework
 from otelctx.analysis.plan.replay import Billed, Replay, cost
 from otelctx.analysis.templates.grouping import alike
 from otelctx.analysis.templates.regions import Fitted
@@ -169,7 +169,7 @@ def _by_program(traffic: Sequence[Traffic]) -> Iterator[Traffic]:
     programs = defaultdict(list)
     for one in (one for one in traffic if one.calls):
         call, terms = one.calls[-1], one.calls[-1].terms
-        program = call.framework if call.framework in CODING_AGENTS else call.agent
+        program = call.agent if framework(call.framework).editable else call.framework
         programs[program, bool(call.rates), terms.needs_marker, terms.lifetime, terms.longest_lifetime].append(one)
     for (_, priced, *_), parts in programs.items():
         calls = [call for one in parts for call in one.calls if bool(call.rates) == priced]

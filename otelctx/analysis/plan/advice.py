@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otelctx.analysis.plan.recipes import WINDOW_SETTINGS, span
+from otelctx.analysis.plan.frameworks import framework
+from otelctx.analysis.plan.recipes import span
 from otelctx.analysis.plan.replay import NOMINAL, Billed, cost
 from otelctx.analysis.window.composition import HEAD_PARTS, PARTS
 from otelctx.analysis.wording import listing
@@ -151,7 +152,7 @@ def compact_window(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
     """Every call pays to read the whole context, so a large window costs more with each one."""
     if beyond := [billed.call.thread for billed in calls if billed.prompt > WINDOW]:
         conversations = counted(len(set(beyond)), "conversation")
-        setting = WINDOW_SETTINGS.get(calls[-1].call.framework or "", "").format(tokens=WINDOW)
+        setting = framework(calls[-1].call.framework).window.format(tokens=WINDOW)
         yield Idea(
             f"Compact at {WINDOW:,} tokens",
             _compacted(calls, lambda _, before: before >= WINDOW),

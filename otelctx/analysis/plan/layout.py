@@ -8,17 +8,19 @@ Text is ordered by how often it changes. What changes too often to be worth cach
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from otelctx.analysis.cache.footprint import unit
+from otelctx.analysis.plan.frameworks import PLACES, Framework
+from otelctx.analysis.plan.recipes import mixes_lifetimes
 from otelctx.analysis.plan.replay import Draft, Replay, Segment, Segments, Sent, cost
 from otelctx.analysis.plan.rewrites import Drafts, cooled, marked, tokens, unmarked
 from otelctx.analysis.templates.regions import Fitted, Text, Varying
 from otelctx.records.templates import Varies
 
-PLACES = ("static", "group", "system", "opening", "history")
 MOST_MARKERS = 4
 SEARCHED = 200  # the latest so many calls choose the layout
 SLIGHT = 0.002  # of the cost; a marker or a move that saves less is left out
@@ -43,43 +45,62 @@ class Arranged(NamedTuple):
     rest: Segments
 
 
-def best(replay: Replay, drafts: Drafts, templates: Mapping[str, Fitted]) -> Layout:
-    drafts, terms = drafts[-SEARCHED:], replay.terms
-    short, long = terms.lifetime or 0, terms.longest_lifetime or 0
+def best(replay: Replay, drafts: Drafts, templates: Mapping[str, Fitted], framework: Framework) -> Layout:
+    """Of those that cost about the same, the one that moves least."""
+    drafts = drafts[-SEARCHED:]
     slight = SLIGHT * cost(replay.bill(drafts))
     scopes = {
         it.region.varies for template in {*templates.values()} for it in template.varying if it.section != "tools"
     }
-    options = {frozenset(scopes.intersection(kept)): kept for kept in reversed(KEPT)}.values() if scopes else ()
-    found: list[tuple[float, Layout]] = []
-    for kept in None, *reversed([*options]):
+    distinct = {frozenset(scopes.intersection(kept)): kept for kept in reversed(KEPT)}.values() if scopes else ()
+    found = []
+    for kept in None, *reversed([*distinct]):
         arranged = [_arranged(draft, templates.get(draft.call.id), kept) for draft in drafts]
-
-        def priced(places: Sequence[str], long_lived: int) -> tuple[float, Layout]:
-            lifetimes = {place: long if number < long_lived else short for number, place in enumerate(places)}
-            return cost(replay.bill(_with_markers(drafts, arranged, lifetimes))), Layout(kept, lifetimes)  # noqa: B023
-
-        def timed(places: Sequence[str]) -> tuple[float, Layout]:
-            """Longer lifetimes must come first."""
-            tried = (priced(places, n) for n in range(len(places) + 1 if long > short else 1))
-            return min(tried, key=lambda pair: pair[0] + slight * sum(it > short for it in pair[1].lifetimes.values()))
-
-        places = (
-            []
-            if replay.automatic
-            else [it for it in PLACES if any(one and tokens(getattr(one, it)) for one in arranged)]
-        )
-        price, layout = timed(places)
-        while places:
-            long_lived = [place for place in places if layout.lifetimes[place] > short]
-            fewer = [[it for it in places if it != place] for place in places]
-            lower, simpler = min((priced(it, len({*it} & {*long_lived})) for it in fewer), key=lambda pair: pair[0])
-            if lower > price + slight and len(places) <= MOST_MARKERS:
-                break
-            places = [*simpler.lifetimes]
-            price, layout = timed(places) if lower < price - slight else (lower, simpler)
-        found.append((price, layout))
+        price, lifetimes = _MarkerSearch(replay, drafts, arranged, framework, slight).best()
+        found.append((price, Layout(kept, lifetimes)))
     return next(layout for price, layout in found if price <= min(price for price, _ in found) + slight)
+
+
+class _MarkerSearch(NamedTuple):
+    """Starts with a marker at every place, and takes away the least useful while that costs next to nothing."""
+
+    replay: Replay
+    drafts: Drafts
+    arranged: Sequence[Arranged | None]
+    framework: Framework
+    slight: float
+
+    def best(self) -> tuple[float, dict[str, int]]:
+        if self.replay.automatic:
+            return self._priced({})
+        price, lifetimes = self._timed(self._places())
+        while lifetimes:
+            fewer = ({place: it for place, it in lifetimes.items() if place != gone} for gone in lifetimes)
+            lower, simpler = min(map(self._priced, fewer), key=itemgetter(0))
+            if lower > price + self.slight and len(lifetimes) <= MOST_MARKERS:
+                break
+            price, lifetimes = self._timed([*simpler]) if abs(lower - price) > self.slight else (lower, simpler)
+        return price, lifetimes
+
+    def _places(self) -> list[str]:
+        """Those that the framework can mark, where they end some text."""
+        filled = [it for it in PLACES if any(one and tokens(getattr(one, it)) for one in self.arranged)]
+        at_or_after = ([it for it in self.framework.places if PLACES.index(it) >= PLACES.index(own)] for own in filled)
+        return [*dict.fromkeys(places[0] for places in at_or_after)]
+
+    def _timed(self, places: Sequence[str]) -> tuple[float, dict[str, int]]:
+        """Longer lifetimes must come first, and each has to earn its place."""
+        terms = self.replay.terms
+        short, long = terms.lifetime or 0, terms.longest_lifetime or 0
+        counts = range(len(places) + 1) if mixes_lifetimes(terms, self.framework) else (0, len(places))
+        tried = {
+            count: self._priced({place: long if number < count else short for number, place in enumerate(places)})
+            for count in (counts if long > short else (0,))
+        }
+        return tried[min(tried, key=lambda count: tried[count][0] + self.slight * count)]
+
+    def _priced(self, lifetimes: dict[str, int]) -> tuple[float, dict[str, int]]:
+        return cost(self.replay.bill(_with_markers(self.drafts, self.arranged, lifetimes))), lifetimes
 
 
 def applied(drafts: Drafts, templates: Mapping[str, Fitted], layout: Layout) -> list[Draft]:
@@ -167,9 +188,12 @@ def _segments(sent: Sent, text: Text, first: int, start: int, end: int) -> list[
 
 def _with_markers(drafts: Drafts, arranged: Sequence[Arranged | None], lifetimes: Mapping[str, int]) -> list[Draft]:
     def drafted(draft: Draft, text: Arranged) -> Draft:
-        static, group, system, opening, history = (marked(getattr(text, it), lifetimes.get(it, 0)) for it in PLACES)
-        if not history:  # the conversation has only begun
-            opening = marked(opening, lifetimes.get("opening") or lifetimes.get("history", 0))
+        parts, filled = dict(zip(PLACES, text, strict=False)), "static"
+        for place in PLACES:  # the marker of a place that has no text goes on the text before it
+            filled = place if parts[place] else filled
+            if place in lifetimes and not (parts[filled] and parts[filled][-1].lifetime):
+                parts[filled] = marked(parts[filled], lifetimes[place])
+        static, group, system, opening, history = parts.values()
         tools = min(len(draft.tools), len(static))
         return replace(
             draft,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from otelctx.analysis.plan.frameworks import Framework
 from otelctx.records.stored import CacheTerms
 from otelctx.records.templates import Region
 from otelctx.text import counted
@@ -9,17 +10,6 @@ from otelctx.text import counted
 LISTED_REGIONS = 6  # the template has the rest
 VARIES = {"call": "on every call", "conversation": "by conversation", "group": "by group", "sometimes": "now and then"}
 TTL = {300: "5m", 1_800: "30m", 3_600: "1h", 43_200: "12h"}
-
-# Their users can change settings, but neither the prompt nor its markers.
-CODING_AGENTS = ("Claude Code", "Codex", "Gemini CLI", "OpenCode")
-LIFETIME_SETTINGS = {
-    ("Claude Code", 300): "Set `FORCE_PROMPT_CACHING_5M=1`.",
-    ("Claude Code", 3_600): "Set `ENABLE_PROMPT_CACHING_1H=1`.",
-}
-WINDOW_SETTINGS = {
-    "Claude Code": "Set `CLAUDE_CODE_AUTO_COMPACT_WINDOW={tokens}`.",
-    "Codex": "Set `model_auto_compact_token_limit = {tokens}` in config.toml.",
-}
 
 _DESTINATIONS = {
     "group": "to the end of the system prompt",
@@ -40,6 +30,12 @@ _MARKERS = {
     "prompt_cache_breakpoint": '`"prompt_cache_breakpoint": {{"mode": "explicit"{}}}` on',
     "cachePoint": '`{{"cachePoint": {{"type": "default"{}}}}}` after',
 }
+_AS_BLOCKS = {
+    "cache_control": "A string that is to carry one becomes a list of text blocks.",
+    "prompt_cache_breakpoint": "`instructions` can carry none: send such text as parts of a first developer message.",
+    "cachePoint": "Each is an item of its own in that list.",
+}
+_REQUEST_TTL = 'Set `prompt_cache_options.ttl` to "{}", on the Responses API.'
 
 
 def span(seconds: float) -> str:
@@ -56,7 +52,7 @@ def named(region: Region) -> str:
     return f"{lines} of {region.where}" + (f" ({about})" if about else "")
 
 
-def moving(moves: Sequence[tuple[Region, str]]) -> list[str]:
+def moving(moves: Sequence[tuple[Region, str]], framework: Framework) -> list[str]:
     """`moves` are in their new order, each with the place that it goes to."""
     sentences = []
     for region, place in moves[:LISTED_REGIONS]:
@@ -65,31 +61,43 @@ def moving(moves: Sequence[tuple[Region, str]]) -> list[str]:
             sentences.append(f"{remedy} {named(region)}.")
         else:
             sentences.append(f"{'Then move' if sentences else 'Move'} {named(region)} {_DESTINATIONS[place]}.")
-    more = len(moves) - LISTED_REGIONS
-    return sentences + [f"Move the template's other {counted(more, 'region')} likewise."] * (more > 0)
+    if (more := len(moves) - LISTED_REGIONS) > 0:
+        sentences.append(f"Move the template's other {counted(more, 'region')} likewise.")
+    return sentences + [framework.passing] * any(place == "rest" for _, place in moves)
 
 
-def marking(lifetimes: Mapping[str, int], terms: CacheTerms) -> list[str]:
-    """`lifetimes` are those of the markers, by place."""
-    explicit = ['Set `prompt_cache_options.mode` to "explicit".'] * terms.implicit_marker
+def marking(lifetimes: Mapping[str, int], terms: CacheTerms, framework: Framework, passing: bool) -> list[str]:
+    """`lifetimes` are those of the markers, by place. `passing` says that some text follows the history."""
+    ttls = {lifetime: None if lifetime == terms.lifetime else TTL.get(lifetime) for lifetime in lifetimes.values()}
+    if framework.setting:
+        return [framework.setting(lifetimes, passing, next(iter(ttls.values()), None))]
+    marker = framework.marker or terms.marker or "cache_control"
+    sentences = ['Set `prompt_cache_options.mode` to "explicit".'] * terms.implicit_marker
     if not lifetimes:
-        return [*explicit, f"Remove every `{terms.marker or 'cache_control'}`: this cache is not read enough to pay."]
-    sentences = [*explicit, "Use only these markers, and split a block where one falls inside it."]
-    for lifetime in dict.fromkeys(lifetimes.values()):
-        ttl = "" if lifetime == terms.lifetime else f', "ttl": "{TTL.get(lifetime)}"'
+        return [*sentences, f"Remove every `{marker}`: this cache is not read enough to pay."]
+    sentences.append(f"Use only these markers, and split a block where one falls inside it. {_AS_BLOCKS[marker]}")
+    for lifetime, ttl in ttls.items():
         places = "; and ".join(_PLACES[place] for place, own in lifetimes.items() if own == lifetime)
-        sentences.append(f"Put {_MARKERS[terms.marker or 'cache_control'].format(ttl)} {places}.")
-    return sentences
+        if ttl and terms.implicit_marker:
+            sentences.append(_REQUEST_TTL.format(ttl))
+        own = f', "ttl": "{ttl}"' if ttl and not terms.implicit_marker else ""
+        sentences.append(f"Put {_MARKERS[marker].format(own)} {places}.")
+    return [*sentences, framework.marking]
 
 
-def lasting(head: int, history: int, terms: CacheTerms, framework: str | None) -> tuple[str, str | None]:
-    """A title, and how. None where the coding agent has no such setting."""
+def lasting(head: int, history: int, terms: CacheTerms, framework: Framework) -> tuple[str, str | None]:
+    """A title, and how. None where the framework cannot change a lifetime alone."""
+    ttl, own = TTL.get(head), framework.lifetimes.get(head)
     if head != history:
         title = f"Cache the tools and system prompt for {span(head)}, and the history for {span(history)}"
-        return title, f'Set `"ttl": "{TTL.get(head)}"` on the markers of the tools and system prompt, and on no others.'
+        return title, f'Set `"ttl": "{ttl}"` on the markers of the tools and system prompt, and on no others.'
     title = f"Cache for {span(head)}"
-    if framework in CODING_AGENTS:
-        return title, LIFETIME_SETTINGS.get((framework, head))
-    if terms.implicit_marker:
-        return title, f'Set `prompt_cache_options.ttl` to "{TTL.get(head)}", on the Responses API.'
-    return title, f'Set `"ttl": "{TTL.get(head)}"` on every `{terms.marker or "cache_control"}`.'
+    if framework.setting or not framework.editable:
+        return title, own
+    how = _REQUEST_TTL.format(ttl) if terms.implicit_marker else f'Set `"ttl": "{ttl}"` on every marker.'
+    return title, f"{how} {own}" if own else how
+
+
+def mixes_lifetimes(terms: CacheTerms, framework: Framework) -> bool:
+    """Whether one request's markers can have different lifetimes."""
+    return framework.editable and not (framework.setting or terms.implicit_marker)

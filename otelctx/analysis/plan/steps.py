@@ -6,13 +6,14 @@ better than itself is joined to it.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.plan import layout, recipes, rewrites
+from otelctx.analysis.plan.frameworks import framework
 from otelctx.analysis.plan.replay import Billed, Draft, Replay, cost
 from otelctx.analysis.plan.rewrites import Rewrite
 from otelctx.analysis.problems.status import faults_of
@@ -31,6 +32,10 @@ _REWRITES = {
     "concurrent_write": rewrites.one_at_a_time,
     "lookback_exceeded": rewrites.looking_far_back,
 }
+
+
+Faults = Mapping[str, list[tuple[Draft, Break]]]  # by problem
+Chosen = frozenset[int]  # some fixes, by number
 
 
 class Fix(NamedTuple):
@@ -55,29 +60,43 @@ def plan(replay: Replay, templates: Mapping[str, Fitted], closed: Container[str]
     fixes += _of_layout(replay, _rewritten(replay.drafts, fixes), templates, faults, closed)
 
     @cache
-    def served(chosen: frozenset[int]) -> tuple[list[Draft], list[Billed]]:
+    def served(chosen: Chosen) -> tuple[list[Draft], list[Billed]]:
         drafts = _rewritten(replay.drafts, [fixes[n]._replace(adjust=None) for n in sorted(chosen)])
         return drafts, replay.serve(drafts)
 
     @cache
-    def billed(chosen: frozenset[int]) -> list[Billed]:
+    def billed(chosen: Chosen) -> list[Billed]:
         drafts, calls = served(frozenset(n for n in chosen if fixes[n].rewrite))
         return replay.held(_rewritten(drafts, [fixes[n]._replace(rewrite=None) for n in chosen]), calls)
 
     price = cache(lambda chosen: cost(billed(chosen)))
-    chosen, done = frozenset(range(len(fixes))), frozenset[int]()
-    least = WORTH * price(done)
-    while (
-        chosen and price(chosen - {(spare := min(chosen, key=lambda n: price(chosen - {n})))}) < price(chosen) + least
-    ):
-        chosen -= {spare}
-    turns = [done]
-    while done != chosen:
-        turns.append(done := done | {min(chosen - done, key=lambda n: price(done | {n}))})
-        while len(turns) > 2 and price(turns[-3]) - price(turns[-2]) < max(price(turns[-2]) - price(done), least):
-            del turns[-2]
+    least = WORTH * price(frozenset())
+    turns = _in_turn(_needed(frozenset(range(len(fixes))), price, least), price, least)
     steps = [_saved([fixes[n] for n in sorted(new - old)], billed(old), billed(new)) for old, new in pairwise(turns)]
-    return ([], billed(frozenset())) if price(done) > price(frozenset()) - least else (steps, billed(done))
+    return (steps, billed(turns[-1])) if price(turns[-1]) <= price(turns[0]) - least else ([], billed(turns[0]))
+
+
+def _needed(chosen: Chosen, price: Callable[[Chosen], float], least: float) -> Chosen:
+    """Without those that save less than `least`, given the rest."""
+    while chosen:
+        fewer = min((chosen - {number} for number in sorted(chosen)), key=price)
+        if price(fewer) >= price(chosen) + least:
+            break
+        chosen = fewer
+    return chosen
+
+
+def _in_turn(chosen: Chosen, price: Callable[[Chosen], float], least: float) -> list[Chosen]:
+    """What is done after each step, from nothing to all."""
+    turns = [Chosen()]
+    while left := sorted(chosen - turns[-1]):
+        turns.append(min((turns[-1] | {number} for number in left), key=price))
+        while len(turns) > 2:
+            before, between, after = map(price, turns[-3:])
+            if before - between >= max(between - after, least):
+                break
+            del turns[-2]  # it pays mostly through the step after it
+    return turns
 
 
 def _rewritten(drafts: Sequence[Draft], fixes: Sequence[Fix]) -> list[Draft]:
@@ -108,16 +127,16 @@ def _faults(replay: Replay, closed: Container[str]) -> dict[str, list[tuple[Draf
     return dict(sorted(found.items(), key=lambda item: -sum([loss.lost_tokens for _, loss in item[1]])))
 
 
-def _with_cause(faults: Mapping[str, list[tuple[Draft, Break]]], *causes: str) -> tuple[str, ...]:
+def _with_cause(faults: Faults, *causes: str) -> tuple[str, ...]:
     return tuple(problem for problem, [(_, loss), *_] in faults.items() if loss.cause in causes)
 
 
-def _of_tools(
-    templates: Mapping[str, Fitted], faults: Mapping[str, list[tuple[Draft, Break]]], closed: Container[str]
-) -> Iterator[Fix]:
-    fitted = [
-        it for it in dict.fromkeys(templates.values()) if it.calls[-1].call.framework not in recipes.CODING_AGENTS
-    ]
+def _editable(templates: Mapping[str, Fitted]) -> list[Fitted]:
+    return [it for it in dict.fromkeys(templates.values()) if framework(it.calls[-1].call.framework).editable]
+
+
+def _of_tools(templates: Mapping[str, Fitted], faults: Faults, closed: Container[str]) -> Iterator[Fix]:
+    fitted = _editable(templates)
     regions = [it.region for template in fitted for it in template.varying if it.section == "tools"]
     if not regions or any(problem in closed for region in regions for problem in region.problems):
         return
@@ -135,11 +154,9 @@ def _of_tools(
     yield Fix("Send the same tools every time", " ".join(dict.fromkeys(sentences)), problems, rewrite)
 
 
-def _of_problems(
-    replay: Replay, templates: Mapping[str, Fitted], faults: Mapping[str, list[tuple[Draft, Break]]]
-) -> Iterator[Fix]:
+def _of_problems(replay: Replay, templates: Mapping[str, Fitted], faults: Faults) -> Iterator[Fix]:
     """Those that no region of a template accounts for."""
-    fitted = [it for it in {*templates.values()} if it.calls[-1].call.framework not in recipes.CODING_AGENTS]
+    fitted = _editable(templates)
     movable = [it for own in fitted for it in own.varying if it.section != "opening" or not own.opening_changes]
     in_regions = {problem for it in movable for problem in it.region.problems}
     for problem, shown in faults.items():
@@ -152,7 +169,8 @@ def _of_problems(
         if loss.cause == "server_side":
             yield from [fix._replace(adjust=rewrites.uncapped)] * (len(shown) >= PATTERN)
         elif draft.sent and loss.cause in ("history_changed", "context_edit") and loss.variant in RESIZING:
-            yield fix._replace(rewrite=partial(rewrites.appended, edited=calls))
+            how = f"{fix.how} Let it grow to {rewrites.GROWTH} times its present length before you cut it back."
+            yield fix._replace(how=how, rewrite=partial(rewrites.appended, edited=calls))
         elif draft.sent and loss.variant == "flattened":
             yield fix._replace(rewrite=partial(rewrites.continued, calls=calls))
         else:
@@ -167,44 +185,53 @@ def _of_layout(
     replay: Replay,
     drafts: list[Draft],
     templates: Mapping[str, Fitted],
-    faults: Mapping[str, list[tuple[Draft, Break]]],
+    faults: Faults,
     closed: Container[str],
 ) -> list[Fix]:
     """The simplest change of text, markers or lifetimes that is nearly as good as any."""
-    terms, framework, options = replay.terms, drafts[-1].call.framework, list[Fix]()
-    problems = _with_cause(faults, *_BY_LAYOUT)
     accepted = {loss.cause for it in drafts for loss in it.call.losses if loss.problem in closed}
     if (len(drafts) < PATTERN and not faults) or accepted.intersection(_BY_LAYOUT):
         return []
-    short, long = terms.lifetime or 0, terms.longest_lifetime or 0
-    editable = framework not in recipes.CODING_AGENTS and any(draft.sent for draft in drafts)
-    for head, history in ((short, short), (long, long), (long, short))[: 2 + editable] if short < long else ():
-        title, how = recipes.lasting(head, history, terms, framework)
-        if how and not replay.automatic:
-            rewrite = partial(rewrites.lasting, head=head, history=history)
-            options.append(Fix(title, how, _with_cause(faults, "ttl_expired"), rewrite))
-    if editable:
-        fitted = dict.fromkeys(templates.values())
-        left = {it for it in fitted if any(id in closed for each in it.varying for id in each.region.problems)}
-        free = {call: template for call, template in templates.items() if template not in left}
-        best = layout.best(replay, drafts, free)
-        moves = [move for it in fitted if it not in left and best.kept for move in layout.moves(it, best.kept)]
-        # Releases have templates of their own, with the same regions.
-        regions = {recipes.named(it.region): (it.region, place) for it, place in moves}
-        sentences = recipes.moving([*regions.values()]) + recipes.marking(best.lifetimes, terms) * (
-            not replay.automatic
-        )
-        problems += tuple(dict.fromkeys(id for it, _ in moves for id in it.region.problems))
-        title = (
-            "Put the text that changes last"
-            if moves
-            else "Move the cache markers"
-            if best.lifetimes
-            else "Drop the markers"
-        )
-        if sentences:
-            options.append(
-                Fix(title, " ".join(sentences), problems, partial(layout.applied, templates=free, layout=best))
-            )
+    options = [*_of_lifetimes(replay, faults), *_of_arrangement(replay, drafts, templates, faults, closed)]
     prices = [cost(replay.bill(_rewritten(drafts, [fix]))) for fix in options]
     return [fix for fix, price in zip(options, prices, strict=True) if price <= min(prices) * (1 + WORTH)][:1]
+
+
+def _of_lifetimes(replay: Replay, faults: Faults) -> Iterator[Fix]:
+    """The markers stay where they are."""
+    terms, own = replay.terms, framework(replay.drafts[-1].call.framework)
+    short, long = terms.lifetime or 0, terms.longest_lifetime or 0
+    if replay.automatic or short >= long:
+        return
+    mixed = recipes.mixes_lifetimes(terms, own) and any(draft.sent for draft in replay.drafts)
+    for head, history in [(short, short), (long, long)] + [(long, short)] * mixed:
+        title, how = recipes.lasting(head, history, terms, own)
+        if how:
+            rewrite = partial(rewrites.lasting, head=head, history=history)
+            yield Fix(title, how, _with_cause(faults, "ttl_expired"), rewrite)
+
+
+def _of_arrangement(
+    replay: Replay, drafts: list[Draft], templates: Mapping[str, Fitted], faults: Faults, closed: Container[str]
+) -> Iterator[Fix]:
+    own = framework(drafts[-1].call.framework)
+    if not (own.editable and any(draft.sent for draft in drafts)):
+        return
+    free = {
+        it: None
+        for it in templates.values()
+        if not any(problem in closed for each in it.varying for problem in each.region.problems)
+    }
+    templates = {call: template for call, template in templates.items() if template in free}
+    best = layout.best(replay, drafts, templates, own)
+    moves = [move for it in free if best.kept for move in layout.moves(it, best.kept)]
+    regions = {recipes.named(it.region): (it.region, place) for it, place in moves}  # once, for all releases
+    sentences = recipes.moving([*regions.values()], own)
+    if not replay.automatic:
+        passing = any(place == "rest" for _, place in moves) or any(draft.passing for draft in drafts)
+        sentences += recipes.marking(best.lifetimes, replay.terms, own, passing)
+    problems = *_with_cause(faults, *_BY_LAYOUT), *dict.fromkeys(id for it, _ in moves for id in it.region.problems)
+    title = "Move the cache markers" if best.lifetimes else "Drop the markers"
+    if how := " ".join(filter(None, sentences)):
+        rewrite = partial(layout.applied, templates=templates, layout=best)
+        yield Fix("Put the text that changes last" if moves else title, how, problems, rewrite)
