@@ -43,8 +43,7 @@ def follow(clock, scratch_home):
 
     def run(program, followed, pause, turns, conversations):
         store, clock.now = Store(None), 1_798_000_000.0
-        replies = Simulator(default=lambda _: f"<answer>{prose(200, clock.now)}</answer>", clock=clock.time, latency=1)
-        with replies as simulator, diverted([store.sink]):
+        with provider(clock) as simulator, diverted([store.sink]):
             otelctx.instrument(store=False)
             for conversation in range(conversations):
                 ask = program(simulator.url, followed)
@@ -65,6 +64,10 @@ def follow(clock, scratch_home):
         assert left.steps == []
 
     return follow
+
+
+def provider(clock):
+    return Simulator(default=lambda _: f"<answer>{prose(200, clock.now)}</answer>", clock=clock.time, latency=1)
 
 
 def text(words, marker=None):
@@ -257,7 +260,7 @@ def test_litellm_keeps_a_conversation_on_one_host(follow, clock):
     hosts, dice = {}, random.Random(1)
 
     def program(url, followed):
-        urls = [url, hosts.setdefault(followed, stack.enter_context(Simulator(clock=clock.time))).url]
+        urls = [url, hosts.setdefault(followed, stack.enter_context(provider(clock))).url]
 
         def request(history, _):
             return {

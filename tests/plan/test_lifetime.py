@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from otelctx.analysis.plan import layout
 from tests.support.bills import LIFETIMES, bill, markers, plan
 from tests.support.traffic import Agent
 
@@ -110,3 +111,14 @@ def test_other_lifetimes_are_named_in_their_own_units(new_agent):
     (agent := new_agent("responses-breakpoints")).pause = 7200
     agent.steps(8)
     assert plan(agent).steps[0].title == "Cache for 12 hours"
+
+
+def test_a_lifetime_that_the_latest_calls_have_is_no_step(new_agent, monkeypatch):
+    monkeypatch.setattr(layout, "SEARCHED", 8)
+    agent = new_agent()
+    agent.pause = 900
+    agent.steps(6)
+    assert [step.title for step in plan(agent).steps] == ["Cache for an hour"]
+    agent.edit = markers("1h", "1h", "1h")
+    agent.steps(8)
+    assert plan(agent).steps == []

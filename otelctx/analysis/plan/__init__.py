@@ -38,6 +38,7 @@ class Step(Struct, frozen=True, kw_only=True):
     saving_usd: float | None  # beyond the steps before it
     tokens: int  # that would be read, or no longer written
     problems: tuple[str, ...]
+    shares: tuple[float, ...]  # of the saving, for each of those, by how much more their calls would read
     agents: tuple[str, ...]
     models: tuple[str, ...]
     calls: int  # replayed
@@ -95,22 +96,19 @@ class Appraisal(Struct, frozen=True):
     templates: list[Template]
     plan: Plan
     advice: list[Advice]
-    lost: Mapping[str, int]  # tokens, by problem
     replayed: Container[str]  # problems
 
     def step_for(self, problem: str) -> Step | None:
         return next((step for step in self.plan.steps if problem in step.problems), None)
 
     def saving(self, problem: str, cause: str) -> Saving:
-        """A step's saving is shared among its problems by what each lost, so these add up too."""
+        """A step's saving is shared among its problems so these add up too."""
         if not (own := [step for step in self.plan.steps if problem in step.problems]):
             tried = (
                 "no change that was tried would lower the bill" if problem in self.replayed else "it was not replayed"
             )
             return Saving(None, None, (cause in CAUSES and CAUSES[cause].unplanned) or tried)
-        shares = [
-            (it, self.lost.get(problem, 0) / (sum(self.lost.get(id, 0) for id in it.problems) or 1)) for it in own
-        ]
+        shares = [(it, it.shares[it.problems.index(problem)]) for it in own]
         priced = [share * it.saving_usd for it, share in shares if it.saving_usd is not None]
         tokens = round(sum(share * it.tokens for it, share in shares))
         return Saving(
@@ -156,7 +154,7 @@ def appraise(
         )
         for it in templates
     ]
-    return Appraisal(shown, plan, advice, lost, replayed)
+    return Appraisal(shown, plan, advice, replayed)
 
 
 def highlights(ranked: Sequence[Advice]) -> list[Advice]:
@@ -218,6 +216,7 @@ def _step(traffic: Traffic, saved: steps.Saved, lost: Mapping[str, int], replaye
         saving_usd=scale * saved.cost if traffic.calls[-1].rates else None,
         tokens=round(scale * saved.tokens),
         problems=problems,
+        shares=tuple([saved.problems[id] / sum(map(saved.problems.__getitem__, problems)) for id in problems]),
         agents=_names(traffic, "agent"),
         models=_names(traffic, "model"),
         calls=len(traffic.calls),

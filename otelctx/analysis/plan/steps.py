@@ -5,7 +5,7 @@ are taken in turn, each for what it adds to those before it, so their savings su
 better than itself is joined to it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import pairwise
@@ -50,7 +50,7 @@ class Saved(NamedTuple):
     fixes: list[Fix]
     cost: float
     tokens: int  # that are read, or are no longer written
-    problems: list[str]  # on whose calls more is read
+    problems: dict[str, int]  # with how many more tokens are read on their calls
 
 
 def plan(replay: Replay, templates: Mapping[str, Fitted], closed: Container[str]) -> tuple[list[Saved], list[Billed]]:
@@ -109,9 +109,10 @@ def _saved(fixes: list[Fix], before: Sequence[Billed], after: Sequence[Billed]) 
     pairs = [*zip(before, after, strict=True)]
     read = sum([(old.prompt - old.read) - (new.prompt - new.read) for old, new in pairs])
     written = sum([max(old.stored - old.read, 0) - max(new.stored - new.read, 0) for old, new in pairs])
-    helped = {fault.problem for old, new in pairs if new.read > old.read for fault in faults_of(old.call)}
-    problems = dict.fromkeys(problem for fix in fixes for problem in fix.problems if problem in helped)
-    return Saved(fixes, cost(before) - cost(after), max(read, written, 0), [*problems])
+    own, helped = {problem for fix in fixes for problem in fix.problems}, Counter[str]()
+    for old, new in pairs:
+        helped.update({it.problem: new.read - old.read for it in faults_of(old.call) if it.problem in own})
+    return Saved(fixes, cost(before) - cost(after), max(read, written, 0), +helped)
 
 
 def _faults(replay: Replay, closed: Container[str]) -> dict[str, list[tuple[Draft, Break]]]:
@@ -193,6 +194,10 @@ def _of_layout(
     if (len(drafts) < PATTERN and not faults) or accepted.intersection(_BY_LAYOUT):
         return []
     options = [*_of_lifetimes(replay, faults), *_of_arrangement(replay, drafts, templates, faults, closed)]
+    # One that makes no difference to the latest calls has been done since the earlier ones.
+    latest = drafts[-layout.SEARCHED :]
+    now = cost(replay.bill(latest))
+    options = [it for it in options if abs(cost(replay.bill(_rewritten(latest, [it]))) - now) > layout.SLIGHT * now]
     prices = [cost(replay.bill(_rewritten(drafts, [fix]))) for fix in options]
     return [fix for fix, price in zip(options, prices, strict=True) if price <= min(prices) * (1 + WORTH)][:1]
 
