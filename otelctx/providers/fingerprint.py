@@ -207,7 +207,9 @@ def _block(hasher: Hasher, role: str, piece: Piece) -> tuple[Block, str]:
 def _values(value: Any) -> Iterator[str]:
     """The text in a block, as its author wrote it. A tool's description comes first, to keep its line numbers."""
     if isinstance(value, dict):
-        value = [value[key] for key in sorted(value, key="description".__ne__)]
+        value = [
+            value[key] for key in sorted(value, key=lambda key: key not in ("description", "function", "toolSpec"))
+        ]
     if isinstance(value, list):
         for each in value:
             yield from _values(each)

@@ -116,7 +116,7 @@ def _problem(problem: Problem, appraisal: Appraisal) -> dict[str, Any]:
 def _template(template: Template) -> dict[str, Any]:
     """Without its digests."""
     regions = [
-        {name: value for name, value in asdict(region).items() if name not in ("before", "after")}
+        {name: value for name, value in asdict(region).items() if name not in ("before", "after", "tool", "chunks")}
         | {"source": region.source.place, "source_text": region.source.text, "source_note": region.source.note}
         for region in template.regions
     ]

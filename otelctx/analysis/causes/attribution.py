@@ -133,20 +133,23 @@ def _problems(found: Evidence, suspects: list[Suspect], faults: AgentFaults) -> 
             place = trigger(found) or ""
         problem = hex_key(found.call.origin.agent, suspect.cause, place, cause.same_fault.get(variant, variant))
         if suspect.neighbours and suspect.cause == "system_changed":
-            problem = _region(suspect, problem, faults.regions, {*problems.values()})
+            others = {side for it in suspects for side in it.neighbours or ()} - {*suspect.neighbours}
+            theirs = {id for id, near in faults.regions.items() if others.intersection(near)}
+            problem = _region(suspect, problem, faults.regions, {*problems.values()}, theirs)
         problems[suspect] = problem
     return problems
 
 
-def _region(suspect: Suspect, problem: str, regions: dict[str, list[int]], taken: set[str]) -> str:
+def _region(suspect: Suspect, problem: str, regions: dict[str, list[int]], taken: set[str], theirs: set[str]) -> str:
     """A region is known by the text on either side of it, wherever that moves. The first of its kind has the plain id.
 
     Text that changes in a new place is taken for the same fault, unless both places change on one call. A field is not.
+    `taken` ids have been given out on this call, and `theirs` belong to its other changes.
     """
     sides = [digest or key(suspect.where, side) for side, digest in enumerate(suspect.neighbours)]
     known = [id for id, near in regions.items() if id not in taken and not {*sides}.isdisjoint(near)]
     names = (problem, *(hex_key(problem, number) for number in range(1, REGIONS_KEPT + 2)))
-    free = (id for id in names if id not in taken and (suspect.variant or id not in regions))
+    free = (id for id in names if id not in taken | theirs and (suspect.variant or id not in regions))
     id = next(iter(known), None) or next(free)
     regions[id] = [*dict.fromkeys([*sides, *regions.pop(id, ())])][:NEIGHBOURS_KEPT]
     if len(regions) > REGIONS_KEPT:

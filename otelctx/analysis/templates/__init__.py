@@ -9,5 +9,6 @@
 |---|---|
 | `grouping` | Which calls are built alike? |
 | `alignment` | Which chunks do all of them have, and what stands between those? |
-| `regions` | How often does each of those gaps change, and what does it look like? |
+| `section` | Which of those gaps are one region, how often does it change, and what does it look like? |
+| `regions` | Where is each region in the prompt, and which problems does it cause? |
 """
