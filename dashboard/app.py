@@ -7,6 +7,7 @@ from pathlib import Path
 
 import streamlit as st
 
+from otelctx.analysis.plan import Locate
 from otelctx.storage import Store, StoreError, queries
 from otelctx.storage.queries import Snapshot
 from otelctx.storage.rows import LABELS
@@ -26,15 +27,15 @@ SUBJECT = ("id", "call", "q", "order", "before", "after")  # what outlasts a cha
 ASSETS = Path(__file__).with_name("assets")
 
 
-def main(store: Store) -> None:
+def main(store: Store, locate: Locate) -> None:
     pages = [
-        st.Page(partial(frame, store, page), title=title, url_path=page or "overview", default=not page)
+        st.Page(partial(frame, store, locate, page), title=title, url_path=page or "overview", default=not page)
         for page, (title, _) in PAGES.items()
     ]
     st.navigation(pages, position="hidden").run()
 
 
-def frame(store: Store, page: str) -> None:
+def frame(store: Store, locate: Locate, page: str) -> None:
     st.set_page_config(f"{PAGES[page][0]} · otelctx", str(ASSETS / "icon.svg"), layout="wide")
     st.html(ASSETS / "style.css")
     params = st.query_params.to_dict()
@@ -47,7 +48,7 @@ def frame(store: Store, page: str) -> None:
         with store.reading() as db:
             with bar:
                 _bar(db, page, params)
-            content = body(View.of(db, page, params, _pins(subject, shared(params) | {"live": ""})))
+            content = body(View.of(db, page, params, _pins(subject, shared(params) | {"live": ""}), locate))
     except CannotShow as error:
         content = notice(*error.args, " ", tag("a", "Show everything", href=f"/{page}"))
     except StoreError as error:

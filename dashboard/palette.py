@@ -67,6 +67,15 @@ LEDGER = {
     "unjudged": ("Unjudged", GREY),
 }
 
+# How often a region changes; None is static text.
+VARIES_LOOKS = {
+    None: Look("#9aa0a6", SOLID),
+    "group": Look("#0f62c9", LEVEL),
+    "conversation": Look("#1aa889", FALLING),
+    "sometimes": Look("#e6a000", RISING),
+    "call": Look("#c62a2f", SOLID),
+}
+
 PART_COLOURS = {
     "system_stable": "#4a6fa5",
     "system_changing": "#e08a6d",

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import uvicorn
 
+from otelctx.analysis.plan import Locate
 from otelctx.server.listening import Endpoint, configured, url_of
 from otelctx.storage import Store
 
@@ -36,7 +37,12 @@ POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-an
 
 
 def run(
-    store: Store, address: Endpoint, listener: socket.socket, token: str | None, ready: Callable[[str], None]
+    store: Store,
+    locate: Locate,
+    address: Endpoint,
+    listener: socket.socket,
+    token: str | None,
+    ready: Callable[[str], None],
 ) -> None:
     """Serve until a signal comes. `ready` is given the URL. Raises `CannotServe`."""
     with _without_user_config():
@@ -52,7 +58,7 @@ def run(
         yield
 
     app = AccessGuard(
-        st.App(lambda: main(store), lifespan=lifespan, routes=routes(store)), token, listener.getsockname()[1]
+        st.App(lambda: main(store, locate), lifespan=lifespan, routes=routes(store)), token, listener.getsockname()[1]
     )
     headers = [("Content-Security-Policy", POLICY)]
     # Without a token, the guard needs the connection's own address, and not one that a header names.

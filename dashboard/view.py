@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlencode
 
+from otelctx.analysis.plan import Locate
 from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.report.times import moment
@@ -39,11 +40,14 @@ class View:
     ignores: list[Ignore]
     # What the page chose for the reader, such as the call to show. A refresh must not choose anew.
     pins: dict[str, str]
+    locate: Locate  # finds the source of templates' regions
     # Each table that is drawn leaves here, under its name, the way to write all of it as CSV.
     downloads: dict[str, Callable[[], Iterable[str]]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, db: Snapshot, page: str, params: Mapping[str, str], pins: dict[str, str]) -> "View":
+    def of(
+        cls, db: Snapshot, page: str, params: Mapping[str, str], pins: dict[str, str], locate: Locate = list
+    ) -> "View":
         params = {name: value for name, value in params.items() if value}
         try:
             since, until = (moment(name, params[name]) if name in params else None for name in ("since", "until"))
@@ -53,7 +57,7 @@ class View:
             ignores = load_ignores()
         except ValueError as error:
             raise CannotShow("The list of ignored problems cannot be read", str(error)) from None
-        return cls(db, page, params, Filter(since, until, *map(params.get, LABELS)), ignores, pins)
+        return cls(db, page, params, Filter(since, until, *map(params.get, LABELS)), ignores, pins, locate)
 
     def link(self, page: str, **params: object) -> str:
         return address(page, {**shared(self.params), **params})

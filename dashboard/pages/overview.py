@@ -25,7 +25,7 @@ ALERTS = 2
 def page(view: View) -> Content:
     db, scope = view.db, view.scope
     standings, overview = queries.standings(db, scope, view.ignores), queries.overview(db, scope)
-    appraisal, totals = queries.appraisal(db, scope, standings), overview.totals
+    appraisal, totals = queries.appraisal(db, scope, standings, view.locate), overview.totals
     steps = [step_card(view, number, step) for number, step in enumerate(appraisal.plan.steps, 1)]
     problems = queries.ranked_problems(db, scope, standings, TOP)
     alerts = [alert for alert in queries.alerts(db, scope) if not alert.is_notice]

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from otelctx.analysis.plan import Appraisal
 from otelctx.records.problems import SHORT_ID
 from otelctx.records.stored import StoredCall
-from otelctx.report import wording
+from otelctx.records.templates import Region, SourceLine
+from otelctx.report import templates, wording
 from otelctx.storage import queries
 from otelctx.storage.queries import Affected, Problem
 from otelctx.storage.queries.problems import RECENT_BREAKS
@@ -20,6 +21,7 @@ from ..parts.call import findings
 from ..parts.cards import advice_card, alert_card, cause_label, folded, lead, notice, remedy, status_badge
 from ..parts.prefix_map import prefix_map
 from ..parts.tables import Row, money, number, sentence, table, text, time
+from ..parts.template import source, template_section
 from ..view import View
 from ..words import lost
 
@@ -31,12 +33,14 @@ def page(view: View) -> Content:
         why = "It is outside these filters. " if len(named) == 1 else "Its calls may have been pruned. "
         every = tag("a", "See all problems", href=view.link("problems"))
         return notice("This problem has no breaks here", why, every)
-    appraisal = queries.appraisal(db, scope, queries.standings(db, scope, view.ignores))
+    appraisal = queries.appraisal(db, scope, queries.standings(db, scope, view.ignores), view.locate)
+    template, regions = templates.of_problem(appraisal.templates, problem.id)
     own = replace(scope, agent=problem.agent)
     alerts = [alert_card(view, it, linked=False) for it in queries.alerts(db, own) if it.problem == problem.id]
     advice = [advice_card(view, it) for it in appraisal.advice if it.problem == problem.id]
     return (
-        _summary(problem, appraisal),
+        _summary(problem, appraisal, regions),
+        template_section(view, template, problem.id) if template else None,
         _example(view, problem),
         tag(
             "div.columns",
@@ -56,11 +60,12 @@ def page(view: View) -> Content:
     )
 
 
-def _summary(problem: Problem, appraisal: Appraisal) -> Content:
+def _summary(problem: Problem, appraisal: Appraisal, regions: list[Region]) -> Content:
     place = ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
     id, seen = problem.id[:SHORT_ID], period(problem.first_seen, problem.last_seen)
     size = "price unknown," if problem.lost_usd is None else counted(problem.lost_tokens, "token")
     accept = ("To accept it: ", tag("code", f"otelctx ignore {id}")) if problem.standing.open else None
+    sources = dict.fromkeys(it.source for it in regions if it.source != SourceLine())
     return (
         tag("h1", cause_label(problem.cause), " ", place, " ", status_badge(problem)),
         tag("p.quiet", dotted(problem.agent, ", ".join(problem.models), seen, f"id {id}")),
@@ -70,6 +75,7 @@ def _summary(problem: Problem, appraisal: Appraisal) -> Content:
             tag(
                 "div.card",
                 remedy(problem, appraisal, whole=True),
+                [tag("p.source", tag("span.quiet", "Source "), source(it)) for it in sources],
                 problem.call_site and tag("p", tag("span.quiet", "Called from "), tag("code", problem.call_site)),
                 tag("p.quiet.status", wording.status(problem), " ", accept),
             ),

@@ -4,14 +4,17 @@ import signal
 import socket
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from otelctx.cli.refusal import refusing
+from otelctx.cli.report import source_option
 from otelctx.cli.tls import tls_options
 
 if TYPE_CHECKING:
+    from otelctx.analysis.plan import Locate
     from otelctx.server.listening import Endpoint, Tls
     from otelctx.storage import Store
 
@@ -28,18 +31,20 @@ browser_option = click.option("--browser/--no-browser", default=True, help="Open
 @port_option
 @browser_option
 @click.option("--host", default=LOOPBACK, metavar="ADDRESS", help="Where to listen. Off loopback, set OTELCTX_TOKEN.")
+@source_option
 @tls_options
-def command(port: int | None, browser: bool, host: str, tls: "Tls | None") -> None:
+def command(port: int | None, browser: bool, host: str, source: Path | None, tls: "Tls | None") -> None:
     """Explore the store in a browser.
 
     With OTELCTX_TOKEN set, readers sign in with it. Without it, only this machine can connect.
     """
+    from otelctx.repository import Finder
     from otelctx.settings import SettingsError, load
     from otelctx.storage import StoreError, open_store
 
     with refusing(SettingsError, StoreError):
         store = open_store(settings := load())
-    serve(store, port, browser, host, tls, (settings.token or "").strip())
+    serve(store, port, browser, host, tls, (settings.token or "").strip(), Finder(settings, source))
 
 
 def installed() -> bool:
@@ -53,6 +58,7 @@ def serve(
     host: str = LOOPBACK,
     tls: "Tls | None" = None,
     token: str | None = None,
+    locate: "Locate" = list,
 ) -> None:
     """Show the store until Ctrl-C or SIGTERM, then return."""
     from otelctx.server.listening import CannotServe, Endpoint
@@ -68,7 +74,7 @@ def serve(
         with listener:
             from otelctx_dashboard.server import run
 
-            run(store, address, listener, token, lambda url: _announce(url, browser, bool(token)))
+            run(store, locate, address, listener, token, lambda url: _announce(url, browser, bool(token)))
 
 
 def _listen(address: "Endpoint", token: str | None) -> socket.socket:

@@ -5,6 +5,13 @@ from pathlib import Path
 
 import click
 
+source_option = click.option(
+    "--source",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Where to look for the prompts' source. Default: the repository that you are in.",
+)
+
 
 @click.command("report")
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False, path_type=Path))
@@ -18,6 +25,7 @@ import click
 @click.option("--release", metavar="NAME", help="Only this release.")
 @click.option("--all", "everything", is_flag=True, help="List everything, not just the top of each list.")
 @click.option("--excerpts", is_flag=True, help="Show the text around each change in PATH.")
+@source_option
 @click.option(
     "--fail-on",
     metavar="WHAT",
@@ -37,6 +45,7 @@ def command(
     release: str | None,
     everything: bool,
     excerpts: bool,
+    source: Path | None,
     fail_on: tuple[str, ...],
 ) -> None:
     """Show cache problems, ranked by dollars.
@@ -47,6 +56,7 @@ def command(
     from otelctx.cli.refusal import printing, refusing, verdict_of_gate
     from otelctx.report import Gate, json_pieces, show
     from otelctx.report.times import moment
+    from otelctx.repository import Finder
     from otelctx.settings import SettingsError, load
     from otelctx.storage import Store, StoreError, open_store
     from otelctx.storage.ignore_file import load_ignores
@@ -71,11 +81,13 @@ def command(
             (len(tally.refused), "file", "could not be used"),
         )
         notes = [f"{counted(n, noun)} {fate}." for n, noun, fate in left_out if n]
+        locate, limit = Finder(settings, source), None if everything else 10
         with printing():
             if as_json:
-                sys.stdout.buffer.writelines(json_pieces(store, scope, {"damaged_lines": tally.damaged}, ignores))
+                extra = {"damaged_lines": tally.damaged}
+                sys.stdout.buffer.writelines(json_pieces(store, scope, extra, ignores, locate))
             else:
-                show(store, scope, limit=None if everything else 10, notes=notes, rest="add --all", ignores=ignores)
+                show(store, scope, limit=limit, notes=notes, rest="add --all", ignores=ignores, locate=locate)
         reasons, warnings = gate.judge(store, scope, ignores) if fail_on else ([], [])
 
     verdict_of_gate(reasons, warnings)

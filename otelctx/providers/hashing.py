@@ -5,7 +5,7 @@ without the key a guess at a text cannot be checked.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 from hashlib import blake2s
 from string import digits, punctuation, whitespace
@@ -106,6 +106,14 @@ class Hasher:
     def chunk_digest(self, piece: str) -> int:
         """`Chunk.digest` for one of `pieces`."""
         return self.keyed_mark(xxh3_64_intdigest(piece.encode(errors="replace").translate(None, _SPACES)))
+
+    def among(self, bare: Iterable[bytes], digests: Container[int]) -> Iterator[tuple[int, bytes]]:
+        """Of many pieces without their white space, those that have one of these chunk digests, each after its own."""
+        copy, number = self._blake.copy, int.from_bytes
+        for piece in bare:  # `chunk_digest`, written out because calls would double the time
+            (blake := copy()).update(xxh3_64_intdigest(piece).to_bytes(8, "little"))
+            if (digest := number(blake.digest(), "little") >> 1 & 0xFFFF_FFFF) in digests:
+                yield digest, piece
 
     def _packed_chunk(self, piece: str, line_breaks: int, searched: bool) -> bytes:
         data = piece.encode()

@@ -44,6 +44,10 @@ class Page:
             self._lines.append(Text.assemble((lead, "dim"), (line, style)))
             lead = " " * len(lead)
 
+    def line(self, text: str, lead: str = "", style: str = "") -> None:
+        """Not wrapped, so that columns stay aligned."""
+        self._lines.append(Text.assemble((lead, "dim"), (self._safe(text), style)))
+
     def fact(self, label: str, text: str | None, style: str = "") -> None:
         if text:
             self.say(text, f"    {label:<{LABEL}}", style)

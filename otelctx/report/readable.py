@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TextIO
 
-from otelctx.analysis.plan import Advice, Appraisal, Locate, Plan, highlights
+from otelctx.analysis.plan import Advice, Appraisal, Locate, Plan, highlights, recipes
 from otelctx.analysis.window.composition import PARTS
 from otelctx.analysis.wording import listing
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.problems import SHORT_ID, Ignore
-from otelctx.report import wording
+from otelctx.records.templates import Region, SourceLine, Template
+from otelctx.report import templates, wording
 from otelctx.report.page import Page
 from otelctx.report.wording import loss, session
 from otelctx.storage import Store, queries
@@ -67,6 +68,8 @@ def show(
         # Once it is over, an alert about waste says nothing that its problem does not.
         _alerts(page, db, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
         _overdue(page, db, scope, few)
+        if limit is None:
+            _templates(page, appraisal.templates)
         if not brief:
             _releases(page, db, scope, few)
             _hosts(page, db, scope, few)
@@ -136,7 +139,9 @@ def _problems(
     problems = queries.ranked_problems(db, scope, standings, limit)
     count = queries.problem_count(db, scope) if len(problems) == limit else len(problems)
     first_closed = next((problem for problem in problems if not problem.standing.open), None)
+    drawn = set()
     for rank, problem in enumerate(problems, 1):
+        template, regions = templates.of_problem(appraisal.templates, problem.id)
         if problem is first_closed:
             page.heading("Resolved or ignored")
         page.gap()
@@ -147,16 +152,20 @@ def _problems(
         if saving := problem.standing.fix_saves:
             page.fact("Saved", wording.fix_saves(saving), "green")
         if problem.standing.open or limit is None:
-            _details(page, db, problem)
+            _details(page, db, problem, regions)
         else:
             page.fact("Agent", problem.agent)
             page.fact("When", period(problem.first_seen, problem.last_seen))
         if problem.standing.open:
             page.fact("Saves", wording.saving(appraisal, problem))
+        if problem.standing.open and template and template.id not in drawn:
+            drawn.add(template.id)
+            page.gap()
+            templates.draw(page, template, problem.id)
     page.more(count - len(problems))
 
 
-def _details(page: Page, db: Snapshot, problem: Problem) -> None:
+def _details(page: Page, db: Snapshot, problem: Problem, regions: list[Region]) -> None:
     page.fact("What", problem.detail)
     for label, text in excerpt_facts(problem.excerpt).items():
         page.fact(label, text)
@@ -164,6 +173,8 @@ def _details(page: Page, db: Snapshot, problem: Problem) -> None:
         page.fact("Also", f"{other.cause}{f' at {other.where}' if other.where else ''}: {other.detail}")
     page.fact("Server", ", ".join(problem.server_reasons))
     page.fact("Agent", f"{problem.agent}, on {', '.join(problem.models)}")
+    for line in templates.source_lines(regions)[:FEW]:
+        page.fact("Source", line)
     page.fact("Code", problem.call_site)
     page.fact("When", period(problem.first_seen, problem.last_seen))
     if problem.line and (call := queries.call(db, problem.call)):
@@ -173,6 +184,15 @@ def _details(page: Page, db: Snapshot, problem: Problem) -> None:
         page.fact("Latest" if latest else "See", f"line {problem.line}{within}")
     page.fact("Session", _session(db, problem.conversation))
     page.fact("Fix", problem.fix, "green")
+
+
+def _templates(page: Page, found: list[Template]) -> None:
+    for template in (it for it in found if it.blocks or it.regions):
+        page.heading(f"Template of {templates.title(template)}")
+        templates.draw(page, template)
+        for note in dict.fromkeys(it.source.note for it in template.regions if not it.source.place):
+            places = listing([recipes.named(it) for it in template.regions if it.source == SourceLine(note=note)])
+            page.say(note and f"No source for {places}. {note}", "    ", "dim")
 
 
 def _plan(page: Page, plan: Plan, few: int | None) -> None:

@@ -16,8 +16,12 @@ from otelctx.ingest import Ingest
 from otelctx.instrumentation import diverted
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.findings import Analysed, Break, Result
+from otelctx.records.templates import Region, Template
+from otelctx.report.templates import of_problem, source_lines
+from otelctx.repository import Finder
 from otelctx.settings import load
 from otelctx.simulator import Answer, Response, Simulator
+from otelctx.storage import Store, queries
 from otelctx.storage.ignore_file import load_ignores
 from otelctx.testing import processes
 from otelctx.testing.capture import Capture
@@ -34,7 +38,8 @@ class Simulation(Simulator):
 
     def __init__(self, *answers: Answer, default: Answer = "ok") -> None:
         super().__init__(*answers, default=default)
-        self.folder = Path.cwd()  # the search for otelctx.toml starts here
+        self.folder = Path.cwd()  # the search for otelctx.toml, and for the repository, starts here
+        self.source: Path | None = None  # the folder that holds the prompts' source, if not that repository
         self._capture = Capture()
         self._settings: dict[str, Any] = {}
         self._unshared = False  # a new process gained nothing from the cache that another had warmed
@@ -103,7 +108,8 @@ class Simulation(Simulator):
                 place = found.problem, call.call.origin.agent, found.cause, found.where
                 if found.cause not in allowed and not any(it.covers(*place, now) for it in ignores):
                     problems.setdefault(found.problem, []).append((number, call, found))
-        faults = [_describe(breaks) for breaks in problems.values()]
+        found_in = self._templates() if problems else []
+        faults = [_describe(breaks, of_problem(found_in, problem)[1]) for problem, breaks in problems.items()]
         faults += [
             _paragraph(THRASH, {"what": alert.message, "fix": alert.fix})
             for alert in self.alerts
@@ -113,6 +119,14 @@ class Simulation(Simulator):
             raise AssertionError("\n\n".join(["The agent does not keep the prompt cache.", *faults]))
         if doubt := self._doubt(calls):
             raise AssertionError(f"The cache could not be checked: {doubt}")
+
+    def _templates(self) -> list[Template]:
+        store = Store(None)
+        store.sink.write(self._results())
+        store.close()
+        source = self.source and Path(self.source)
+        with store.reading() as db:
+            return queries.appraisal(db, locate=Finder(load(**self._settings), source, self.folder)).templates
 
     def _doubt(self, calls: list[Analysed]) -> str | None:
         measured = [call.call.usage for call in calls if call.call.usage]
@@ -150,7 +164,7 @@ def _wasted(call: Analysed) -> list[Break]:
     return [loss for loss in call.losses if loss.reported and not loss.expected]
 
 
-def _describe(breaks: list[tuple[int, Analysed, Break]]) -> str:
+def _describe(breaks: list[tuple[int, Analysed, Break]], regions: list[Region]) -> str:
     _, call, first = breaks[0]
     lost = sum(found.total_tokens for _, _, found in breaks)
     numbers = ", ".join(str(number) for number, _, _ in breaks)
@@ -163,6 +177,7 @@ def _describe(breaks: list[tuple[int, Analysed, Break]]) -> str:
             **{label.lower(): text for label, text in excerpt.items()},
             "also": " ".join(also),
             "lost": f"{lost:,} tokens, on call{'s' * (len(breaks) > 1)} {numbers}",
+            "source": "; ".join(source_lines(regions)),
             "from": call.call.origin.call_site,
             "fix": first.fix,
         },

@@ -47,7 +47,7 @@ def test_a_failure_gives_the_place_an_excerpt_the_line_and_the_fix():
     message = str(failure.value)
     assert message.count("system_changed at system") == 1
     assert re.search(r"was .*Now: \d{4}.*\n +now .*Now: \d{4}", message)
-    assert re.search(r"on calls 2, 3\n +from .*test_gate.py:\d+", message)
+    assert re.search(r"on calls 2, 3\n +source .*\n +from .*test_gate.py:\d+", message)
     assert simulation.breaks[0].fix in message
     assert "\x1b" not in message
     simulation.assert_keeps_cache(allow=["system_changed"])
