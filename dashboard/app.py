@@ -8,6 +8,7 @@ from pathlib import Path
 import streamlit as st
 
 from otelctx.analysis.plan import Locate
+from otelctx.records.tags import written
 from otelctx.storage import Store, StoreError, queries
 from otelctx.storage.queries import Snapshot
 from otelctx.storage.rows import LABELS
@@ -21,9 +22,10 @@ from .words import shortened
 
 AGES = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
 LONGEST_CHOICE = 44  # characters that fit in a filter's list
+TAG_CHOICES = 50  # values of each tag that are on offer; any other can be typed
 REFRESH_SECONDS = 3
 CLOCK_SECONDS = 15  # "the last hour" moves on, and alerts expire, even when no call comes
-SUBJECT = ("id", "call", "q", "order", "before", "after")  # what outlasts a change of filter; page numbers do not
+SUBJECT = ("id", "call", "q", "order", "by", "before", "after")  # what outlasts a change of filter; page numbers do not
 ASSETS = Path(__file__).with_name("assets")
 
 
@@ -80,6 +82,10 @@ def _bar(db: Snapshot, page: str, params: dict[str, str]) -> None:
         # A list with one choice would only take up room, but agent and model are always there to be found.
         if label in ("agent", "model") or len(found) > 1 or params.get(label):
             _choice(label, label.capitalize(), _labels(sorted(filter(None, found))), f"All {label}s")
+    tags = queries.recent_tags(db).items()
+    pairs = [written({key: value}) for key, values in tags for value, _ in sorted(values.most_common(TAG_CHOICES))]
+    if pairs or params.get("tag"):
+        _choice("tag", "Tag", _labels(pairs), "All tags", typed=True)
     st.session_state.live = params.get("live") != "off"
     st.toggle("Live", key="live", on_change=lambda: _set("live", None if st.session_state.live else "off"))
 
@@ -91,7 +97,7 @@ def _labels(names: list[str]) -> dict[str, str]:
     return {name: label if counts[label] == 1 else name for name, label in short.items()}
 
 
-def _choice(name: str, label: str, options: dict[str, str], unset: str) -> None:
+def _choice(name: str, label: str, options: dict[str, str], unset: str, typed: bool = False) -> None:
     """A drop-down list tied to one parameter of the address. A value that is not on offer is kept."""
     st.session_state[name] = value = st.query_params.get(name) or None
     st.selectbox(
@@ -103,6 +109,7 @@ def _choice(name: str, label: str, options: dict[str, str], unset: str) -> None:
         on_change=lambda: _set(name, st.session_state[name]),
         placeholder=unset,
         label_visibility="collapsed",
+        accept_new_options=typed,
     )
 
 

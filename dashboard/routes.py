@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from otelctx.analysis.plan import Locate
 from otelctx.storage import Store, StoreError
 
 from .pages import BY_ID, PAGES, body
@@ -17,18 +18,18 @@ from .view import CannotShow, View, address
 CHUNK = 2**16  # bytes
 
 
-def routes(store: Store) -> list[Route]:
+def routes(store: Store, locate: Locate) -> list[Route]:
     by_id = [Route(f"/{page}/{{id:path}}", partial(_by_id, page)) for page in BY_ID]
-    return [Route("/download", partial(_download, store)), Route("/plotly.js", _plotly), *by_id]
+    return [Route("/download", partial(_download, store, locate)), Route("/plotly.js", _plotly), *by_id]
 
 
-def _download(store: Store, request: Request) -> Response:
+def _download(store: Store, locate: Locate, request: Request) -> Response:
     """Every row of one table on one page. They go through a file, so that a slow reader does not hold the store."""
     params = dict(request.query_params)
     page, table = params.pop("page", ""), params.pop("table", "")
     try:
         with store.reading() as db:
-            view = View.of(db, page, params, {})
+            view = View.of(db, page, params, {}, locate)
             if not (page in PAGES and body(view) and table in view.downloads):
                 return PlainTextResponse("That page has no such table.", 404)
             file = TemporaryFile()  # noqa: SIM115

@@ -58,7 +58,9 @@ def run(
         yield
 
     app = AccessGuard(
-        st.App(lambda: main(store, locate), lifespan=lifespan, routes=routes(store)), token, listener.getsockname()[1]
+        st.App(lambda: main(store, locate), lifespan=lifespan, routes=routes(store, locate)),
+        token,
+        listener.getsockname()[1],
     )
     headers = [("Content-Security-Policy", POLICY)]
     # Without a token, the guard needs the connection's own address, and not one that a header names.

@@ -7,12 +7,13 @@ from urllib.parse import urlencode
 from otelctx.analysis.plan import Locate
 from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
+from otelctx.records.tags import parsed
 from otelctx.report.times import moment
 from otelctx.storage.ignore_file import load_ignores
 from otelctx.storage.queries import Filter, Snapshot
 from otelctx.storage.rows import LABELS
 
-FILTERS = ("since", "until", *LABELS)
+FILTERS = ("since", "until", *LABELS, "tag")
 SHARED = (*FILTERS, "live")  # these follow the user from page to page
 LONGEST_NUMBER = 9  # digits
 
@@ -54,10 +55,15 @@ class View:
         except ValueError as error:
             raise CannotShow("This link has a bad time", str(error)) from None
         try:
+            tags = parsed(params.get("tag", ""))
+        except ValueError as error:
+            raise CannotShow("This link has a bad tag", str(error)) from None
+        scope = Filter(since, until, tags=tags, **{label: params.get(label) for label in LABELS})
+        try:
             ignores = load_ignores()
         except ValueError as error:
             raise CannotShow("The list of ignored problems cannot be read", str(error)) from None
-        return cls(db, page, params, Filter(since, until, *map(params.get, LABELS)), ignores, pins, locate)
+        return cls(db, page, params, scope, ignores, pins, locate)
 
     def link(self, page: str, **params: object) -> str:
         return address(page, {**shared(self.params), **params})

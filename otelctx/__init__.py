@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 if TYPE_CHECKING:
     from otelctx.records.events import Alert
 
-__all__ = ["Alert", "compaction", "conversation", "flush", "instrument", "observe", "uninstrument"]
+__all__ = ["Alert", "compaction", "conversation", "flush", "instrument", "observe", "tags", "uninstrument"]
 
 _T = TypeVar("_T")
 
@@ -61,6 +61,15 @@ def conversation(id: object) -> AbstractContextManager[None]:
     from otelctx.instrumentation import blocks
 
     return blocks.Conversation(id)
+
+
+def tags(**tags: object) -> AbstractContextManager[None]:
+    """Label the calls in this block, as with `tenant="acme"`. A value is stored as text, and None takes a tag off."""
+    if _disabled():
+        return nullcontext()
+    from otelctx.instrumentation import blocks
+
+    return blocks.Tagged(tags)
 
 
 def compaction(trigger: str | None = None) -> AbstractContextManager[None]:

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from otelctx.records.events import Alert
+from otelctx.records.tags import Tags, as_text, parsed
 
 Count = Annotated[int, Meta(gt=0)]
 Price = Annotated[float, Meta(ge=0)]
@@ -46,6 +47,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     hash_key: str | None = None
     excerpts: bool = False
     release: str | None = None
+    tags: Tags = {}
+    tag_keys: list[str] = []  # to take from baggage, or from the attributes of spans
+    metric_tags: list[str] = []
     window: Count | None = None
     models: dict[str, ModelSettings] = {}  # by name or glob
     hosts: dict[str, str] = {}  # a gateway's host, and the provider whose rules and prices it passes on
@@ -100,17 +104,30 @@ def _switched_off(environ: Mapping[str, str]) -> bool:
     return environ.get("OTELCTX_DISABLED", "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
+def _variable(name: str, text: str) -> object:
+    is_json = text.lstrip().startswith(("{", "["))
+    if name == "tags" and not is_json:
+        return parsed(text)
+    if name in ("tag_keys", "metric_tags") and not is_json:
+        return [key for each in text.split(",") if (key := each.strip())]
+    return msgspec.json.decode(text) if name in ("models", "hosts", "tags", "tag_keys", "metric_tags") else text
+
+
 def load(environ: Mapping[str, str] = os.environ, /, **given: Any) -> Settings:
     on_alert = given.pop("on_alert", None)
     values: dict[str, Any] = {}
     for name in Settings.__struct_fields__:
         if name != "on_alert" and (text := environ.get(f"OTELCTX_{name.upper()}")):
             try:
-                values[name] = msgspec.json.decode(text) if name in ("models", "hosts") else text
+                values[name] = _variable(name, text)
             except msgspec.DecodeError as error:
                 raise SettingsError(f"OTELCTX_{name.upper()} is not JSON: {error}") from None
+            except ValueError as error:
+                raise SettingsError(f"OTELCTX_{name.upper()} cannot be read. {error}") from None
     values["disabled"] = _switched_off(environ)
     values |= {name: os.fspath(value) if isinstance(value, Path) else value for name, value in given.items()}
+    if isinstance(tags := values.get("tags"), Mapping):
+        values["tags"] = {key: as_text(value) for key, value in tags.items()}
     try:
         settings = msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:

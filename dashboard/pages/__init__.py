@@ -11,13 +11,14 @@ from otelctx.storage import queries
 from ..markup import Content, dotted, facts, tag
 from ..parts.cards import blind_spots, notice
 from ..view import FILTERS, View
-from . import compactions, compare, context, conversation, conversations, hosts, overview, problem, problems
+from . import compactions, compare, context, conversation, conversations, hosts, overview, problem, problems, spend
 
 Page = Callable[[View], Content]
 
 PAGES: dict[str, tuple[str, Page]] = {
     "": ("Overview", overview.page),
     "problems": ("Problems", problems.page),
+    "spend": ("Spend", spend.page),
     "conversations": ("Conversations", conversations.page),
     "context": ("Context", context.page),
     "compactions": ("Compactions", compactions.page),
@@ -29,7 +30,7 @@ BY_ID: dict[str, Page] = {"problems": problem.page, "conversations": conversatio
 UNUSED: dict[Page, tuple[str, ...]] = {
     conversation.page: FILTERS,
     compare.page: ("since", "until", "release"),
-    hosts.page: ("until", "agent", "model", "release"),
+    hosts.page: ("until", "agent", "model", "release", "tag"),
 }
 
 
@@ -42,7 +43,8 @@ def body(view: View) -> Content:
         for name in FILTERS
         if name in view.params
     ]
-    view = replace(view, scope=structs.replace(view.scope, **dict.fromkeys(unused)))
+    cleared = dict(("tags", dict[str, str]()) if name == "tag" else (name, None) for name in unused)
+    view = replace(view, scope=structs.replace(view.scope, **cleared))
     return chosen and tag("p.quiet.filters", "Filtered by ", dotted(*chosen, clear)), _content(view, page)
 
 

@@ -18,7 +18,7 @@ ORDERS: dict[Order, str] = {"waste": "Most waste", "cost": "Most spent", "recent
 
 def page(view: View) -> Content:
     order: Order = next((key for key in ORDERS if key == view.params.get("order")), "waste")
-    narrowed = " and ".join(label for label in LABELS if label in view.params)
+    narrowed = " and ".join(label for label in (*LABELS, "tag") if label in view.params)
     covered = f"only each one's calls with this {narrowed}, at any time" if narrowed else "each one's whole life"
     return table(
         view,

@@ -68,7 +68,7 @@ def _summary(problem: Problem, appraisal: Appraisal, regions: list[Region]) -> C
     sources = dict.fromkeys(it.source for it in regions if it.source != SourceLine())
     return (
         tag("h1", cause_label(problem.cause), " ", place, " ", status_badge(problem)),
-        tag("p.quiet", dotted(problem.agent, ", ".join(problem.models), seen, f"id {id}")),
+        tag("p.quiet", dotted(problem.agent, ", ".join(problem.models), wording.falls_on(problem), seen, f"id {id}")),
         tag(
             "div.summary",
             tile("Wasted", lost(problem.loss), f"{size} on {counted(problem.calls, 'call')}", problem.standing.open),

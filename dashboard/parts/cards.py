@@ -74,7 +74,9 @@ def remedy(problem: Problem, appraisal: Appraisal | None, whole: bool = False) -
 
 def problem_card(view: View, problem: Problem, appraisal: Appraisal | None = None) -> Markup:
     place = ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
-    about = dotted(problem.agent, place, counted(problem.calls, "call"), problem.id[:SHORT_ID])
+    about = dotted(
+        problem.agent, place, counted(problem.calls, "call"), wording.falls_on(problem), problem.id[:SHORT_ID]
+    )
     return tag(
         "article.card.problem",
         tag(

@@ -54,6 +54,10 @@ def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
         session=origin.session,
         sighting=Sighting.of(call) if call.seen else None,
         framework=origin.session.program if origin.session else origin.framework,
+        tags=origin.tags,
+        dropped_tags=origin.dropped_tags,
+        route=call.route,
+        first_byte=call.first_byte,
     )
 
 

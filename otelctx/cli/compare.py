@@ -1,6 +1,10 @@
 """`otelctx compare`."""
 
+from typing import Any
+
 import click
+
+from otelctx.cli.report import tag_option
 
 
 @click.command("compare")
@@ -12,6 +16,7 @@ import click
 @click.option("--model", metavar="NAME", help="Only this model.")
 @click.option("--service", metavar="NAME", help="Only this service.")
 @click.option("--host", metavar="NAME", help="Only calls made on this machine.")
+@tag_option
 @click.option(
     "--fail-on",
     metavar="WHAT",
@@ -19,7 +24,7 @@ import click
     help="Exit 1 on: any (a problem or alert that is new), causes of new problems, their waste over an amount "
     "(0.50), a rise in the cost of a call (10%), or inconclusive (too few calls to tell).",
 )
-def command(before: str, after: str, form: str | None, fail_on: tuple[str, ...], **labels: str | None) -> None:
+def command(before: str, after: str, form: str | None, fail_on: tuple[str, ...], **labels: Any) -> None:
     """Compare two releases or periods.
 
     Each is a release's name, a day (2026-12-01), or a period (14d..7d, 7d.., 2026-12-01..2026-12-08).

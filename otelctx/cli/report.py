@@ -13,6 +13,23 @@ source_option = click.option(
 )
 
 
+def _tags(_context: object, _option: object, given: tuple[str, ...]) -> dict[str, str]:
+    from otelctx.records.tags import pair
+
+    try:
+        pairs = set(map(pair, given))
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if len(dict(pairs)) < len(pairs):
+        raise click.BadParameter("A call has one value for each key. To see several, use --by KEY.")
+    return dict(sorted(pairs))
+
+
+tag_option = click.option(
+    "--tag", "tags", metavar="KEY=VALUE", multiple=True, callback=_tags, help="Only calls with this tag."
+)
+
+
 @click.command("report")
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False, path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every call.")
@@ -23,6 +40,10 @@ source_option = click.option(
 @click.option("--service", metavar="NAME", help="Only this service.")
 @click.option("--host", metavar="NAME", help="Only calls made on this machine.")
 @click.option("--release", metavar="NAME", help="Only this release.")
+@tag_option
+@click.option(
+    "--by", metavar="KEY", help="A table of spend by a tag, or by agent, model, prompt, service, host, release or day."
+)
 @click.option("--all", "everything", is_flag=True, help="List everything, not just the top of each list.")
 @click.option("--excerpts", is_flag=True, help="Show the text around each change in PATH.")
 @source_option
@@ -43,6 +64,8 @@ def command(
     service: str | None,
     host: str | None,
     release: str | None,
+    tags: dict[str, str],
+    by: str | None,
     everything: bool,
     excerpts: bool,
     source: Path | None,
@@ -55,6 +78,7 @@ def command(
     from otelctx import sources as files
     from otelctx.cli.refusal import printing, refusing, verdict_of_gate
     from otelctx.report import Gate, json_pieces, show
+    from otelctx.report.breakdown import show_breakdown
     from otelctx.report.times import moment
     from otelctx.repository import Finder
     from otelctx.settings import SettingsError, load
@@ -70,7 +94,7 @@ def command(
         end = None if until is None else moment("--until", until)
         if start is not None and end is not None and start >= end:
             raise ValueError("--since must be earlier than --until.")
-        scope = Filter(start, end, agent, model, service, host, release)
+        scope = Filter(start, end, agent, model, service, host, release, tags)
 
     with refusing(files.BadInput, StoreError, SettingsError):
         store = Store(None) if paths else open_store(settings)
@@ -85,7 +109,9 @@ def command(
         with printing():
             if as_json:
                 extra = {"damaged_lines": tally.damaged}
-                sys.stdout.buffer.writelines(json_pieces(store, scope, extra, ignores, locate))
+                sys.stdout.buffer.writelines(json_pieces(store, scope, extra, ignores, locate, by))
+            elif by:
+                show_breakdown(store, by, scope, everything=everything, ignores=ignores, locate=locate)
             else:
                 show(store, scope, limit=limit, notes=notes, rest="add --all", ignores=ignores, locate=locate)
         reasons, warnings = gate.judge(store, scope, ignores) if fail_on else ([], [])

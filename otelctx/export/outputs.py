@@ -25,7 +25,7 @@ def default_outputs(settings: Settings, *, connect: bool = True, **providers: An
     """`connect` is as for `open_store`."""
     if settings.server:  # it stores, exports and notifies, so doing any of that here would count it twice
         return [Forwarder(settings, **providers), *([CallbackOnly(settings)] if settings.on_alert else [])]
-    outputs: list[Output | Store] = [Notifier(settings), Telemetry(**providers)]
+    outputs: list[Output | Store] = [Notifier(settings), Telemetry(metric_tags=settings.metric_tags, **providers)]
     try:
         # The store comes last because it is the one that may have to wait for a lock.
         return [*outputs, open_store(settings, connect=connect)] if settings.store else outputs

@@ -22,6 +22,7 @@ from otelctx.providers.reader import Reader
 from otelctx.records.call import Call
 from otelctx.records.exchange import UNSEEN, CompactionNote, Exchange, HostReport, Origin
 from otelctx.records.findings import Analysed, Result
+from otelctx.records.tags import LIMITS, limited
 from otelctx.records.wire import MAX_RECORD_BYTES
 from otelctx.settings import Settings
 from otelctx.storage import Store, StoreError
@@ -96,6 +97,8 @@ class Ingest:
             return
         if isinstance(item, Exchange):
             item = self.reader.read(decoded(item, self._settings.max_body_bytes))
+        if item.origin.tags or self._settings.tags:
+            item = replace(item, origin=self._tagged(item.origin))
         if self._forwarder:
             self._count()
             named = item if item.origin.host else replace(item, origin=self._logged_here(item.origin))
@@ -164,6 +167,12 @@ class Ingest:
     def close(self, deadline: float) -> None:
         self.write()
         self._each(lambda output: output.close(_left(deadline)))
+
+    def _tagged(self, origin: Origin) -> Origin:
+        tags, dropped = limited(self._settings.tags | origin.tags)
+        if dropped:
+            self._faults.say_once(f"some tags were left out: {LIMITS}.")
+        return replace(origin, tags=tags, dropped_tags=origin.dropped_tags + dropped)
 
     def _logged_here(self, origin: Origin) -> Origin:
         """A file's calls were made on this machine, as far as a server can tell, but not by today's release."""

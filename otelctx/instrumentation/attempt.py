@@ -34,7 +34,7 @@ class Attempt:
         self.session, self.url = session, url
         self._worker = session.worker(mocked=mocked)
         self.sending = self.has_request = False
-        self._origin = origin(scope.current(), _HOOK_FRAMES)
+        self._origin = origin(scope.current(), _HOOK_FRAMES, self._worker.settings.tag_keys)
         if not self._origin.compacting:
             latest.set(self._origin)
         self._room = self._worker.settings.max_body_bytes  # what is left for the response

@@ -1,15 +1,17 @@
-"""The stretches of the user's code that otelctx is told about: a run, a conversation, a compaction.
+"""The stretches of the user's code that otelctx is told about: a run, a conversation, tags, a compaction.
 
 They are classes because `contextlib.contextmanager` sets `__traceback__` on an exception that passes through it, which
 fails if the exception is frozen.
 """
 
 import time
+from contextlib import suppress
 
 from otelctx.instrumentation import lifecycle, scope, switch
 from otelctx.instrumentation.origin import call_site, latest, origin
 from otelctx.instrumentation.scope import CodeBlock, Within
 from otelctx.records.exchange import CompactionNote
+from otelctx.records.tags import as_text
 
 
 class Run(CodeBlock):
@@ -82,6 +84,17 @@ class Conversation(_WithBlock):
 
     def __enter__(self) -> None:
         self._apply(conversation=self._id)
+
+
+class Tagged(_WithBlock):
+    def __init__(self, tags: dict[str, object]) -> None:
+        self._tags = dict.fromkeys(tags, "")
+        for key, value in tags.items():
+            with suppress(Exception):  # a value that cannot be made text is no tag, and no reason to fail the call
+                self._tags[key] = as_text(value)
+
+    def __enter__(self) -> None:
+        self._apply(tags=(scope.current().tags or {}) | self._tags)
 
 
 class CompactionBlock(_WithBlock):

@@ -3,6 +3,7 @@
 import os
 import sys
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
@@ -12,6 +13,7 @@ from types import FrameType
 from otelctx.instrumentation.scope import Scope, task_id
 from otelctx.instrumentation.tasks import awaiting_frames
 from otelctx.records.exchange import Origin
+from otelctx.records.tags import Tags, picked
 
 _INSTALLED = {"site-packages", "dist-packages"}
 # Beyond these, the stack shows who started the event loop, not who made the call.
@@ -33,7 +35,7 @@ _adopted: set[str] = set()
 _agents: dict[int, str | None] = {}  # by the id of a client or class; None for a sender that several agents share
 
 
-def origin(scope: Scope, skipped_frames: int = 0) -> Origin:
+def origin(scope: Scope, skipped_frames: int = 0, tag_keys: Sequence[str] = ()) -> Origin:
     site, agent, framework = _from_stack(sys._getframe(1 + skipped_frames))
     return Origin(
         agent=agent or scope.agent or "default",
@@ -43,6 +45,7 @@ def origin(scope: Scope, skipped_frames: int = 0) -> Origin:
         call_site=site or scope.site,
         framework=framework,
         span=_callers_span(),
+        tags=_from_baggage(tag_keys) | (scope.tags or {}),
     )
 
 
@@ -112,6 +115,11 @@ def _from_stack(frame: FrameType | None) -> tuple[str | None, str | None, str | 
 @lru_cache(maxsize=4096)
 def _framework(module: str) -> str | None:
     return _FRAMEWORKS.get(module.partition(".")[0])
+
+
+def _from_baggage(keys: Sequence[str]) -> Tags:
+    get_all = keys and getattr(sys.modules.get("opentelemetry.baggage"), "get_all", None)
+    return picked(keys, get_all()) if get_all else {}
 
 
 def _callers_span() -> tuple[int, int, int] | None:

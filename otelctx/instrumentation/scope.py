@@ -1,10 +1,12 @@
-"""What the code around a call has said about it: the agent, the conversation, and whether it is compacting."""
+"""What the code around a call has said about it: its agent, conversation and tags, and whether it is compacting."""
 
 import asyncio
 import os
 import threading
 from contextvars import ContextVar
 from typing import Any, NamedTuple
+
+from otelctx.records.tags import Tags
 
 
 class CodeBlock:
@@ -16,6 +18,7 @@ class CodeBlock:
 class Scope(NamedTuple):
     agent: str | None = None
     conversation: str | None = None
+    tags: Tags | None = None
     run: str | None = None
     task: str | None = None  # the asyncio task or the thread in which the run began
     compacting: bool = False

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 from otelctx.records.logs import SessionLabel
+from otelctx.records.tags import Tags
 
 # Providers and gateways send calls with the same value to the same machine, and so to the same cache.
 ROUTING_HEADERS = frozenset(
@@ -95,6 +96,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     isolation: int = 0
     session: SessionLabel | None = None
     via: Via = "hook"
+    tags: Tags = {}
+    dropped_tags: Annotated[int, Meta(ge=0, le=2**32)] = 0  # for being past the limits
 
     @property
     def imported(self) -> bool:

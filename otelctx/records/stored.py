@@ -13,6 +13,7 @@ from otelctx.records.logs import SessionLabel
 from otelctx.records.prompt import Marker
 from otelctx.records.sighting import Sighting, Witness
 from otelctx.records.state import CallState
+from otelctx.records.tags import Tags
 
 LARGE_RESULT = 4000  # characters from which a tool result is listed by itself
 
@@ -92,6 +93,10 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
     session: SessionLabel | None = None
     framework: str | None = None
     other_losses: tuple[Break, ...] = ()  # besides `cache_break`
+    tags: Tags = {}
+    dropped_tags: int = 0
+    route: str = ""
+    first_byte: float | None = None
 
     @property
     def losses(self) -> tuple[Break, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, json
 from msgspec.structs import asdict
 
-from otelctx.analysis.plan import Appraisal, Locate
+from otelctx.analysis.plan import Appraisal, Locate, Plan
 from otelctx.records.findings import Ledger
 from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
@@ -20,7 +20,12 @@ _TIMES = ("time", "started", "ended", "expires", "first_seen", "last_seen", "reg
 
 
 def json_pieces(
-    store: Store, scope: Filter, extra: Mapping[str, object], ignores: Sequence[Ignore] = (), locate: Locate = list
+    store: Store,
+    scope: Filter,
+    extra: Mapping[str, object],
+    ignores: Sequence[Ignore] = (),
+    locate: Locate = list,
+    by: str | None = None,
 ) -> Iterator[bytes]:
     """Calls go out one at a time, since there may be millions."""
     with store.reading() as db:
@@ -30,7 +35,7 @@ def json_pieces(
         appraisal = queries.appraisal(db, scope, standings, locate)
         rest = {
             "verdict": queries.verdict(db, scope, overview, standings, appraisal.plan),
-            "plan": appraisal.plan,
+            "plan": plan_data(appraisal.plan),
             "templates": [_template(template) for template in appraisal.templates],
             "problems": [_problem(problem, appraisal) for problem in queries.ranked_problems(db, scope, standings)],
             "releases": [_dated(it) | {"totals": totals_data(it.totals)} for it in queries.releases(db, scope)],
@@ -42,6 +47,7 @@ def json_pieces(
             "composition": {name: value for name, value in asdict(composition).items() if name != "fullest"},
             **asdict(overview),
             "totals": totals_data(overview.totals),
+            **({"breakdown": queries.breakdown(db, by, scope, appraisal.plan, None, locate)} if by else {}),
             **extra,
         }
         yield b'{"calls": ['
@@ -51,6 +57,11 @@ def json_pieces(
     for name, value in rest.items():
         yield b",\n%s: %s" % (json.encode(name), json.format(json.encode(value), indent=1))
     yield b"}\n"
+
+
+def plan_data(plan: Plan) -> dict[str, Any]:
+    steps = [{name: value for name, value in asdict(step).items() if name != "gains"} for step in plan.steps]
+    return asdict(plan) | {"steps": steps}
 
 
 def problem_data(problem: Problem) -> dict[str, Any]:
@@ -73,6 +84,7 @@ def _call(call: StoredCall) -> dict[str, Any]:
         "service": call.service,
         "host": call.host,
         "release": call.release,
+        "tags": call.tags,
         "conversation": call.conversation,
         "session": call.session and asdict(call.session),
         "thread": call.thread,

@@ -148,6 +148,7 @@ def _problems(
         page.say(f"{wording.title(problem)} ({problem.cause}), id {problem.id[:SHORT_ID]}", f"{rank:>2}. ", "bold")
         lost = f"{loss(problem.loss)} on {counted(problem.calls, 'call')}"
         page.fact("Lost", lost, "red" if problem.standing.open else "")
+        page.fact("Falls", wording.falls_on(problem))
         page.fact("Status", wording.status(problem))
         if saving := problem.standing.fix_saves:
             page.fact("Saved", wording.fix_saves(saving), "green")

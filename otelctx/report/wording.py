@@ -7,8 +7,10 @@ from otelctx.analysis.causes.triggers import TRIGGERS
 from otelctx.analysis.plan import Appraisal, Plan
 from otelctx.analysis.problems.verdict import MOST_UNJUDGED
 from otelctx.analysis.window.budget import SOURCES
+from otelctx.analysis.wording import listing
 from otelctx.records.events import Alert
 from otelctx.records.findings import Lines
+from otelctx.records.tags import LIMITS
 from otelctx.storage.queries import BreakTotals, ConversationSummary, FixSaving, HostStatus, Overview, Problem, Totals
 from otelctx.text import counted, dollars, period, share, when
 
@@ -94,6 +96,8 @@ def not_measured(overview: Overview) -> list[str]:
         **{text: overview.health.get(what, 0) for what, text in HEALTH.items()},
     }
     lines = [f"{counted(n, 'call')} {text}." for text, n in gaps.items() if n]
+    if totals.dropped_tags:
+        lines.append(f"{counted(totals.dropped_tags, 'tag')} left out: {LIMITS}.")
     if unreadable := overview.health.get("unreadable"):
         lines.append(f"Skipped as damaged lines or unreadable requests: {unreadable:,}.")
     if batches := overview.health.get("batched"):
@@ -132,6 +136,10 @@ def cause_title(problem: Problem) -> str:
 def title(problem: Problem) -> str:
     after = f" after {TRIGGERS[problem.trigger].event}" if problem.trigger in TRIGGERS else ""
     return cause_title(problem) + (f" at {problem.where}" if problem.where else after)
+
+
+def falls_on(problem: Problem) -> str:
+    return "; ".join(f"{share(it.share)} on {it.tag} {listing(it.values)}" for it in problem.falls_on)
 
 
 def status(problem: Problem) -> str:

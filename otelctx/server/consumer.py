@@ -43,7 +43,8 @@ class Consumer:
     """`wait` is how many seconds a batch is held."""
 
     def __init__(self, settings: Settings, spool: Spool, store: Store, outputs: Sequence[Output], wait: float) -> None:
-        self._settings, self._spool, self._store, self._wait = settings, spool, store, wait
+        self._settings = replace(settings, tags={})  # the server's own say nothing of its hosts' calls
+        self._spool, self._store, self._wait = spool, store, wait
         self._faults = Faults(strict=False)
         self._outputs = [_RecentOnly(output, self._faults) for output in outputs]
         self._next_tick = time.monotonic() + TICK_SECONDS

@@ -75,6 +75,7 @@ class Receiver:
     def __init__(self, settings: Settings) -> None:
         self._reader = lru_cache(READERS)(lambda service: Reader(replace(settings, excerpts=False)))
         self._agents = AgentTelemetry(Catalog(settings))
+        self._tag_keys = settings.tag_keys
 
     def logs(self, parse: Parse, body: bytes) -> Received:
         received = self._read(events := parse(body, 0))
@@ -95,7 +96,7 @@ class Receiver:
 
     def _read(self, records: list[Span]) -> Received:
         received, batch = Received(), Batch()
-        unknown = calls.add_to(batch, records, self._agents)
+        unknown = calls.add_to(batch, records, self._agents, self._tag_keys)
         for _, why in batch.damaged:
             received.refuse(Origin(), why)
         for record in unknown:

@@ -34,7 +34,7 @@ def serve(settings: Settings, address: Endpoint, wait: float, ready: Callable[[s
     ):
         store.cursors.get("")  # a file that is no store is refused now, before any call is accepted
         server = uvicorn.Server(_config(App(spool, settings.token, routes(settings)), address))
-        outputs: list[Output] = [Notifier(settings), Telemetry(on_server=True)]
+        outputs: list[Output] = [Notifier(settings), Telemetry(on_server=True, metric_tags=settings.metric_tags)]
         stop = threading.Event()
         # uvicorn puts its own handlers in place while it runs, then raises the signal again for these.
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -64,7 +64,7 @@ class _News:
 
     def __init__(self, settings: Settings) -> None:
         self.since: float | None = time.time()
-        self._outputs: list[Output] = [Notifier(settings), Telemetry()]
+        self._outputs: list[Output] = [Notifier(settings), Telemetry(metric_tags=settings.metric_tags)]
 
     def write(self, results: Sequence[Result]) -> None:
         if since := self.since:

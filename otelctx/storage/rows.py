@@ -17,6 +17,7 @@ from otelctx.analysis.problems.status import counts_of, faults_of
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.problems import Fault, Ignore
 from otelctx.records.stored import StoredCall
+from otelctx.records.tags import Tags
 
 NANODOLLARS = 10**9  # in a dollar; whole numbers add up alike on every engine, and subtract without a remainder
 LARGEST = 10**15  # of any one measure, so that a false figure cannot overflow the 64-bit sums that hold it
@@ -24,6 +25,8 @@ SPANS = (30 * 86400, 86400, 3600, 300)  # seconds in each roll-up's period; each
 
 # `seq * SCATTER % SLOTS` spreads calls evenly over slots, for sampling. Engines may index the first `INDEXED_SLOTS`.
 SCATTER, SLOTS, INDEXED_SLOTS = 40503, 65536, 1024
+
+TAG_SPAN = 86400  # seconds in the period of the one roll-up by tag
 
 encode = msgpack.Encoder().encode
 decode_call = msgpack.Decoder(StoredCall).decode
@@ -54,6 +57,7 @@ class Measures(Struct, gc=False):
     unmeasured: int = 0
     unpriced: int = 0
     unseen: int = 0
+    dropped_tags: int = 0
     compared: int = 0  # these three as in `CallCounts`
     continued: int = 0
     paused: int = 0
@@ -93,8 +97,9 @@ class Measures(Struct, gc=False):
 
 LABELS = Labels._fields
 MEASURES = Measures.__struct_fields__
+ROLLED_UP = ("series", "variant", *LABELS, "route", "faults", "cause")  # the first two decide the rest
 CALL_COLUMNS = (
-    *("id", "at", "series", *LABELS, "conversation", "thread"),
+    *("id", "at", "series", *LABELS, "route", "conversation", "thread", "tags", "first_byte", "duration"),
     *("parent", "link", "idle", "lifetime", "reusable_tokens", "overdue", "tool_result"),
     *("faults", "variant", "cause", "preceded_by", "session", *MEASURES, "record"),
 )
@@ -107,7 +112,8 @@ def call_row(call: StoredCall, now: float) -> tuple[object, ...]:
         raise OverflowError("a figure is too large to store")
     faults = faults_of(call)
     return (
-        *(call.id, max(call.started or now, 0.0), _series(labels), *labels, call.conversation, call.thread),
+        *(call.id, max(call.started or now, 0.0), _series(labels, call.route), *labels, call.route),
+        *(call.conversation, call.thread, _tags(call.tags), call.first_byte, call.duration),
         *(call.parent, call.link, call.idle, call.lifetime, call.reusable_tokens),
         *(int(bool(call.context and call.context.overdue)), call.large_results[0].size if call.large_results else 0),
         *(_listed(faults), _variant(call, faults) if call.losses else 0, broke.cause if broke else ""),
@@ -118,9 +124,19 @@ def call_row(call: StoredCall, now: float) -> tuple[object, ...]:
 
 
 @lru_cache(1024)
-def _series(labels: Labels) -> int:
-    """One number for each set of labels, so that one index serves a filter on any of them."""
-    return xxh3_64_intdigest(encode(labels)) >> 1
+def _series(labels: Labels, route: str) -> int:
+    """One number for each route and set of labels, so that one index serves a filter on any of them."""
+    return xxh3_64_intdigest(encode((labels, route))) >> 1
+
+
+def tag_line(key: str, value: str | None) -> str:
+    """What a row's `tags` hold if it has this tag, or with None, any value of it. No JSON string has a line break."""
+    return f"\n{json.encode(key).decode()}:{'' if value is None else json.encode(value).decode()}"
+
+
+def _tags(tags: Tags) -> str:
+    """A JSON object with a line for each, so that plain SQL can look for one."""
+    return "{" + ",".join([tag_line(*pair) for pair in tags.items()]) + "}" if tags else ""
 
 
 def _listed(faults: Sequence[Fault]) -> str:
@@ -139,7 +155,7 @@ def _variant(call: StoredCall, faults: Sequence[Fault]) -> int:
 
 
 def _measures(call: StoredCall) -> Measures:
-    row = Measures(calls=1, unseen=int(not call.seen), cost=_nanodollars(call.cost_usd))
+    row = Measures(calls=1, unseen=int(not call.seen), dropped_tags=call.dropped_tags, cost=_nanodollars(call.cost_usd))
     _, row.compared, row.continued, row.paused = counts_of(call)
     if usage := call.usage:
         row.unpriced, row.saved = int(call.cost_usd is None), _nanodollars(saved_usd(call))

@@ -227,6 +227,7 @@ def test_a_handler_keeps_its_name_while_its_response_streams(claude, captured):
 
     pages = [TestClient(api).get("/sync"), TestClient(api).get("/async"), site.test_client().get("/")]
     assert [page.text for page in pages] == ["ok"] * 3
-    django.conf.settings.configure()
+    if not django.conf.settings.configured:
+        django.conf.settings.configure()
     assert list(otelctx.observe(lambda: StreamingHttpResponse(chunks()), agent="in_django")()) == [b"ok"]
     assert [it.origin.agent for it in captured] == ["in_thread", "in_task", "in_flask", "in_django"]

@@ -5,12 +5,13 @@
 | `replay` | Recorded calls as drafts, and their bill |
 | `rewrites`, `layout` | Ways to send them differently, and the search for the best arrangement |
 | `steps`, `recipes`, `frameworks` | Which of those pay, and how to say them |
+| `gains` | What a step does for each call |
 | `advice` | What would send less, or add calls |
 | `proof` | What a fix that was made has saved |
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,11 +21,12 @@ from otelctx.analysis.causes.evidence import BREAK_TOKENS
 from otelctx.analysis.plan import steps
 from otelctx.analysis.plan.advice import ADVISERS
 from otelctx.analysis.plan.frameworks import framework
+from otelctx.analysis.plan.gains import Gain
 from otelctx.analysis.plan.replay import Billed, Replay, cost
 from otelctx.analysis.templates.grouping import alike
 from otelctx.analysis.templates.regions import Fitted
 from otelctx.analysis.wording import listing
-from otelctx.records.stored import Recorded, Traffic
+from otelctx.records.stored import Recorded, StoredCall, Traffic
 from otelctx.records.templates import Template
 from otelctx.text import counted, dollars
 
@@ -43,6 +45,7 @@ class Step(Struct, frozen=True, kw_only=True):
     models: tuple[str, ...]
     calls: int  # replayed
     scaled: bool = False  # from those to all the calls in the report
+    gains: tuple[Gain, ...] = ()  # on those that were replayed
 
     @property
     def summary(self) -> str:
@@ -122,10 +125,14 @@ def appraise(
     resolved: Container[str] = (),
     ignored: Container[str] = (),
     locate: Locate = lambda templates: templates,
+    asked_about: Callable[[StoredCall], bool] = lambda call: True,
 ) -> Appraisal:
-    """`lost` has the tokens that each problem lost in all, of which `traffic` may hold only the latest."""
+    """`lost` has the tokens that each problem lost in all, of which `traffic` may hold only the latest.
+
+    Advice is priced on the calls that are `asked_about`, and only their templates are given.
+    """
     recent = [_since_fixed(it, resolved) for it in _by_program(traffic)]
-    fitted = _fitted(recent)
+    fitted = fit_templates(recent)
     templates = locate([it.template([each.region for each in it.varying]) for it in fitted])
     for it, template in zip(fitted, templates, strict=True):
         it.varying = [each._replace(region=region) for each, region in zip(it.varying, template.regions, strict=True)]
@@ -140,8 +147,8 @@ def appraise(
         own = {call.id: by_call[call.id] for call in one.calls if call.id in by_call}
         saved, billed = steps.plan(Replay(one.calls, one.states), own, closed)
         found += [_step(one, it, lost, replayed) for it in saved]
-        advice += _advice(one, billed)
-    ranked = sorted(found, key=lambda step: (-(step.saving_usd or 0), -step.tokens))
+        advice += _advice(one, billed, asked_about)
+    ranked = best_first(found)
     priced = any(call.rates for it in traffic for call in it.calls)
     advice.sort(key=lambda it: (-(it.saving_usd or 0), -it.tokens))
     plan = Plan(sum([step.saving_usd or 0 for step in ranked]) if priced else None, ranked)
@@ -152,9 +159,14 @@ def appraise(
                 replace(each, problems=tuple(id for id in each.problems if id in lost)) for each in it.regions
             ),
         )
-        for it in templates
+        for it, own in zip(templates, fitted, strict=True)
+        if any(asked_about(call) for call, _ in own.calls)
     ]
     return Appraisal(shown, plan, advice, replayed)
+
+
+def best_first(found: Iterable[Step]) -> list[Step]:
+    return sorted(found, key=lambda step: (-(step.saving_usd or 0), -step.tokens))
 
 
 def highlights(ranked: Sequence[Advice]) -> list[Advice]:
@@ -193,7 +205,7 @@ def _since_fixed(traffic: Traffic, resolved: Container[str]) -> Traffic:
     return replace(traffic, calls=calls, prompt_tokens=0 if last >= 0 else traffic.prompt_tokens)
 
 
-def _fitted(traffic: Sequence[Traffic]) -> list[Fitted]:
+def fit_templates(traffic: Sequence[Traffic]) -> list[Fitted]:
     releases = defaultdict(list)
     for one in traffic:
         for call in one.calls:
@@ -221,16 +233,19 @@ def _step(traffic: Traffic, saved: steps.Saved, lost: Mapping[str, int], replaye
         models=_names(traffic, "model"),
         calls=len(traffic.calls),
         scaled=scale > 1,
+        gains=saved.gains,
     )
 
 
-def _advice(traffic: Traffic, billed: list[Billed]) -> Iterator[Advice]:
+def _advice(traffic: Traffic, every: list[Billed], asked_about: Callable[[StoredCall], bool]) -> Iterator[Advice]:
+    billed = [it for it in every if asked_about(it.call)]
     price, priced = cost(billed), bool(traffic.calls[-1].rates)
-    spend = sum([call.cost_usd or 0 for call in traffic.calls]) if priced else price
+    spend = sum([it.call.cost_usd or 0 for it in billed]) if priced else price
     for adviser in ADVISERS:
-        for after, idea in sorted(((cost(it.calls), it) for it in adviser(billed, traffic)), key=lambda pair: pair[0])[
-            :1
-        ]:
+        ideas = (
+            it._replace(calls=[one for one in it.calls if asked_about(one.call)]) for it in adviser(every, traffic)
+        )
+        for after, idea in sorted(((cost(it.calls), it) for it in ideas), key=lambda pair: pair[0])[:1]:
             sent = sum([it.prompt for it in billed]) - sum([it.prompt for it in idea.calls])
             tokens = max(
                 sent, sum([it.prompt - it.read for it in billed]) - sum([it.prompt - it.read for it in idea.calls])

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.plan import layout, recipes, rewrites
 from otelctx.analysis.plan.frameworks import framework
+from otelctx.analysis.plan.gains import Gain, gains, tokens
 from otelctx.analysis.plan.replay import Billed, Draft, Replay, cost
 from otelctx.analysis.plan.rewrites import Rewrite
 from otelctx.analysis.problems.status import faults_of
@@ -51,6 +52,7 @@ class Saved(NamedTuple):
     cost: float
     tokens: int  # that are read, or are no longer written
     problems: dict[str, int]  # with how many more tokens are read on their calls
+    gains: tuple[Gain, ...]
 
 
 def plan(replay: Replay, templates: Mapping[str, Fitted], closed: Container[str]) -> tuple[list[Saved], list[Billed]]:
@@ -106,13 +108,11 @@ def _rewritten(drafts: Sequence[Draft], fixes: Sequence[Fix]) -> list[Draft]:
 
 
 def _saved(fixes: list[Fix], before: Sequence[Billed], after: Sequence[Billed]) -> Saved:
-    pairs = [*zip(before, after, strict=True)]
-    read = sum([(old.prompt - old.read) - (new.prompt - new.read) for old, new in pairs])
-    written = sum([max(old.stored - old.read, 0) - max(new.stored - new.read, 0) for old, new in pairs])
+    gained = tuple(gains(before, after))
     own, helped = {problem for fix in fixes for problem in fix.problems}, Counter[str]()
-    for old, new in pairs:
+    for old, new in zip(before, after, strict=True):
         helped.update({it.problem: new.read - old.read for it in faults_of(old.call) if it.problem in own})
-    return Saved(fixes, cost(before) - cost(after), max(read, written, 0), +helped)
+    return Saved(fixes, cost(before) - cost(after), tokens(gained), +helped, gained)
 
 
 def _faults(replay: Replay, closed: Container[str]) -> dict[str, list[tuple[Draft, Break]]]:

@@ -134,3 +134,4 @@ ALSO = "otelctx.also"
 EXCERPT = ("otelctx.excerpt.before", "otelctx.excerpt.after")
 LINE = "otelctx.context.line"
 LARGEST_PART = "otelctx.context.largest_part"
+TAG = "otelctx.tag."  # and then the key

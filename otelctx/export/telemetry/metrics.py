@@ -2,21 +2,24 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 from weakref import WeakKeyDictionary
 
-from otelctx.export.telemetry.attributes import SERVICE, Attributes, clean
+from otelctx.export.telemetry.attributes import SERVICE, TAG, Attributes, clean
 from otelctx.export.telemetry.events import error_type
 from otelctx.records.call import Usage
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.exchange import Fault
 from otelctx.records.findings import Analysed
+from otelctx.records.tags import Tags
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import Histogram, Meter, Observation
 
-Values = tuple[str | bool, ...]  # of a metric's attributes, in the table's order
+# Of a metric's attributes, in the table's order. A tag is not in the table, and so comes with its attribute's name.
+Values = tuple[str | bool | tuple[str, str], ...]
 
 AGENT, PROVIDER, MODEL = "otelctx.agent", "gen_ai.provider.name", "gen_ai.request.model"
 KIND, OUTCOME, REASON = "otelctx.kind", "otelctx.outcome", "otelctx.reason"
@@ -107,8 +110,9 @@ class Metrics:
                     meter.create_observable_gauge(*described)
                 else:
                     meter.create_observable_up_down_counter(*described)
-        self._names: dict[str, set[str]] = {attribute: set() for attribute in WHO}
+        self._names: defaultdict[str, set[str]] = defaultdict(set)
         self._combinations: set[Values] = set()
+        self._tagged: set[Values] = set()
         self._releases: dict[str, float] = {}  # when each last made a call
         self._open: dict[str, Values] = {}
         self._sums["otelctx.faults"].update({(fault,): 0 for fault in get_args(Fault)})
@@ -121,9 +125,10 @@ class Metrics:
             _by_meter[meter] = Metrics(meter)
         return _by_meter[meter]
 
-    def call(self, analysed: Analysed, service: str) -> None:
+    def call(self, analysed: Analysed, service: str, tag_keys: Sequence[str]) -> None:
         call, context = analysed.call, analysed.context
         who = self._who(service, call.origin.agent, call.provider, call.model)
+        who = self._with_tags(who, {key: call.origin.tags[key] for key in tag_keys if key in call.origin.tags})
         how = (*who, outcome(analysed))
         sender = (self._release(call.origin.release or "", call.started or 0), *who)
         self._add("otelctx.calls", 1, (*sender, outcome(analysed)))
@@ -215,10 +220,20 @@ class Metrics:
                 self._combinations.add(names)
         return names if names in self._combinations else (names[0] and OTHER, OTHER, OTHER, OTHER)
 
+    def _with_tags(self, who: Values, tags: Tags) -> Values:
+        """Past the bound it is the tags that give way, and never the agent or the model."""
+        if not tags:
+            return who
+        values = (*who, *((TAG + key, self._name(TAG + key, value)) for key, value in tags.items()))
+        if len(self._combinations) + len(self._tagged) < MAX_COMBINATIONS:
+            self._tagged.add(values)
+        return values if values in self._tagged else (*who, *((TAG + key, OTHER) for key in tags))
+
 
 _by_meter: "WeakKeyDictionary[Meter, Metrics]" = WeakKeyDictionary()
 
 
 def _attributes(name: str, values: Values) -> Attributes:
-    pairs = zip(METRICS[name].attributes, values, strict=True)
-    return {attribute: value for attribute, value in pairs if value or attribute != SERVICE}
+    tags = [it for it in values if isinstance(it, tuple)]
+    pairs = zip(METRICS[name].attributes, [it for it in values if not isinstance(it, tuple)], strict=True)
+    return {attribute: value for attribute, value in (*pairs, *tags) if value or attribute != SERVICE}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from otelctx.export.telemetry import events
-from otelctx.export.telemetry.attributes import ERROR_TYPE, HOST, SERVICE, Attributes, clean
+from otelctx.export.telemetry.attributes import ERROR_TYPE, HOST, SERVICE, TAG, Attributes, clean
 from otelctx.export.telemetry.metrics import Metrics
 from otelctx.export.telemetry.signals import Signal, loaded_api, wait
 from otelctx.records.call import Call
@@ -25,9 +25,16 @@ SETTLE_SECONDS = 300  # how long a compaction waits for the call that completes 
 MAX_RECENT = 2000  # span links and compaction ids kept, so that memory stays bounded
 
 
+class CallLink(NamedTuple):
+    """What an event takes from the call that it is about."""
+
+    context: "Context | None"
+    tags: Attributes
+
+
 class Unsettled(NamedTuple):
     compaction: Compaction
-    link: "Context | None"
+    link: CallLink | None
     due: float
 
 
@@ -39,13 +46,14 @@ class Telemetry:
         logger_provider: "LoggerProvider | None" = None,
         *,
         on_server: bool = False,
+        metric_tags: Sequence[str] = (),
     ) -> None:
-        self._on_server = on_server
+        self._on_server, self._metric_tags = on_server, metric_tags
         self._traces: Signal[Tracer] = Signal("traces", tracer_provider, lambda it: it.get_tracer(SCOPE))
         self._metrics = Signal("metrics", meter_provider, lambda it: Metrics.of(it.get_meter(SCOPE)))
         self._logs: Signal[Logger] = Signal("logs", logger_provider, lambda it: it.get_logger(SCOPE))
         self._signals: tuple[Signal[Any], ...] = (self._traces, self._metrics, self._logs)
-        self._links: OrderedDict[str | None, Context] = OrderedDict()  # each thread's latest span
+        self._links: OrderedDict[str | None, CallLink] = OrderedDict()  # each thread's latest span
         self._unsettled: dict[str, Unsettled] = {}
         self._reported: OrderedDict[str, None] = OrderedDict()  # compaction ids
 
@@ -80,18 +88,21 @@ class Telemetry:
         for alert in result.alerts:
             if metrics := self._metrics.recorder:
                 metrics.alert(alert)
-            self._emit(events.of_alert(alert), self._links.get(alert.thread) or link)
+            # A problem's alert adds up many calls, whatever their tags.
+            about = self._links.get(alert.thread) or link
+            self._emit(events.of_alert(alert), about._replace(tags={}) if about and alert.problem else about)
 
-    def _call(self, analysed: Analysed) -> "Context | None":
+    def _call(self, analysed: Analysed) -> CallLink | None:
         origin = analysed.call.origin
         names = {SERVICE: origin.service, HOST: origin.host} if self._on_server else {}
         sender = {attribute: clean(name) for attribute, name in names.items() if name}
         if metrics := self._metrics.recorder:
-            metrics.call(analysed, sender.get(SERVICE, ""))
+            metrics.call(analysed, sender.get(SERVICE, ""), self._metric_tags)
         if not (self._traces.recorder or self._logs.recorder):
             return None
         attributes = events.span_attributes(analysed) | sender
-        link = self._span(analysed.call, attributes)
+        tags = {TAG + key: value for key, value in origin.tags.items()}
+        link = CallLink(self._span(analysed.call, attributes | tags), tags)
         _remember(self._links, analysed.thread, link)
         for event in events.of_call(analysed, attributes):
             self._emit(event, link)
@@ -120,7 +131,7 @@ class Telemetry:
         started = analysed.call.started if analysed else None
         return bool(started and compaction.time and compaction.time < started) and compaction.id not in self._unsettled
 
-    def _compaction(self, compaction: Compaction, link: "Context | None") -> None:
+    def _compaction(self, compaction: Compaction, link: CallLink | None) -> None:
         if compaction.id in self._reported:
             return
         if compaction.settled:
@@ -136,23 +147,23 @@ class Telemetry:
             del self._unsettled[compaction.id]
             self._report(compaction, link)
 
-    def _report(self, compaction: Compaction, link: "Context | None") -> None:
+    def _report(self, compaction: Compaction, link: CallLink | None) -> None:
         _remember(self._reported, compaction.id, None)
         if metrics := self._metrics.recorder:
             metrics.compaction(compaction)
         self._emit(events.of_compaction(compaction), link)
 
-    def _emit(self, event: events.Event, link: "Context | None") -> None:
+    def _emit(self, event: events.Event, link: CallLink | None) -> None:
         if logger := self._logs.recorder:
             severity = loaded_api("logs").SeverityNumber["WARN" if event.warns else "INFO"]
             logger.emit(
                 event_name=event.name,
                 timestamp=_nanoseconds(event.time) or time.time_ns(),
-                context=link,
+                context=link.context if link else None,
                 severity_number=severity,
                 severity_text=severity.name,
                 body=clean(event.body),
-                attributes=event.attributes,
+                attributes=event.attributes | (link.tags if link else {}),
             )
 
 

@@ -1,4 +1,4 @@
-"""Patches for HTTP libraries and threads, each applied when its library is imported, and never importing it."""
+"""Patches for HTTP libraries, threads and responses, each applied once the application imports its library."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -6,7 +6,7 @@ from types import ModuleType
 
 import wrapt
 
-from otelctx.instrumentation.hooks import aiohttp, httpx, lm15, sending, threads, unseen, urllib3
+from otelctx.instrumentation.hooks import aiohttp, httpx, lm15, responses, sending, threads, unseen, urllib3
 from otelctx.instrumentation.session import Session
 
 _unregistered: dict[str, Callable[[ModuleType], None]] = {
@@ -21,6 +21,10 @@ _unregistered: dict[str, Callable[[ModuleType], None]] = {
     "litellm.rust_bridge.runtime": unseen.patch_litellm,
     "threading": threads.patch_thread,
     "concurrent.futures.thread": threads.patch_pool,
+    # Starlette's subclasses, such as those for server-sent events, call this and not `Response.__init__`.
+    "starlette.responses": partial(responses.patch, "Response", "init_headers"),
+    "werkzeug.wrappers": partial(responses.patch, "Response", "__init__"),
+    "django.http": partial(responses.patch, "StreamingHttpResponse", "__init__"),
 }
 
 

@@ -39,7 +39,8 @@ def _read(file: OpenFile) -> Iterator[Batch]:
         batches = Records(file).batches(read_line)
     agents = AgentTelemetry(file.catalog)
     for batch in batches:
-        batch.unread += [(f"line {span.line}", 1) for span in calls.add_to(batch, found, agents)]
+        unread = calls.add_to(batch, found, agents, file.settings.tag_keys)
+        batch.unread += [(f"line {span.line}", 1) for span in unread]
         found.clear()
         yield batch
 

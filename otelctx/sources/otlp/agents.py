@@ -8,7 +8,7 @@ of its thread, and `ingest.echoes` recognises one that arrives as both an event 
 
 import re
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from msgspec import Struct
@@ -20,6 +20,7 @@ from otelctx.providers.errors import read_overflow
 from otelctx.records.call import Call, Usage
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.logs import EVENT_ID, MAIN, SPAN_ID
+from otelctx.records.tags import Tags, picked
 from otelctx.sources.jsonl import moment
 from otelctx.sources.logged import LoggedCall, made_up_id, vendor_host
 from otelctx.sources.otlp.spans import Span
@@ -68,7 +69,7 @@ class AgentTelemetry:
         self._catalog = catalog
         self._conversations: OrderedDict[str, str] = OrderedDict()  # by Codex's turn
 
-    def add_to(self, batch: Batch, records: list[Span]) -> Iterator[Span]:
+    def add_to(self, batch: Batch, records: list[Span], tag_keys: Sequence[str]) -> Iterator[Span]:
         """Reads one export's records, and yields those of an agent's that it does not know."""
         self._spans = {record.id: record for record in records if not record.is_event}
         self._remember_turns(records)
@@ -79,7 +80,8 @@ class AgentTelemetry:
             with batch.record(record.line):
                 found = self._read(agent, record)
                 if isinstance(found, _Report):
-                    batch.items.append(call := self._call(agent, record, found))
+                    tags = picked(tag_keys, record.attributes, record.resource)
+                    batch.items.append(call := self._call(agent, record, found, tags))
                     if found.compacting:
                         summarisers[found.conversation] = call.response_id
                 elif found:
@@ -134,8 +136,9 @@ class AgentTelemetry:
         while span.parent_id in self._spans:
             yield (span := self._spans[span.parent_id])
 
-    def _call(self, agent: str, record: Span, report: _Report) -> Call:
-        origin = replace(_origin(agent, record, report.conversation, report.thread), compacting=report.compacting)
+    def _call(self, agent: str, record: Span, report: _Report, tags: Tags) -> Call:
+        origin = _origin(agent, record, report.conversation, report.thread)
+        origin = replace(origin, compacting=report.compacting, tags=tags)
         started, ended = _times(record)
         logged = LoggedCall(
             origin=origin,

@@ -6,6 +6,7 @@ need not share a trace. The span with the most content stands for the call, and 
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from otelctx.providers.dialect import Answer, Json, count, word
 from otelctx.providers.errors import read_overflow
 from otelctx.records.call import Usage
 from otelctx.records.exchange import Exchange, Origin
+from otelctx.records.tags import Tags, picked
 from otelctx.sources import retold
 from otelctx.sources.jsonl import moment
 from otelctx.sources.otlp import content, conventions
@@ -39,10 +41,10 @@ class _Account(Struct, frozen=True):
     request: Json | None
 
 
-def add_to(batch: Batch, spans: list[Span], agents: AgentTelemetry) -> list[Span]:
+def add_to(batch: Batch, spans: list[Span], agents: AgentTelemetry, tag_keys: Sequence[str] = ()) -> list[Span]:
     """Returns the records that look like calls, and were not understood."""
     spans = [span for span in spans if not span.scope.startswith("otelctx")]
-    accounts, unknown = [], list(agents.add_to(batch, spans))
+    accounts, unknown = [], list(agents.add_to(batch, spans, tag_keys))
     for span in (span for span in spans if not agent_of(span)):
         if span.is_event or not conventions.is_call(span.attributes):
             unknown.append(span)
@@ -53,7 +55,7 @@ def add_to(batch: Batch, spans: list[Span], agents: AgentTelemetry) -> list[Span
             batch.damaged.append((span.line, _UNREADABLE))
     for call in _joined(accounts):
         try:
-            batch.add(_exchange(call))
+            batch.add(_exchange(call, tag_keys))
         except _MALFORMED as error:
             batch.damaged.append((call[0].span.line, str(error) if isinstance(error, Damaged) else _UNREADABLE))
     return [span for span in unknown if conventions.looks_like_call(span.attributes)]
@@ -92,7 +94,7 @@ def _belongs(account: _Account, call: list[_Account]) -> bool:
     return response_id in ids if response_id and ids else span.end <= call[0].span.end + _CLOCK_STEP
 
 
-def _exchange(call: list[_Account]) -> Exchange:
+def _exchange(call: list[_Account], tag_keys: Sequence[str]) -> Exchange:
     best = max(call, key=lambda it: (bool(it.request), bool(it.request and it.request["tools"])))
     span, facts = best.span, dict(best.facts)
     for other in call:
@@ -115,7 +117,7 @@ def _exchange(call: list[_Account]) -> Exchange:
         first_byte=first_chunk
         if isinstance(first_chunk, float) and 0 <= first_chunk <= span.end - span.start
         else None,
-        origin=_origin(span, facts),
+        origin=_origin(span, facts, picked(tag_keys, *(it.span.attributes for it in call), span.resource)),
         visible="messages" if best.request else "usage",
     )
 
@@ -159,7 +161,7 @@ def _failure(call: list[_Account]) -> tuple[int | None, bytes]:
     return status or (400 if read_overflow(400, message.encode()) else None), message.encode()
 
 
-def _origin(span: Span, facts: Json) -> Origin:
+def _origin(span: Span, facts: Json, tags: Tags) -> Origin:
     def name(value: object) -> str | None:
         return value[:_LONGEST_NAME] or None if isinstance(value, str) else None
 
@@ -175,4 +177,5 @@ def _origin(span: Span, facts: Json) -> Origin:
         service=None if not service or service.startswith("unknown_service") else service,
         host=name(span.resource.get("host.name")),
         release=name(span.resource.get("service.version")),
+        tags=tags,
     )

@@ -11,7 +11,7 @@ from contextlib import closing
 from functools import cache
 from typing import NamedTuple
 
-from otelctx.storage.rows import LABELS, MEASURES, SPANS
+from otelctx.storage.rows import LABELS, MEASURES, ROLLED_UP, SPANS, TAG_SPAN
 from otelctx.storage.sqlite import schema as sqlite_schema
 
 FORMAT = 3  # as SQLite's. Release 0.2.0 wrote 1.
@@ -34,11 +34,12 @@ REPLACING = {
 }
 
 _TYPES = {"INTEGER": "Int64", "REAL": "Float64", "TEXT": "String", "BLOB": "String"}
-_NAMES = (*LABELS, "faults", "cause")
+_NAMES = (*LABELS, "route", "faults", "cause")
 _SPECIAL_TYPES = {"seq": "UInt64", "at": "Float64"} | dict.fromkeys(_NAMES, "LowCardinality(String)")
+_TAG_MAP = "Map(LowCardinality(String), String)"
 _ADDED = {"at": "Float64", "writer": "UInt32", "version": "Int64"}
 _SERIES = f"series, {', '.join(LABELS)}"
-_BY_PERIOD = f"{_SERIES}, variant, faults, cause"
+_BY_PERIOD = ", ".join(ROLLED_UP)
 _BY_CONVERSATION = f"conversation, {_SERIES}"
 _SUMS = ", ".join(f"sum({name})" for name in MEASURES)
 _NAMED_SUMS = ", ".join(f"sum(calls_v3.{name}) AS {name}" for name in MEASURES)
@@ -83,11 +84,17 @@ def statements(replicated: bool, upgrading: bool) -> Iterator[str]:
 
     # Pages fetch a few scattered rows, so granules are small. Most look-ups want the latest, so time is the order.
     small = "index_granularity = 512"
-    yield from table("calls", list(_call_indexes()), f"MergeTree {partitions} ORDER BY at SETTINGS {small}, {once}")
+    extras = [f"tag_map {_TAG_MAP} MATERIALIZED JSONExtract(tags, 'Map(String, String)')", *_call_indexes()]
+    yield from table("calls", extras, f"MergeTree {partitions} ORDER BY at SETTINGS {small}, {once}")
     yield view("calls", f"SELECT * FROM calls_v3 WHERE {LIVE}")
     for span in SPANS:
         select = f"SELECT toFloat64({_period(span, 'calls_v3.at')}) AS at, {_BY_PERIOD}, {_NAMED_SUMS} FROM calls_v3"
         yield view(f"periods_{span}", f"{select} GROUP BY at, {_BY_PERIOD} HAVING calls > 0")
+    # A projection cannot have a row for each of a call's tags, so these read the calls.
+    pairs = "ARRAY JOIN mapKeys(tag_map) AS tag, mapValues(tag_map) AS value"
+    each = f"tag, value, {_BY_PERIOD}, {', '.join(MEASURES)} FROM calls_v3 {pairs} WHERE {LIVE}"
+    yield view("call_tags", f"SELECT at, tags, {each}")
+    yield view("tag_days", f"SELECT toFloat64({_period(TAG_SPAN, 'calls_v3.at')}) AS at, {each}")
     extremes = "min(at) AS first, max(at) AS last, max(calls_v3.prompt) AS peak"
     select = f"SELECT {_BY_CONVERSATION}, {extremes}, {_NAMED_SUMS} FROM calls_v3"
     yield view("conversations", f"{select} GROUP BY {_BY_CONVERSATION} HAVING calls > 0")

@@ -8,6 +8,7 @@ is None if nothing in it has one. No query slows down as the store grows, except
 """
 
 from otelctx.storage.queries.appraisal import appraisal
+from otelctx.storage.queries.breakdown import Breakdown, Spend, breakdown
 from otelctx.storage.queries.calls import call, calls, overdue, traffic
 from otelctx.storage.queries.comparison import Comparison, Side, compare
 from otelctx.storage.queries.context import (
@@ -40,6 +41,7 @@ from otelctx.storage.queries.releases import Release, deploy_cost, releases
 from otelctx.storage.queries.scope import Filter
 from otelctx.storage.queries.status import FixSaving, Standing, standings, stored_ignores
 from otelctx.storage.queries.tables import Snapshot
+from otelctx.storage.queries.tags import recent_tags
 from otelctx.storage.queries.timeline import Entry, Timeline, records, timeline
 from otelctx.storage.queries.totals import (
     ModelTotals,
@@ -56,12 +58,71 @@ from otelctx.storage.queries.totals import (
 from otelctx.storage.queries.verdict import verdict
 
 __all__ = [
-    "Affected", "BreakTotals", "CompactionTotals", "Comparison", "Composition", "ContextPart", "ConversationSummary",
-    "Entry", "Filter", "FixSaving", "HostStatus", "MapBlock", "MapColumn", "ModelTotals", "Overview", "Point",
-    "PrefixMap", "Problem", "Release", "ServerPart", "Side", "Snapshot", "Standing", "Timeline", "ToolResult", "Totals",
-    "Trend", "affected", "alerts", "appraisal", "breaks", "by_model", "by_part", "call", "call_count", "call_counts",
-    "calls", "causes", "compaction_totals", "compactions", "compare", "composition", "conversation",
-    "conversations", "deploy_cost", "hosts", "largest_tool_results", "overdue", "overview", "prefix_map", "problem",
-    "problem_count", "problem_ids", "problems", "ranked_problems", "records", "releases", "standings", "stored_ignores",
-    "timeline", "traffic", "verdict", "waste_over_time",
+    "Affected",
+    "BreakTotals",
+    "Breakdown",
+    "CompactionTotals",
+    "Comparison",
+    "Composition",
+    "ContextPart",
+    "ConversationSummary",
+    "Entry",
+    "Filter",
+    "FixSaving",
+    "HostStatus",
+    "MapBlock",
+    "MapColumn",
+    "ModelTotals",
+    "Overview",
+    "Point",
+    "PrefixMap",
+    "Problem",
+    "Release",
+    "ServerPart",
+    "Side",
+    "Snapshot",
+    "Spend",
+    "Standing",
+    "Timeline",
+    "ToolResult",
+    "Totals",
+    "Trend",
+    "affected",
+    "alerts",
+    "appraisal",
+    "breakdown",
+    "breaks",
+    "by_model",
+    "by_part",
+    "call",
+    "call_count",
+    "call_counts",
+    "calls",
+    "causes",
+    "compaction_totals",
+    "compactions",
+    "compare",
+    "composition",
+    "conversation",
+    "conversations",
+    "deploy_cost",
+    "hosts",
+    "largest_tool_results",
+    "overdue",
+    "overview",
+    "prefix_map",
+    "problem",
+    "problem_count",
+    "problem_ids",
+    "problems",
+    "ranked_problems",
+    "recent_tags",
+    "records",
+    "releases",
+    "standings",
+    "stored_ignores",
+    "timeline",
+    "traffic",
+    "verdict",
+    "waste_over_time",
 ]  # fmt: skip

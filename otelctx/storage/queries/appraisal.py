@@ -1,11 +1,15 @@
 """The templates, the plan and the advice for the calls in scope."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from otelctx.analysis.plan import Appraisal, Locate, appraise
+from msgspec.structs import replace
+
+from otelctx.analysis.plan import Appraisal, Locate, Plan, Step, appraise, best_first, gains
+from otelctx.storage.queries import status
+from otelctx.storage.queries.amounts import AMOUNT_COLUMNS, amounts, fraction
 from otelctx.storage.queries.calls import traffic
 from otelctx.storage.queries.problems import lost_tokens
-from otelctx.storage.queries.scope import EVERYTHING, Filter
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts
 from otelctx.storage.queries.status import Standing
 from otelctx.storage.queries.tables import Snapshot
 
@@ -13,8 +17,40 @@ from otelctx.storage.queries.tables import Snapshot
 def appraisal(
     db: Snapshot, scope: Filter = EVERYTHING, standings: Mapping[str, Standing] = {}, locate: Locate = list
 ) -> Appraisal:
-    """`standings` are those of the same scope."""
-    resolved, ignored = (
-        {id for id, it in standings.items() if it.status == status} for status in ("resolved", "ignored")
-    )
-    return appraise(traffic(db, scope), lost_tokens(db, scope), resolved, ignored, locate)
+    """`standings` are those of the same scope.
+
+    Tenants keep a shared prefix warm for one another. So under a filter by tag the calls with other tags are replayed
+    too, and each saving is the part of it that falls on the calls in scope.
+    """
+    whole = replace(scope, tags={})
+    standings = {**status.standings(db, whole), **standings} if scope.tags else standings
+    resolved, ignored = ({id for id, it in standings.items() if it.status == name} for name in ("resolved", "ignored"))
+    lost = lost_tokens(db, whole)
+    found = appraise(traffic(db, whole), lost, resolved, ignored, locate, scope.has_tags_of)
+    if not scope.tags:
+        return found
+    borne = {id: tokens / lost[id] for id, tokens in lost_tokens(db, scope).items() if lost.get(id)}
+    steps = best_first(step for step in _parts(db, scope, found.plan.steps, borne) if step.saving_usd or step.tokens)
+    saving = None if found.plan.saving_usd is None else sum([step.saving_usd or 0 for step in steps])
+    return replace(found, plan=Plan(saving, steps))
+
+
+def _parts(db: Snapshot, scope: Filter, steps: Sequence[Step], borne: Mapping[str, float]) -> Iterator[Step]:
+    """`borne` is the part of each problem that falls on the calls in scope."""
+    own, whole = (amounts(db, facts(it, *AMOUNT_COLUMNS), steps)[()] for it in (scope, replace(scope, tags={})))
+    for number, step in enumerate(steps):
+        gained = tuple([it for it in step.gains if scope.has_tags_of(it.call)])
+        if step.scaled:
+            part = fraction(number, own, whole)
+            usd, tokens = part * (step.saving_usd or 0), round(part * step.tokens)
+        else:
+            usd, tokens = sum([it.cost for it in gained]), gains.tokens(gained)
+        shares = {id: share * borne[id] for id, share in zip(step.problems, step.shares, strict=True) if borne.get(id)}
+        yield replace(
+            step,
+            saving_usd=None if step.saving_usd is None else usd,
+            tokens=tokens,
+            problems=tuple(shares),
+            shares=tuple([share / sum(shares.values()) for share in shares.values()]),
+            gains=gained,
+        )

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Select, select
 from otelctx.analysis.window.composition import mcp_server
 from otelctx.records.findings import Context
 from otelctx.records.stored import StoredCall
-from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope, series, timed
+from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope, series, tagged, timed
 from otelctx.storage.queries.tables import CALLS, Snapshot, constant, leading, unindexed
 from otelctx.storage.queries.totals import call_count
 from otelctx.storage.rows import INDEXED_SLOTS, SCATTER, SLOTS, decode_call
@@ -130,7 +130,7 @@ def largest_tool_results(
 def _largest(size: ColumnElement[int], scope: Filter) -> Select[Any]:
     """The records in scope, by way of the index on this size."""
     among = size > constant(0), timed(CALLS, scope), unindexed(CALLS.c.series).in_(series(scope))
-    return select(CALLS.c.record).where(*among).order_by(size.desc(), CALLS.c.at)
+    return select(CALLS.c.record).where(*among, tagged(CALLS, scope)).order_by(size.desc(), CALLS.c.at)
 
 
 def _measured(records: Iterable[bytes]) -> list[tuple[Context, StoredCall]]:

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from typing import Any, Literal
 
 from msgspec import Struct, json
-from sqlalchemy import ColumnElement, Select, TableClause, func, or_, select
+from sqlalchemy import ColumnElement, FromClause, Select, TableClause, func, or_, select
 
 from otelctx.records.logs import SessionLabel
-from otelctx.storage.queries.scope import EVERYTHING, MONTHS, Filter, event_labelled, labelled, series, sums
+from otelctx.storage.queries.scope import EVERYTHING, MONTHS, Filter, event_labelled, labelled, series, sums, tagged
 from otelctx.storage.queries.search import holds, in_conversation
 from otelctx.storage.queries.tables import (
     ALERTS,
@@ -24,7 +24,7 @@ from otelctx.storage.queries.tables import (
     unindexed,
 )
 from otelctx.storage.queries.totals import Totals, call_count
-from otelctx.storage.rows import MEASURES
+from otelctx.storage.rows import LABELS, MEASURES
 
 Order = Literal["waste", "cost", "recent"]
 
@@ -62,10 +62,12 @@ def conversations(
     offset: int = 0,
 ) -> list[ConversationSummary]:
     """Those under way in scope whose id, agent, model or session label holds the text searched for."""
-    row = CONVERSATIONS.c
+    rows = _rows(scope)
+    row = rows.c
     rank = row[_RANKS[order]]
     query = select(row.conversation).where(row.series.in_(series(scope)), row.first < scope.end)
-    few = call_count(db, scope) < FEW_CALLS
+    query = query.where(tagged(rows, scope))
+    few = bool(scope.tags) or call_count(db, scope) < FEW_CALLS
     if order == "recent" or few:
         query = query.where(row.last >= scope.start)
     else:
@@ -73,13 +75,13 @@ def conversations(
         query = query.where(unindexed(row.last) >= scope.start, rank[0] >= 0)
     if text := search.strip():
         named = series(scope).where(or_(holds(MONTHS.c.agent, text), holds(MONTHS.c.model, text)))
-        query = query.where(or_(in_conversation(CONVERSATIONS, text), unindexed(row.series).in_(named)))
+        query = query.where(or_(in_conversation(rows, text), unindexed(row.series).in_(named)))
     among: Select[Any] | set[str] = query
     if limit and not few and (length := SHORTLIST * (offset + limit)) <= BATCH:
         among = {*db.scalars(query.order_by(*(column.desc() for column in rank)).limit(length))}
 
     totals = [func.max(row.last)] if order == "recent" else map(func.sum, rank)
-    ranked = select(row.conversation).where(row.conversation.in_(among), labelled(CONVERSATIONS, scope))
+    ranked = select(row.conversation).where(row.conversation.in_(among), labelled(rows, scope))
     ranked = ranked.group_by(row.conversation).order_by(*(total.desc() for total in totals), row.conversation)
     ids = db.scalars(paged(ranked, limit, offset)).all()
     return [summary for batch in batches(ids) for summary in _summaries(db, scope, batch)]
@@ -87,6 +89,15 @@ def conversations(
 
 def conversation(db: Snapshot, id: str) -> ConversationSummary | None:
     return next(iter(_summaries(db, EVERYTHING, [id])), None)
+
+
+def _rows(scope: Filter) -> FromClause:
+    """The totals by conversation know no tags, so under a filter by tag each call is a row."""
+    if not scope.tags:
+        return CONVERSATIONS
+    call = CALLS.c
+    extremes = call.at.label("first"), call.at.label("last"), call.prompt.label("peak")
+    return select(*call[("conversation", "series", *LABELS, "tags", *MEASURES)], *extremes).subquery()
 
 
 def _sessions(db: Snapshot, ids: Collection[str]) -> dict[str, SessionLabel]:
@@ -104,8 +115,9 @@ def _summaries(db: Snapshot, scope: Filter, ids: Collection[str]) -> list[Conver
         query = query.where(event_labelled(events, scope))
         return dict(db.execute(query.group_by(events.c.conversation)).all())
 
-    row = CONVERSATIONS.c
-    chosen = row.conversation.in_(ids), labelled(CONVERSATIONS, scope)
+    rows = _rows(scope)
+    row = rows.c
+    chosen = row.conversation.in_(ids), labelled(rows, scope)
     agents, models, releases = defaultdict(set), defaultdict(set), defaultdict(set)
     labels = select(*row["conversation", "agent", "model", "release"]).where(*chosen).distinct()
     for id, agent, model, release in db.execute(labels):
@@ -115,7 +127,7 @@ def _summaries(db: Snapshot, scope: Filter, ids: Collection[str]) -> list[Conver
     sessions = _sessions(db, ids)
     compactions, firing = counts(COMPACTIONS), counts(ALERTS, ALERTS.c.ends > time.time())
     extremes = func.min(row.first), func.max(row.last), func.max(row.peak)
-    query = select(row.conversation, *extremes, *sums(CONVERSATIONS, MEASURES)).where(*chosen)
+    query = select(row.conversation, *extremes, *sums(rows, MEASURES)).where(*chosen)
     found = {
         id: ConversationSummary(
             id=id,

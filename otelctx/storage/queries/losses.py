@@ -11,8 +11,8 @@ from otelctx.storage.queries.scope import sums
 from otelctx.storage.queries.tables import Snapshot, filled
 from otelctx.storage.rows import NANODOLLARS, decode_faults
 
-_PARTS = ("wasted", "waste", "second_wasted", "second_waste", "third_wasted", "third_waste")
-_SUMMED = (*CallCounts._fields, "unpriced_breaks", *_PARTS)
+WASTE_PARTS = ("wasted", "waste", "second_wasted", "second_waste", "third_wasted", "third_waste")
+_SUMMED = (*CallCounts._fields, "unpriced_breaks", *WASTE_PARTS)
 LOSS_COLUMNS = ("faults", "at", *_SUMMED)
 
 
@@ -47,10 +47,16 @@ def shares(db: Snapshot, rows: FromClause, *groups: ColumnElement[Any]) -> Itera
     query = select(*key, func.max(rows.c.at), *sums(rows, _SUMMED)).where(filled(rows.c.faults))
     for row in db.execute(query.group_by(*key).order_by(*key)):
         group, (faults, last, *figures) = tuple(row[: len(groups)]), row[len(groups) :]
-        *counts, unpriced, tokens, usd, tokens_2, usd_2, tokens_3, usd_3 = figures
-        parts = iter([(tokens - tokens_2 - tokens_3, usd - usd_2 - usd_3), (tokens_2, usd_2), (tokens_3, usd_3)])
-        for fault in decode_faults(faults):
-            yield Share(group, fault, last, CallCounts(*counts), unpriced, *next(parts, (0, 0)))
+        *counts, unpriced = figures[: -len(WASTE_PARTS)]
+        for fault, tokens, usd in by_fault(faults, figures[-len(WASTE_PARTS) :]):
+            yield Share(group, fault, last, CallCounts(*counts), unpriced, tokens, usd)
+
+
+def by_fault(faults: str, waste: Sequence[int]) -> Iterator[tuple[Fault, int, int]]:
+    """Each with its tokens and nanodollars, from a row's `faults` and its `WASTE_PARTS`."""
+    tokens, usd, tokens_2, usd_2, tokens_3, usd_3 = waste
+    parts = iter([(tokens - tokens_2 - tokens_3, usd - usd_2 - usd_3), (tokens_2, usd_2), (tokens_3, usd_3)])
+    return ((fault, *next(parts, (0, 0))) for fault in decode_faults(faults))
 
 
 def total(parts: Sequence[Share]) -> BreakTotals:

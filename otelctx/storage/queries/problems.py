@@ -13,9 +13,10 @@ from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.calls import LATEST_FIRST
 from otelctx.storage.queries.losses import LOSS_COLUMNS, BreakTotals, Share, shares, total
-from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, timed
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, tagged, timed
 from otelctx.storage.queries.status import Standing, standings
 from otelctx.storage.queries.tables import CALLS, Snapshot, filled, leading, paged
+from otelctx.storage.queries.tags import Concentration, concentrations
 from otelctx.storage.queries.triggers import TriggerRate, trigger_rate
 from otelctx.storage.rows import decode_call
 
@@ -38,6 +39,7 @@ class Problem(Struct, frozen=True):
     last_release: str | None
     standing: Standing
     server_reasons: list[str]  # the provider's verdicts on its latest `VERDICTS` breaks, commonest first
+    falls_on: list[Concentration]
     # The rest is from the latest break of its costliest variant: the breaks that share a detail, fix and line.
     call: str
     conversation: str
@@ -144,7 +146,7 @@ def _latest(parts: Sequence[Share], scope: Filter) -> Select[Any]:
     """The records of their calls, latest first."""
     variants, series = ({share.group[index] for share in parts} for index in (0, 1))
     among = filled(CALLS.c.faults), CALLS.c.variant.in_(variants), CALLS.c.series.in_(series), timed(CALLS, scope)
-    return select(CALLS.c.record).where(*among).order_by(*LATEST_FIRST)
+    return select(CALLS.c.record).where(*among, tagged(CALLS, scope)).order_by(*LATEST_FIRST)
 
 
 def _costliest_variant(parts: Iterable[Share]) -> list[Share]:
@@ -165,7 +167,7 @@ def _described(db: Snapshot, scope: Filter, id: str, parts: list[Share], standin
         example = next((call for call in recent if call.loss_of(id).variant), recent[0])
     else:
         example = one(_latest(_costliest_variant(parts), scope))
-    broke = example.loss_of(id)
+    broke, tags = example.loss_of(id), any(call.tags for call in recent)
     rate = trigger_rate(db, broke.trigger, replace(scope, agent=example.agent)) if broke.trigger else None
     return Problem(
         id=id,
@@ -182,6 +184,7 @@ def _described(db: Snapshot, scope: Filter, id: str, parts: list[Share], standin
         last_release=recent[0].release,
         standing=standing,
         server_reasons=[it for it, _ in Counter(call.server_reason for call in recent).most_common() if it],
+        falls_on=concentrations(db, replace(scope, agent=example.agent), id, loss.tokens, every) if tags else [],
         call=example.id,
         conversation=example.conversation,
         line=example.line,

@@ -8,8 +8,9 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, FromClause, Select, Subquery, and_, func, or_, select, true, union_all
 
 from otelctx.records.stored import StoredCall
-from otelctx.storage.queries.tables import CALLS, PERIODS
-from otelctx.storage.rows import LABELS, SPANS, Labels
+from otelctx.records.tags import Tags
+from otelctx.storage.queries.tables import CALL_TAGS, CALLS, PERIODS, TAG_DAYS
+from otelctx.storage.rows import LABELS, SPANS, TAG_SPAN, Labels, tag_line
 
 MONTHS = PERIODS[SPANS[0]]
 _END = 10**6 * SPANS[0]  # later than any call
@@ -23,6 +24,7 @@ class Filter(Struct, frozen=True):
     service: str | None = None
     host: str | None = None
     release: str | None = None
+    tags: Tags = {}
 
     @property
     def start(self) -> float:
@@ -34,19 +36,36 @@ class Filter(Struct, frozen=True):
 
     def covers(self, call: StoredCall) -> bool:
         labelled = all(getattr(self, name) in (None, value) for name, value in Labels.of(call)._asdict().items())
-        return labelled and (call.started is None or self.start <= call.started < self.end)
+        return labelled and self.has_tags_of(call) and (call.started is None or self.start <= call.started < self.end)
+
+    def has_tags_of(self, call: StoredCall) -> bool:
+        return not self.tags or all(call.tags.get(key, "") == value for key, value in self.tags.items())
 
 
 EVERYTHING = Filter()
 
 
 def labelled(rows: FromClause, scope: Filter) -> ColumnElement[bool]:
+    """With its tags too."""
+    return and_(_in_series(rows, scope), tagged(rows, scope))
+
+
+def _in_series(rows: FromClause, scope: Filter) -> ColumnElement[bool]:
     return and_(true(), *(rows.c[name] == value for name in LABELS if (value := getattr(scope, name)) is not None))
+
+
+def tagged(rows: FromClause, scope: Filter) -> ColumnElement[bool]:
+    """The only search for text that minds case on both engines is `replace`."""
+    conditions = []
+    for key, value in scope.tags.items():
+        without = func.replace(rows.c.tags, tag_line(key, value or None), "")
+        conditions.append(without != rows.c.tags if value else without == rows.c.tags)
+    return and_(true(), *conditions)
 
 
 def event_labelled(events: FromClause, scope: Filter) -> ColumnElement[bool]:
     """A compaction or alert takes its labels from a call. One that had no call has only an agent and a service."""
-    known = Filter(agent=scope.agent, service=scope.service)
+    known = Filter(agent=scope.agent, service=scope.service, tags=scope.tags)
     return or_(labelled(events, scope), and_(events.c.model == "", labelled(events, known)))
 
 
@@ -57,12 +76,12 @@ def timed(rows: FromClause, scope: Filter) -> ColumnElement[bool]:
 def series(scope: Filter) -> Select[Any]:
     """The series that may have calls in scope. Indexes lead with the series, so a query names those that it wants."""
     overlapping = MONTHS.c.at > scope.start - SPANS[0], MONTHS.c.at < scope.end
-    return select(MONTHS.c.series).where(*overlapping, labelled(MONTHS, scope)).correlate(None)
+    return select(MONTHS.c.series).where(*overlapping, _in_series(MONTHS, scope)).correlate(None)
 
 
 def in_scope(scope: Filter) -> ColumnElement[bool]:
     """Picks calls by way of the index on series and time."""
-    return and_(CALLS.c.series.in_(series(scope)), timed(CALLS, scope))
+    return and_(CALLS.c.series.in_(series(scope)), timed(CALLS, scope), tagged(CALLS, scope))
 
 
 def first_and_last(scope: Filter) -> tuple[Select[Any], Select[Any]]:
@@ -71,17 +90,27 @@ def first_and_last(scope: Filter) -> tuple[Select[Any], Select[Any]]:
     return times.order_by(CALLS.c.at), times.order_by(CALLS.c.at.desc())
 
 
-def facts(scope: Filter, *columns: str, step: int = SPANS[0]) -> Subquery:
+def facts(scope: Filter, *columns: str, step: int = SPANS[0], by: str | None = None) -> Subquery:
     """Rows that add up to exactly the calls in scope, and as few as can be.
 
     From 09:58 to 12:07, they are single calls until 10:00, the roll-ups of two hours and of five minutes, and single
     calls again from 12:05. No roll-up that is used crosses a multiple of `step`.
+
+    With `by`, they are only the calls that have that tag, and their columns include its `value`.
     """
+    keys = {*scope.tags, *([] if by is None else [by])}
+    # Tags are rolled up one at a time, so a question about two, or about the lack of one, reads single calls.
+    rollups = PERIODS if not keys else {TAG_SPAN: TAG_DAYS} if len(keys) == 1 and all(scope.tags.values()) else {}
     parts = []
-    for span, start, end in _pieces(scope.start, scope.end, [span for span in SPANS if step % span == 0]):
-        rows = PERIODS[span] if span else CALLS
-        which = labelled(rows, scope) if span else rows.c.series.in_(series(scope))
-        parts.append(select(*rows.c[columns]).where(which, rows.c.at >= start, rows.c.at < end))
+    for span, start, end in _pieces(scope.start, scope.end, [span for span in rollups if step % span == 0]):
+        if span:
+            rows = rollups[span]
+            which = [_in_series(rows, scope), *(rows.c.tag == key for key in keys)]
+            which += [rows.c.value == value for value in scope.tags.values()]
+        else:
+            rows = CALLS if by is None else CALL_TAGS
+            which = [rows.c.series.in_(series(scope)), tagged(rows, scope), true() if by is None else rows.c.tag == by]
+        parts.append(select(*rows.c[columns]).where(*which, rows.c.at >= start, rows.c.at < end))
     return union_all(*parts).subquery()
 
 

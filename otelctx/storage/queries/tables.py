@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Select, TableClause, column, literal_column, select, table
 
-from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES, SPANS
+from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES, ROLLED_UP, SPANS
 
 T = TypeVar("T")
 Snapshot = Connection  # from `Store.reading`
@@ -20,19 +20,21 @@ def _relation(name: str, *columns: str) -> TableClause:
     return table(name, *map(column, columns))
 
 
+_EVENT = ("seq", "at", *LABELS, "conversation", "tags")
+
 # These have one row for each id: the latest that was written. `seq` is the order of arrival at each writer.
 CALLS = _relation("calls", "seq", *CALL_COLUMNS)
-COMPACTIONS = _relation("compactions", "seq", "at", *LABELS, "conversation", "failed", "unpriced", "cost", "record")
-ALERTS = _relation("alerts", "seq", "at", *LABELS, "conversation", "ends", "record")  # `ends` may be an expiry
+COMPACTIONS = _relation("compactions", *_EVENT, "failed", "unpriced", "cost", "record")
+ALERTS = _relation("alerts", *_EVENT, "ends", "record")  # `ends` may be an expiry
 IGNORES = _relation("ignores", "problem", "record")
 STATES = _relation("states", "seq", "state")
 CHUNKS = _relation("chunks", "id", "data")
 
 # These may have any number of rows for each key, which the queries add up.
-PERIODS = {
-    span: _relation(f"periods_{span}", "at", "series", *LABELS, "faults", "variant", "cause", *MEASURES)
-    for span in SPANS
-}
+PERIODS = {span: _relation(f"periods_{span}", "at", *ROLLED_UP, *MEASURES) for span in SPANS}
+# In these two, a call counts once for each of its tags.
+CALL_TAGS = _relation("call_tags", "tag", "value", "at", "tags", *ROLLED_UP, *MEASURES)
+TAG_DAYS = _relation("tag_days", "tag", "value", "at", *ROLLED_UP, *MEASURES)
 CONVERSATIONS = _relation("conversations", "conversation", "series", *LABELS, "first", "last", "peak", *MEASURES)
 HEALTH = _relation("health", "at", "what", "n")
 HOSTS = _relation("hosts", "service", "host", "at", "skipped", "key_id")

@@ -23,6 +23,7 @@ class Totals(Struct, frozen=True):
     unmeasured: int  # not refused, yet without usage
     unpriced: int  # with usage, but no price
     from_transcripts: int
+    dropped_tags: int  # for being past the limits
     prompt_tokens: int  # includes reads and writes
     cache_read_tokens: int
     cache_write_tokens: int
@@ -61,6 +62,7 @@ class Totals(Struct, frozen=True):
             unmeasured=n.unmeasured,
             unpriced=n.unpriced,
             from_transcripts=n.unseen,
+            dropped_tags=n.dropped_tags,
             prompt_tokens=n.prompt,
             cache_read_tokens=n.read,
             cache_write_tokens=n.write,

@@ -51,21 +51,30 @@ def _put(
     now: float,
     figures: Mapping[str, object],
 ) -> None:
-    """Insert or replace an event. It keeps its place in the order of arrival, and the labels that it first had."""
-    found = db.execute(f"SELECT seq, at, {_LABELS} FROM {table} WHERE id = ?", (event.id,)).fetchone()
-    seq, at, *kept = found or (None, now)
+    """Insert or replace an event. It keeps its place in the order of arrival, and its first labels and tags."""
+    found = db.execute(f"SELECT seq, at, tags, {_LABELS} FROM {table} WHERE id = ?", (event.id,)).fetchone()
+    seq, at, tags, *kept = found or (None, now, "")
+    at = at if time is None else time
     if kept and (Labels(*kept).model or not labels.model):
         labels = Labels(*kept)
     row = {
         "seq": seq,
         "id": event.id,
-        "at": at if time is None else time,
+        "at": at,
         **(labels if labels.model else _latest_labels(db, event) or labels)._replace(agent=event.agent)._asdict(),
         "conversation": event.conversation or "",
+        "tags": tags or _tags_at(db, event, at),
         "record": rows.encode(event),
         **figures,
     }
     db.execute(f"REPLACE INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+
+
+def _tags_at(db: Connection, event: Compaction | Alert, time: float) -> str:
+    """Those of its thread's last call by then. A problem's alert has no thread, and adds up calls with any tags."""
+    sql = "SELECT tags FROM calls WHERE conversation = ? AND thread = ? AND at <= ? ORDER BY seq DESC LIMIT 1"
+    found = db.execute(sql, (event.conversation, event.thread, time)).fetchone()
+    return str(found[0]) if found else ""
 
 
 def _latest_labels(db: Connection, event: Compaction | Alert) -> Labels | None:

@@ -2,26 +2,29 @@
 
 from sqlite3 import Connection
 
-from otelctx.storage.rows import INDEXED_SLOTS, LABELS, MEASURES, SCATTER, SLOTS, SPANS
+from otelctx.storage.rows import INDEXED_SLOTS, LABELS, MEASURES, ROLLED_UP, SCATTER, SLOTS, SPANS
 
 APPLICATION_ID = int.from_bytes(b"octx")
 FORMAT = 3
 
 _LABELS = ", ".join(f"{name} TEXT NOT NULL" for name in LABELS)
 _MEASURES = ", ".join(f"{name} INTEGER NOT NULL" for name in MEASURES)
+_ROLLED_UP = f"series INTEGER, variant INTEGER, {_LABELS}, route TEXT, faults TEXT, cause TEXT"
 
 _TABLES = f"""
     CREATE TABLE calls (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, at REAL NOT NULL,
-        series INTEGER NOT NULL, {_LABELS}, conversation TEXT NOT NULL, thread TEXT NOT NULL,
+        series INTEGER NOT NULL, {_LABELS}, route TEXT NOT NULL, conversation TEXT NOT NULL, thread TEXT NOT NULL,
+        tags TEXT NOT NULL, first_byte REAL, duration REAL,
         parent TEXT, link TEXT, idle REAL, lifetime INTEGER, reusable_tokens INTEGER,
         overdue INTEGER NOT NULL, tool_result INTEGER NOT NULL,
         faults TEXT NOT NULL, variant INTEGER NOT NULL, cause TEXT NOT NULL, preceded_by TEXT NOT NULL,
         session TEXT NOT NULL, {_MEASURES}, record BLOB NOT NULL
     );
-    CREATE INDEX calls_by_time ON calls (series, at);
+    CREATE INDEX calls_by_time ON calls (series, at, tags);
     CREATE INDEX calls_by_conversation ON calls (conversation);
-    CREATE INDEX calls_by_variant ON calls (variant, series, at) WHERE faults > '';
+    CREATE INDEX calls_by_variant ON calls (variant, series, at, tags) WHERE faults > '';
+    CREATE INDEX calls_tagged ON calls (at) WHERE tags > '';
     CREATE INDEX calls_by_trigger ON calls (preceded_by, series, at, cause) WHERE preceded_by > '';
     CREATE INDEX calls_by_session ON calls (conversation, session, at) WHERE session > '';
     CREATE INDEX calls_overdue ON calls (at) WHERE overdue = 1;
@@ -30,9 +33,14 @@ _TABLES = f"""
     CREATE INDEX calls_sampled ON calls (series, at) WHERE seq * {SCATTER} % {SLOTS} < {INDEXED_SLOTS};
 
     CREATE TABLE periods (
-        span INTEGER, at INTEGER, series INTEGER, variant INTEGER, {_LABELS}, faults TEXT, cause TEXT, {_MEASURES},
-        PRIMARY KEY (span, at, series, variant)
+        span INTEGER, at INTEGER, {_ROLLED_UP}, {_MEASURES}, PRIMARY KEY (span, at, series, variant)
     ) WITHOUT ROWID;
+    -- Each tag is rolled up by itself, so that one with a million values slows no question about another.
+    CREATE TABLE tag_days (
+        tag TEXT, value TEXT, at INTEGER, {_ROLLED_UP}, {_MEASURES}, PRIMARY KEY (tag, value, at, series, variant)
+    ) WITHOUT ROWID;
+    CREATE VIEW call_tags AS SELECT key AS tag, value, seq, at, tags, {", ".join((*ROLLED_UP, *MEASURES))}
+        FROM calls CROSS JOIN json_each(nullif(tags, ''));
     CREATE TABLE conversations (
         conversation TEXT, series INTEGER, {_LABELS}, first REAL, last REAL, peak INTEGER, {_MEASURES},
         PRIMARY KEY (conversation, series)
@@ -43,13 +51,14 @@ _TABLES = f"""
 
     CREATE TABLE compactions (
         seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, at REAL NOT NULL, {_LABELS}, conversation TEXT NOT NULL,
-        failed INTEGER NOT NULL, unpriced INTEGER NOT NULL, cost INTEGER NOT NULL, record BLOB NOT NULL
+        tags TEXT NOT NULL, failed INTEGER NOT NULL, unpriced INTEGER NOT NULL, cost INTEGER NOT NULL,
+        record BLOB NOT NULL
     );
-    CREATE INDEX compactions_by_time ON compactions (at, {", ".join(LABELS)}, failed, unpriced, cost);
+    CREATE INDEX compactions_by_time ON compactions (at, {", ".join(LABELS)}, tags, failed, unpriced, cost);
     CREATE INDEX compactions_by_conversation ON compactions (conversation);
     CREATE TABLE alerts (
         seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, at REAL NOT NULL, {_LABELS}, conversation TEXT NOT NULL,
-        resolved INTEGER NOT NULL, ends REAL NOT NULL, record BLOB NOT NULL
+        tags TEXT NOT NULL, resolved INTEGER NOT NULL, ends REAL NOT NULL, record BLOB NOT NULL
     );
     CREATE INDEX alerts_open ON alerts (seq) WHERE resolved = 0;
     CREATE INDEX alerts_by_end ON alerts (ends);

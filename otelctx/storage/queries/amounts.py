@@ -1,0 +1,45 @@
+"""What some calls add up to, with all that it takes to give them their share of the plan."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, FromClause, select
+
+from otelctx.analysis.plan import Step
+from otelctx.storage.queries.losses import WASTE_PARTS, by_fault
+from otelctx.storage.queries.scope import sums
+from otelctx.storage.queries.tables import Snapshot
+
+SUMMED = ("calls", "refused", "unmeasured", "unpriced", "prompt", "reported", "read", "cost", *WASTE_PARTS)
+_KEY = ("agent", "model", "route", "faults")
+AMOUNT_COLUMNS = (*_KEY, *SUMMED)
+
+# By the names in `SUMMED`. For each step, by its number, it also has the tokens that its calls have ("lost", number)
+# to its problems, and ("sent", number) in all.
+Amounts = Counter[Hashable]
+
+
+def amounts(
+    db: Snapshot, rows: FromClause, steps: Sequence[Step], *groups: ColumnElement[Any]
+) -> defaultdict[tuple[Any, ...], Amounts]:
+    """`rows` has the `AMOUNT_COLUMNS`."""
+    key, found = (*groups, *rows.c[_KEY]), defaultdict[tuple[Any, ...], Amounts](Counter)
+    for row in db.execute(select(*key, *sums(rows, SUMMED)).group_by(*key)):
+        add(found[tuple(row[: len(groups)])], dict(zip(AMOUNT_COLUMNS, row[len(groups) :], strict=True)), steps)
+    return found
+
+
+def add(total: Amounts, row: Mapping[str, Any], steps: Sequence[Step]) -> None:
+    total.update({name: row[name] for name in SUMMED})
+    lost = {fault.problem: tokens for fault, tokens, _ in by_fault(row["faults"], [row[it] for it in WASTE_PARTS])}
+    for number, step in enumerate(steps):
+        if row["agent"] in step.agents and row["model"] in step.models:
+            total["lost", number] += sum([lost.get(id, 0) for id in step.problems])
+            total["sent", number] += row["prompt"]
+
+
+def fraction(number: int, part: Amounts, whole: Amounts) -> float:
+    """Of a step that was scaled up from the latest calls, and so has no figure for each of the others."""
+    key = ("lost", number) if whole["lost", number] else ("sent", number)
+    return part[key] / (whole[key] or 1)
