@@ -13,7 +13,7 @@ from ..parts.controls import search, switch
 from ..parts.tables import Cell, Row, captioned, money, number, percent, table, text, time, unshown
 from ..view import View
 
-ORDERS: dict[Order, str] = {"waste": "Most waste", "cost": "Most spent", "recent": "Latest"}
+ORDERS: dict[Order, str] = {"waste": "Most lost", "cost": "Most spent", "recent": "Latest"}
 
 
 def page(view: View) -> Content:
@@ -36,7 +36,7 @@ def _row(view: View, one: ConversationSummary) -> Row:
     return {
         "Conversation": captioned(text(one.id, view.link("conversations", id=one.id)), wording.session(one)),
         "Alerts": Cell(one.open_alerts, tag("span.badge.firing", "Firing") if one.open_alerts else None),
-        "Wasted ($)": money(totals.waste.usd if totals.ledger.judged else None, totals.waste.unpriced),
+        "Lost ($)": money(totals.waste.usd if totals.ledger.judged else None, totals.waste.unpriced),
         "Spent ($)": money(totals.cost_usd, totals.unpriced + totals.unmeasured),
         "Hit rate (%)": percent(totals.hit_rate),
         "Project": unshown(session.project if session else None),

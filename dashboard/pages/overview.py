@@ -1,4 +1,4 @@
-"""Where the tokens went, what is wasting money, and what to change."""
+"""The bill, what can be recovered, the plan, and where the tokens went."""
 
 from markupsafe import Markup
 
@@ -32,15 +32,15 @@ def page(view: View) -> Content:
     firing = [alert_card(view, alert) for alert in alerts if alert.state == "firing"]
     # Once it is over, an alert about waste says nothing that its problem does not.
     over = [alert_card(view, alert) for alert in alerts if alert.state != "firing" and not alert.problem]
-    trend = charts.waste("Waste by cause", queries.waste_over_time(db, scope), queries.releases(db, scope))
+    trend = charts.waste("Lost, by cause", queries.waste_over_time(db, scope), queries.releases(db, scope))
     return (
-        tag("h1", wording.headline(totals, appraisal.plan)),
+        tag("h1", wording.bill(totals, appraisal)),
         _verdict(view, queries.verdict(db, scope, overview, standings, appraisal.plan), problems),
         [tag("p.unjudged", tag("b", "Unjudged "), prose(sentence)) for sentence in wording.unjudged(totals)],
-        _ledger(totals.ledger),
         _tiles(totals, queries.deploy_cost(db, scope)),
         folded(firing, ALERTS, "firing"),
         steps and section(wording.plan_heading(appraisal.plan), "", folded(steps, ADVISED)),
+        section(wording.hit_rate(totals, appraisal.plan), "", _ledger(totals.ledger)),
         tag(
             "div.columns",
             tag("div", _problems(view, problems, appraisal), over and section("Past alerts", "", folded(over, 1))),
@@ -52,7 +52,7 @@ def page(view: View) -> Content:
 def _verdict(view: View, verdict: Verdict, problems: list[Problem]) -> Markup:
     biggest = [
         (
-            " Biggest waste: ",
+            " Biggest loss: ",
             tag("a", f"{title(top.cause)} in {top.agent}", href=view.link("problems", id=top.id)),
             f", {lost(top.loss)}.",
         )
@@ -72,17 +72,17 @@ def _ledger(ledger: Ledger) -> Markup | None:
 
 def _tiles(totals: Totals, deploys: BreakTotals) -> Markup:
     waste, saved, left_out = totals.waste, totals.saved_usd, totals.unmeasured + totals.unpriced
-    part = f"{share(waste.usd / totals.cost_usd)} of spend, in " if waste.usd and totals.cost_usd else ""
+    part = f"{share(waste.usd / totals.cost_usd)} of spend, on " if waste.usd and totals.cost_usd else ""
     wasted = lost(waste) if totals.ledger.judged else "unknown"
     spent = amount(totals.cost_usd, left_out) if totals.measured else "unknown"
     if saved is not None and saved < 0:
-        caching = tile("Lost by caching", dollars(-saved), "more than with no cache", bad=True)
+        caching = tile("Cost of caching", dollars(-saved), "more than with no cache", bad=True)
     else:
         caching = tile("Saved by caching", amount(None if totals.hit_rate is None else saved), "against no cache")
-    missed_once = f"{counted(deploys.breaks, 'call')} missed once; not waste"
+    missed_once = f"{counted(deploys.breaks, 'call')} missed once; deliberate"
     return tag(
         "div.tiles",
-        tile("Wasted", wasted, f"{part}{counted(waste.breaks, 'break')}", bad=bool(waste.breaks)),
+        tile("Lost", wasted, f"{part}{counted(waste.breaks, 'call')}", bad=bool(waste.breaks)),
         tile("Spent", spent, f"{left_out:,} not counted" if left_out else "at list prices"),
         caching,
         tile("Cost of deploys", lost(deploys), missed_once) if deploys.breaks else None,

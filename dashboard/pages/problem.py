@@ -71,7 +71,7 @@ def _summary(problem: Problem, appraisal: Appraisal, regions: list[Region]) -> C
         tag("p.quiet", dotted(problem.agent, ", ".join(problem.models), wording.falls_on(problem), seen, f"id {id}")),
         tag(
             "div.summary",
-            tile("Wasted", lost(problem.loss), f"{size} on {counted(problem.calls, 'call')}", problem.standing.open),
+            tile("Lost", lost(problem.loss), f"{size} on {counted(problem.calls, 'call')}", problem.standing.open),
             tag(
                 "div.card",
                 remedy(problem, appraisal, whole=True),
@@ -101,7 +101,7 @@ def _conversations(view: View, problem: Problem) -> Markup:
     def row(one: Affected) -> Row:
         return {
             "Conversation": text(one.conversation, view.link("conversations", id=one.conversation)),
-            "Wasted ($)": money(one.loss.usd, one.loss.unpriced),
+            "Lost ($)": money(one.loss.usd, one.loss.unpriced),
             "Tokens": number(one.loss.tokens),
             "Breaks": number(one.loss.breaks),
         }
@@ -114,7 +114,7 @@ def _break(view: View, problem: str, call: StoredCall) -> Row:
     broke = call.loss_of(problem)
     return {
         "Call": time(call.started, view.link_to(call)),
-        "Wasted ($)": money(broke.total_usd),
+        "Lost ($)": money(broke.total_usd),
         "Tokens": number(broke.total_tokens),
         "Conversation": text(call.conversation),
         "Release": text(call.release),

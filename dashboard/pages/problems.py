@@ -32,7 +32,7 @@ def _row(view: View, problem: Problem) -> Row:
             cause(problem.cause, view.link("problems", id=problem.id)), "; ".join(filter(None, (problem.where, clue)))
         ),
         "Status": Cell(problem.standing.status, status_badge(problem)),
-        "Wasted ($)": money(problem.lost_usd, problem.unpriced),
+        "Lost ($)": money(problem.lost_usd, problem.unpriced),
         "Agent": text(problem.agent),
         "Place": unshown(problem.where),
         "Lead": unshown(clue),

@@ -32,7 +32,7 @@ def outcome(view: View, call: StoredCall) -> Markup:
             "div.top",
             tag("h3", cause_label(broke.cause, "" if broke.expected else view.link("problems", id=broke.problem))),
             tag("span.quiet.grow", broke.where and ("at ", tag("code", broke.where))),
-            tag("b.sum", paid, ", deliberate and not waste" if broke.expected else " wasted"),
+            tag("b.sum", paid, ", deliberate" if broke.expected else " lost"),
         )
     if not call.usage:
         return tag("h3", f"Refused with status {call.status}" if (call.status or 0) >= 400 else "No usage reported")

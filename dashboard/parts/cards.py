@@ -25,7 +25,7 @@ THRASH = {
     "failing": "it keeps failing",
     "clearing": "old content is cleared on every call",
 }
-ALERTS = {"waste_rate": "Fast waste", "new_problem": "New problem", "regression": "Regression"}
+ALERTS = {"waste_rate": "Fast losses", "new_problem": "New problem", "regression": "Regression"}
 
 
 def swatch(style: str, label: Content) -> Markup:

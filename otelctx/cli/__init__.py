@@ -5,9 +5,9 @@ import gc
 
 import click
 
-from otelctx.cli import compare, dashboard, demo, ignore, import_, prune, report, run, serve, statusline
+from otelctx.cli import compare, dashboard, demo, explain, ignore, import_, prune, report, run, serve, statusline
 
-_MODULES = demo, report, dashboard, compare, ignore, import_, run, statusline, serve, prune
+_MODULES = demo, report, explain, dashboard, compare, ignore, import_, run, statusline, serve, prune
 
 
 class _Commands(click.Group):

@@ -43,7 +43,7 @@ def command(id: str | None, reason: str, until: str | None, undo: bool) -> None:
                 if not ignored:
                     click.echo("No problem is ignored.")
                 return
-            matches = [whole for whole in queries.problem_ids(db) if id and whole.startswith(id.strip().lower())]
+            matches = queries.problem_ids(db, id) if id.strip() else []
         if len(matches) != 1:
             many = "More than one problem's" if matches else "No stored problem's"
             raise ValueError(f"{many} id starts with '{id}'. See `otelctx report`; for a file's, use {NAME}.")

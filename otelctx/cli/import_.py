@@ -5,8 +5,6 @@ from pathlib import Path
 
 import click
 
-TOP = 5
-
 
 @click.command("import")
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(readable=False, path_type=Path))
@@ -53,9 +51,7 @@ def command(paths: tuple[Path, ...], watch: bool, excerpts: bool) -> None:
                 click.echo(f"Sent {tally} to {printable(settings.server)}, which has the findings.")
             else:
                 click.echo(f"Imported {tally}.\n")
-                show(store, limit=TOP, brief=True, rest="otelctx report --all")
-            if not (watch or settings.server):
-                click.echo("\nFor compactions, context and advice: otelctx report, or otelctx dashboard")
+                show(store, rest="otelctx report --all")
         if watcher:
             where = printable(" and ".join(map(str, paths))) or "your coding agents' logs"
             watcher.follow(lambda: click.echo(f"\nWatching {where}. Press Ctrl-C to stop."))

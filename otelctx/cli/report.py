@@ -44,15 +44,15 @@ tag_option = click.option(
 @click.option(
     "--by", metavar="KEY", help="A table of spend by a tag, or by agent, model, prompt, service, host, release or day."
 )
-@click.option("--all", "everything", is_flag=True, help="List everything, not just the top of each list.")
+@click.option("--all", "everything", is_flag=True, help="List everything, not just what fits a screen.")
 @click.option("--excerpts", is_flag=True, help="Show the text around each change in PATH.")
 @source_option
 @click.option(
     "--fail-on",
     metavar="WHAT",
     multiple=True,
-    help="Exit 1 on: any (an unexpected break or an alert), causes (tools_changed,ttl_expired), "
-    "or waste over an amount in dollars (0.50).",
+    help="Exit 1 on: any (a problem or an alert), causes (tools_changed,ttl_expired), "
+    "or losses over an amount in dollars (0.50).",
 )
 def command(
     paths: tuple[Path, ...],
@@ -71,7 +71,7 @@ def command(
     source: Path | None,
     fail_on: tuple[str, ...],
 ) -> None:
-    """Show cache problems, ranked by dollars.
+    """Show the bill, the plan that would lower it, and the problems behind it.
 
     They come from the store. Given recordings, transcripts or folders, it analyses those instead and stores nothing.
     """
@@ -105,7 +105,7 @@ def command(
             (len(tally.refused), "file", "could not be used"),
         )
         notes = [f"{counted(n, noun)} {fate}." for n, noun, fate in left_out if n]
-        locate, limit = Finder(settings, source), None if everything else 10
+        locate = Finder(settings, source)
         with printing():
             if as_json:
                 extra = {"damaged_lines": tally.damaged}
@@ -113,7 +113,7 @@ def command(
             elif by:
                 show_breakdown(store, by, scope, everything=everything, ignores=ignores, locate=locate)
             else:
-                show(store, scope, limit=limit, notes=notes, rest="add --all", ignores=ignores, locate=locate)
+                show(store, scope, everything=everything, notes=notes, rest="add --all", ignores=ignores, locate=locate)
         reasons, warnings = gate.judge(store, scope, ignores) if fail_on else ([], [])
 
     verdict_of_gate(reasons, warnings)

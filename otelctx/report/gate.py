@@ -79,10 +79,10 @@ class Gate:
         reasons = [f"{counted(n, 'call')} with {cause}" for cause, n in causes.most_common() if cause in self.names]
         reasons += [f"a {kind} alert" for kind in sorted(alerts)]
         if anything and problems:
-            reasons.append(counted(sum(problem.calls for problem in problems), "unexpected break"))
+            reasons.append(counted(sum(problem.calls for problem in problems), "break"))
         waste, unpriced = sum(it.lost_usd or 0 for it in problems), sum(it.unpriced for it in problems)
         if self.usd is not None and round(waste, 9) > self.usd:
-            reasons.append(f"waste of {dollars(waste)} is over {dollars(self.usd)}")
+            reasons.append(f"the loss of {dollars(waste)} is over {dollars(self.usd)}")
         warnings = []
         if self.usd is not None and unpriced:
             warnings.append(f"--fail-on leaves out {counted(unpriced, 'break')} with no price")

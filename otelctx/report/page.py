@@ -19,9 +19,15 @@ class Page:
 
     def __init__(self, file: TextIO | None, rest: str) -> None:
         self._console = Console(file=file, soft_wrap=True)
-        self._rest = rest
+        self.rest = rest
         self._lines: list[Text] = []
         self._width = min(max(self._console.width, 40), WIDEST)
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def cut(self, length: int) -> None:
+        del self._lines[length:]
 
     def print(self) -> None:
         # Left to write by itself, rich exits with status 1 when the reader leaves.
@@ -66,4 +72,4 @@ class Page:
 
     def more(self, n: int) -> None:
         if n > 0:
-            self.say(f"and {n:,} more{self._rest and f': {self._rest}'}", "    ", "dim")
+            self.say(f"and {n:,} more{self.rest and f': {self.rest}'}", "    ", "dim")

@@ -1,26 +1,26 @@
-"""The report for people: the ledger, firing alerts, what wastes most, and what could not be seen."""
+"""The report for people. It opens with the bill, what can be recovered, any alert and the plan, and fits one screen."""
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from otelctx.analysis.plan import Advice, Appraisal, Locate, Plan, highlights, recipes
-from otelctx.analysis.window.composition import PARTS
+from otelctx.analysis.problems.verdict import Verdict
 from otelctx.analysis.wording import listing
-from otelctx.records.events import Alert, Compaction
-from otelctx.records.problems import SHORT_ID, Ignore
-from otelctx.records.templates import Region, SourceLine, Template
-from otelctx.report import templates, wording
+from otelctx.records.events import Alert
+from otelctx.records.problems import Ignore
+from otelctx.records.templates import SourceLine, Template
+from otelctx.report import lists, problems, templates, wording
 from otelctx.report.page import Page
-from otelctx.report.wording import loss, session
+from otelctx.report.wording import loss
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import BreakTotals, Filter, Overview, Problem, Snapshot, Standing, Totals
+from otelctx.storage.queries import BreakTotals, Filter, Overview, Problem, Snapshot
 from otelctx.storage.queries.scope import EVERYTHING
 from otelctx.storage.rows import LABELS
-from otelctx.text import counted, dollars, excerpt_facts, period, share, when
+from otelctx.text import counted, dollars, share
 
-FEW = 3  # of each of the lesser lists
-REINJECTED = 0.05  # of the context after a compaction; less is only the wording around its summary
+MOST_LINES = 80
+TITLED_STEPS = 5  # after those that are given in full
+MERGED = 30  # the costliest so many problems are searched for those that share a row
 
 STATES = {"firing": "firing", "resolved": "ended"}  # an alert that ends was not always put right
 NEXT_STEPS = {
@@ -31,53 +31,100 @@ NEXT_STEPS = {
 }
 
 
+class _Size(NamedTuple):
+    problems: int | None
+    few: int | None  # of alerts and steps
+    advice: int | None
+    detail: problems.Detail
+
+
+_EVERYTHING = _Size(None, None, None, "all")
+# The first that fits is taken.
+_SIZES = (
+    _Size(10, 3, 3, "open"),
+    *(_Size(rows, 3, 3, "brief") for rows in (10, 7, 5, 3)),
+    *(_Size(rows, few, 1, "brief") for rows, few in ((3, 3), (2, 3), (1, 3), (1, 2), (1, 1), (0, 1))),
+)
+
+
+class _Report(NamedTuple):
+    overview: Overview
+    deploys: BreakTotals
+    appraisal: Appraisal
+    verdict: Verdict
+    alerts: list[Alert]
+    rows: list[list[Problem]]
+    problem_count: int
+
+
 def show(
     store: Store,
     scope: Filter = EVERYTHING,
     *,
-    limit: int | None = 10,
-    brief: bool = False,
+    everything: bool = False,
     notes: Sequence[str] = (),
     rest: str = "",
     ignores: Sequence[Ignore] = (),
     locate: Locate = list,
     file: TextIO | None = None,
 ) -> None:
-    """Print the top `limit` problems, or with None everything.
-
-    `brief` leaves out releases, hosts, compactions, context and most advice. `notes` are sentences on what the input
-    lacked. `rest` says how to see what a list leaves out.
-    """
-    page = Page(file, rest)
-    few = None if limit is None else FEW
+    """`notes` are sentences on what the input lacked. `rest` says how to see what a list leaves out."""
     with store.reading() as db:
-        overview = queries.overview(db, scope)
-        standings = queries.standings(db, scope, ignores)
-        appraisal = queries.appraisal(db, scope, standings, locate)
-        if overview.totals.calls:
-            _summary(page, overview.totals, appraisal.plan, queries.deploy_cost(db, scope))
-        else:
-            _empty(page, db, store, scope)
-        alerts = [alert for alert in queries.alerts(db, scope, None) if not alert.is_notice]
-        _alerts(page, db, [alert for alert in alerts if alert.state == "firing"], few)
-        if overview.totals.calls:
-            verdict = queries.verdict(db, scope, overview, standings, appraisal.plan)
-            page.heading(verdict.message, "bold green" if verdict.clear else "bold")
-        _plan(page, appraisal.plan, few)
-        _problems(page, db, scope, limit, standings, appraisal)
-        # Once it is over, an alert about waste says nothing that its problem does not.
-        _alerts(page, db, [it for it in alerts if it.state != "firing" and (few is None or not it.problem)], few)
-        _overdue(page, db, scope, few)
-        if limit is None:
-            _templates(page, appraisal.templates)
-        if not brief:
-            _releases(page, db, scope, few)
-            _hosts(page, db, scope, few)
-            _compactions(page, db, scope, few)
-            _context(page, db, scope)
-            _advice(page, appraisal.advice, few)
-    _blind_spots(page, overview, notes)
+        report = _gather(db, scope, everything, ignores, locate)
+        for size in [_EVERYTHING] if everything else _SIZES:
+            page = Page(file, rest)
+            if report.overview.totals.calls:
+                _summary(page, report)
+            else:
+                _empty(page, db, store, scope)
+            _findings(page, db, report, size)
+            _blind_spots(page, report.overview, notes)
+            if len(page) <= MOST_LINES:
+                break
+        for section in lists.LISTS:
+            if everything or len(page) < MOST_LINES:
+                before = len(page)
+                section(page, db, scope, None if everything else lists.FEW)
+                if not everything and len(page) > MOST_LINES:
+                    page.cut(before)
+        if everything:
+            _templates(page, report.appraisal.templates)
     page.print()
+
+
+def _gather(db: Snapshot, scope: Filter, everything: bool, ignores: Sequence[Ignore], locate: Locate) -> _Report:
+    overview, standings = queries.overview(db, scope), queries.standings(db, scope, ignores)
+    appraisal = queries.appraisal(db, scope, standings, locate)
+    ranked = queries.ranked_problems(db, scope, standings, None if everything else MERGED)
+    return _Report(
+        overview=overview,
+        deploys=queries.deploy_cost(db, scope),
+        appraisal=appraisal,
+        verdict=queries.verdict(db, scope, overview, standings, appraisal.plan),
+        alerts=[alert for alert in queries.alerts(db, scope, None) if not alert.is_notice],
+        rows=[[problem] for problem in ranked] if everything else problems.merged(ranked),
+        problem_count=len(standings),
+    )
+
+
+def _findings(page: Page, db: Snapshot, report: _Report, size: _Size) -> None:
+    _alerts(page, db, [alert for alert in report.alerts if alert.state == "firing"], size.few)
+    plan, advice = report.appraisal.plan, report.appraisal.advice
+    _plan(page, plan, size.few)
+    if not plan.steps:
+        _advice(page, "Advice", advice, size)
+    if report.overview.totals.calls:
+        page.heading(report.verdict.message, "bold green" if report.verdict.clear else "bold")
+    rows = report.rows[: size.problems]
+    problems.show(page, db, rows, report.appraisal, size.detail)
+    page.more(report.problem_count - sum(map(len, rows)))
+    if rows and size.detail != "all" and page.rest:
+        page.say("For one problem in full, with its steps: otelctx explain ID", "    ", "dim")
+    # Once it is over, an alert about losses says nothing that its problem does not.
+    ended = [it for it in report.alerts if it.state != "firing" and (size.detail == "all" or not it.problem)]
+    _alerts(page, db, ended, 1 if size.detail == "brief" else size.few)
+    if plan.steps:
+        _advice(page, "Advice, priced as if the plan were done", advice, size)
 
 
 def _empty(page: Page, db: Snapshot, store: Store, scope: Filter) -> None:
@@ -96,27 +143,25 @@ def _empty(page: Page, db: Snapshot, store: Store, scope: Filter) -> None:
         page.say(effect, f"  {step:<24}")
 
 
-def _summary(page: Page, totals: Totals, plan: Plan, deploys: BreakTotals) -> None:
-    page.say(wording.headline(totals, plan), style="bold")
-    spent = "cost unknown" if totals.cost_usd is None else f"{dollars(totals.cost_usd)} spent"
-    floor = "at least " if totals.cost_usd is not None and totals.unpriced + totals.unmeasured else ""
-    output = f", {totals.output_tokens:,} tokens of output" if totals.output_tokens else ""
-    page.say(f"{counted(totals.calls, 'call')}, {floor}{spent}{output}", "Calls    ")
-    page.say(", ".join(f"{n:,} {name}" for name, n in totals.ledger.parts.items() if n), "Tokens   ")
+def _summary(page: Page, report: _Report) -> None:
+    totals, deploys = report.overview.totals, report.deploys
+    page.say(wording.bill(totals, report.appraisal), style="bold")
+    page.say(wording.hit_rate(totals, report.appraisal.plan))
     if totals.waste.breaks:
         part = f", {share(totals.waste.usd / totals.cost_usd)} of spend" if totals.waste.usd and totals.cost_usd else ""
-        page.say(f"{loss(totals.waste)} in {counted(totals.waste.breaks, 'break')}{part}", "Wasted   ", "bold red")
+        page.say(f"{loss(totals.waste)} on {counted(totals.waste.breaks, 'call')}{part}", "Lost       ", "bold red")
     if totals.expected.breaks:
-        rebuilds = counted(totals.expected.breaks, "deliberate rebuild")
-        page.say(f"{loss(totals.expected)} in {rebuilds}", "Expected ")
+        page.say(f"{loss(totals.expected)} in {counted(totals.expected.breaks, 'rebuild')}", "Deliberate ")
     if deploys.breaks:
         misses = f"{counted(deploys.breaks, 'call')} missed once on a new release's prompt"
-        page.say(f"{loss(deploys)} of that: {misses}", "Deploys  ")
+        page.say(f"{loss(deploys)} of that: {misses}", "Deploys    ")
+    parts = totals.ledger.parts | {"of output": totals.output_tokens}
+    page.say(", ".join(f"{n:,} {name}" for name, n in parts.items() if n), "Tokens     ")
     if saved := totals.saved_usd:
         outcome = f"saved {dollars(saved)} against" if saved > 0 else f"cost {dollars(-saved)} more than"
-        page.say(f"{outcome} no cache", "Caching  ")
+        page.say(f"{outcome} no cache", "Caching    ")
     for sentence in wording.unjudged(totals):
-        page.say(sentence, "Unjudged ", "yellow")
+        page.say(sentence, "Unjudged   ", "yellow")
 
 
 def _alerts(page: Page, db: Snapshot, alerts: list[Alert], few: int | None) -> None:
@@ -127,73 +172,10 @@ def _alerts(page: Page, db: Snapshot, alerts: list[Alert], few: int | None) -> N
         headline = f"{STATES[alert.state].capitalize()}: {alert.kind} ({alert.reason}) in agent {alert.agent}"
         page.say(headline, " !  ", "bold red" if alert.state == "firing" else "bold")
         page.fact("What", alert.message)
-        page.fact("Session", _session(db, alert.conversation))
+        page.fact("Session", lists.session_of(db, alert.conversation))
         page.fact("When", wording.alert_period(alert))
         page.fact("Fix", alert.fix, "green")
     page.more(len(alerts) - len(alerts[:few]))
-
-
-def _problems(
-    page: Page, db: Snapshot, scope: Filter, limit: int | None, standings: dict[str, Standing], appraisal: Appraisal
-) -> None:
-    problems = queries.ranked_problems(db, scope, standings, limit)
-    count = queries.problem_count(db, scope) if len(problems) == limit else len(problems)
-    first_closed = next((problem for problem in problems if not problem.standing.open), None)
-    drawn = set()
-    for rank, problem in enumerate(problems, 1):
-        template, regions = templates.of_problem(appraisal.templates, problem.id)
-        if problem is first_closed:
-            page.heading("Resolved or ignored")
-        page.gap()
-        page.say(f"{wording.title(problem)} ({problem.cause}), id {problem.id[:SHORT_ID]}", f"{rank:>2}. ", "bold")
-        lost = f"{loss(problem.loss)} on {counted(problem.calls, 'call')}"
-        page.fact("Lost", lost, "red" if problem.standing.open else "")
-        page.fact("Falls", wording.falls_on(problem))
-        page.fact("Status", wording.status(problem))
-        if saving := problem.standing.fix_saves:
-            page.fact("Saved", wording.fix_saves(saving), "green")
-        if problem.standing.open or limit is None:
-            _details(page, db, problem, regions)
-        else:
-            page.fact("Agent", problem.agent)
-            page.fact("When", period(problem.first_seen, problem.last_seen))
-        if problem.standing.open:
-            page.fact("Saves", wording.saving(appraisal, problem))
-        if problem.standing.open and template and template.id not in drawn:
-            drawn.add(template.id)
-            page.gap()
-            templates.draw(page, template, problem.id)
-    page.more(count - len(problems))
-
-
-def _details(page: Page, db: Snapshot, problem: Problem, regions: list[Region]) -> None:
-    page.fact("What", problem.detail)
-    for label, text in excerpt_facts(problem.excerpt).items():
-        page.fact(label, text)
-    for other in problem.also[:FEW]:
-        page.fact("Also", f"{other.cause}{f' at {other.where}' if other.where else ''}: {other.detail}")
-    page.fact("Server", ", ".join(problem.server_reasons))
-    page.fact("Agent", f"{problem.agent}, on {', '.join(problem.models)}")
-    for line in templates.source_lines(regions)[:FEW]:
-        page.fact("Source", line)
-    page.fact("Code", problem.call_site)
-    page.fact("When", period(problem.first_seen, problem.last_seen))
-    if problem.line and (call := queries.call(db, problem.call)):
-        # An agent's log is named after its conversation.
-        within = "" if call.seen else f" of session {problem.conversation}"
-        latest = problem.calls > 1 and call.started == problem.last_seen
-        page.fact("Latest" if latest else "See", f"line {problem.line}{within}")
-    page.fact("Session", _session(db, problem.conversation))
-    page.fact("Fix", problem.fix, "green")
-
-
-def _templates(page: Page, found: list[Template]) -> None:
-    for template in (it for it in found if it.blocks or it.regions):
-        page.heading(f"Template of {templates.title(template)}")
-        templates.draw(page, template)
-        for note in dict.fromkeys(it.source.note for it in template.regions if not it.source.place):
-            places = listing([recipes.named(it) for it in template.regions if it.source == SourceLine(note=note)])
-            page.say(note and f"No source for {places}. {note}", "    ", "dim")
 
 
 def _plan(page: Page, plan: Plan, few: int | None) -> None:
@@ -205,113 +187,34 @@ def _plan(page: Page, plan: Plan, few: int | None) -> None:
         page.fact("How", step.how, "green")
         page.fact("Saves", step.summary)
         page.fact("Agent", f"{listing(step.agents)}, on {listing(step.models)}")
-    page.more(len(plan.steps) - len(plan.steps[:few]))
+    if later := [*enumerate(plan.steps, 1)][len(plan.steps[:few]) :]:
+        page.gap()
+    for number, step in later[:TITLED_STEPS]:
+        page.say(f"{step.title}: about {step.amount}, in {listing(step.agents)}", f"{number:>2}. ")
+    page.more(len(later) - TITLED_STEPS)
 
 
-def _session(db: Snapshot, conversation: str | None) -> str:
-    found = queries.conversation(db, conversation) if conversation else None
-    return session(found) if found else ""
-
-
-def _releases(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
-    found = queries.releases(db, scope)
-    if len(found) < 2:
-        return
-    page.heading("Releases")
-    shown = found[-few:] if few else found
-    for release in shown:
-        totals = release.totals
-        facts = [
-            f"since {when(release.first_seen)}",
-            counted(totals.calls, "call"),
-            None if totals.cost_per_call_usd is None else f"{dollars(totals.cost_per_call_usd)} a call",
-            None if totals.hit_rate is None else f"hit rate {share(totals.hit_rate)}",
-            f"deployed for {dollars(release.deploy.usd)}" if release.deploy.usd else None,
-        ]
-        page.say(f"{release.name}: {', '.join(filter(None, facts))}", "  - ")
-    page.more(len(found) - len(shown))
-    page.say("To see why two differ: otelctx compare BEFORE AFTER", "    ", "dim")
-
-
-def _hosts(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
-    found = queries.hosts(db, scope)
-    if found:
-        page.heading("Hosts")
-    keys = wording.differing_keys(found)
-    for host in found[:few]:
-        page.say(wording.host(host, keys.get(host)), "  - ", "yellow" if host.skipped or host in keys else "")
-    page.more(len(found) - len(found[:few]))
-
-
-def _overdue(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
-    late = queries.overdue(db, scope)
-    if late:
-        page.heading("Past the compact line, and not compacted")
-    for call in late[:few]:
-        if (context := call.context) and context.lines:
-            size = f"{context.tokens:,} tokens, where the line is {context.lines.compact:,}"
-            window = wording.window(context.lines)
-            page.say(f"{call.conversation} ({_session(db, call.conversation) or call.agent}): {size}. {window}", "  - ")
-    page.more(len(late) - len(late[:few]))
-
-
-def _compactions(page: Page, db: Snapshot, scope: Filter, few: int | None) -> None:
-    totals = queries.compaction_totals(db, scope)
-    if not totals.count:
-        return
-    failed = f", {totals.failed:,} failed" if totals.failed else ""
-    floor = "at least " if totals.cost_usd and totals.unpriced else ""
-    cost = "cost unknown" if totals.cost_usd is None else f"costing {floor}{dollars(totals.cost_usd)}"
-    page.heading(f"{counted(totals.count, 'compaction')}{failed}, {cost}")
-    shown = queries.compactions(db, scope, few)
-    for compaction in shown:
-        page.say(_compaction(compaction), "  - ")
-    page.more(totals.count - len(shown))
-
-
-def _compaction(one: Compaction) -> str:
-    before, after = ("?" if tokens is None else f"{tokens:,}" for tokens in (one.pre_tokens, one.post_tokens))
-    if (one.evidence, one.trigger) == ("provider", "auto") and one.pre_tokens:
-        before = f"at least {before}"  # a provider states its trigger, and not the size that it compacted
-    reinjected = (one.reinjected_tokens or 0) > REINJECTED * (one.post_tokens or 0)
-    facts = [
-        f"{one.kind.replace('_', ' ')} " + ("failed" if one.failed else f"{before} -> {after} tokens"),
-        f"{one.reinjected_tokens:,} re-injected" if reinjected else None,
-        one.trigger,
-        None if one.cost_usd is None else dollars(one.cost_usd),
-        when(one.time),
-    ]
-    return f"{one.agent}: {', '.join(filter(None, facts))}"
-
-
-def _context(page: Page, db: Snapshot, scope: Filter) -> None:
-    found = queries.composition(db, scope)
-    if not found.parts:
-        return
-    page.heading(f"Context: about {found.mean_tokens:,} tokens a call, by estimate")
-    within = {
-        "tool_result": {tool.name: tool.share for tool in found.tools},
-        "mcp": {server.name: server.schema_share for server in found.servers},
-    }
-    for part in found.parts:
-        if part.share >= 0.02:
-            named = Counter(within.get(part.name)).most_common(FEW)
-            largest = ", ".join(f"{name} {share(fraction)}" for name, fraction in named if fraction >= 0.01)
-            page.say(PARTS.get(part.name, part.name) + (largest and f": {largest}"), f"{share(part.share):>7}  ")
-
-
-def _advice(page: Page, found: list[Advice], few: int | None) -> None:
-    shown = found if few is None else highlights(found)[:few]
+def _advice(page: Page, heading: str, found: list[Advice], size: _Size) -> None:
+    shown = found if size.advice is None else highlights(found)[: size.advice]
     if shown:
-        page.heading("Advice")
+        page.heading(heading)
     for advice in shown:
         page.gap()
         page.say(advice.title, "  * ", "bold")
         page.fact("Saves", advice.summary, "green")
         page.fact("Why", advice.detail)
-        page.fact("Agent", f"{advice.agent}, on {advice.model}")
+        page.fact("Agent", advice.agent if size.detail == "brief" else f"{advice.agent}, on {advice.model}")
         page.fact("Assumes", advice.assumption)
     page.more(len(found) - len(shown))
+
+
+def _templates(page: Page, found: list[Template]) -> None:
+    for template in (it for it in found if it.blocks or it.regions):
+        page.heading(f"Template of {templates.title(template)}")
+        templates.draw(page, template)
+        for note in dict.fromkeys(it.source.note for it in template.regions if not it.source.place):
+            places = listing([recipes.named(it) for it in template.regions if it.source == SourceLine(note=note)])
+            page.say(note and f"No source for {places}. {note}", "    ", "dim")
 
 
 def _blind_spots(page: Page, overview: Overview, notes: Sequence[str]) -> None:

@@ -72,16 +72,23 @@ def _source_line(source: SourceLine) -> str:
     return "  ".join(filter(None, [source.place, source.text, source.note and f"({source.note})"]))
 
 
-def draw(page: Page, template: Template, problem: str | None = None, indent: str = "    ") -> None:
-    """The regions of `problem` are marked with ">"."""
+def draw(page: Page, template: Template, problem: str | None = None, most: int | None = None) -> None:
+    lines = [*drawing(template, problem)]
+    for text, style in lines[:most]:
+        page.line(text, "    ", style)
+    page.more(len(lines) - len(lines[:most]))
+
+
+def drawing(template: Template, problem: str | None) -> Iterator[tuple[str, str]]:
+    """Each line with its style. The regions of `problem` are marked with ">"."""
     blocks = [(heading, [(it, _cells(it)) for it in own]) for heading, own in stripes(template)]
     widths = [max(map(len, column)) for column in zip(*(row for _, own in blocks for _, row in own), strict=True)]
     for heading, own in blocks:
-        page.say(heading, indent)
+        yield heading, ""
         for stripe, cells in own:
             marked = stripe.region and problem in stripe.region.problems
-            style = "bold" if marked else "" if stripe.region else "dim"
-            page.line("   ".join(map(str.ljust, cells, widths)).rstrip(), indent + ("> " if marked else "  "), style)
+            line = "   ".join(map(str.ljust, cells, widths)).rstrip()
+            yield ("> " if marked else "  ") + line, "bold" if marked else "" if stripe.region else "dim"
 
 
 def _cells(stripe: Stripe) -> tuple[str, ...]:

@@ -26,24 +26,33 @@ HEALTH = {
 }
 
 
-def headline(totals: Totals, plan: Plan) -> str:
-    """The hit rate, the hit rate that was possible, and the dollars between them."""
-    ledger, actual = totals.ledger, totals.hit_rate
-    if actual is None:
+def bill(totals: Totals, appraisal: Appraisal) -> str:
+    """What was spent, and how much of it need not be."""
+    calls, plan = counted(totals.calls, "call"), appraisal.plan
+    floor = "At least " * bool(totals.unpriced + totals.unmeasured)
+    spent = f"{calls}, cost unknown." if totals.cost_usd is None else f"{floor}{dollars(totals.cost_usd)} for {calls}."
+    if plan.saving_usd and totals.cost_usd:
+        return f"{spent} The plan saves about {dollars(plan.saving_usd)} ({share(plan.saving_usd / totals.cost_usd)})."
+    if plan.steps:
+        return f"{spent} The plan has about {counted(sum(it.tokens for it in plan.steps), 'more token')} read."
+    if best := next((it.saving_usd for it in appraisal.advice), None):
+        return f"{spent} The best advice saves about {dollars(best)}."
+    return spent
+
+
+def hit_rate(totals: Totals, plan: Plan) -> str:
+    """And the hit rate that was possible."""
+    if totals.hit_rate is None:
         return "Hit rate unknown: cache reads are not reported."
-    partly = totals.unmeasured or totals.unreported_tokens
-    rate = f"Hit rate {share(actual)}{' on the calls that report their reads' if partly else ''}"
-    if not ledger.lost and plan.steps:
-        return f"{rate}. The same calls could cost less."
-    if not ledger.lost:
-        if totals.untraced_tokens > MOST_UNJUDGED * totals.prompt_tokens:
-            return f"{rate}. What was possible is unknown."
-        return f"{rate}, which is all that was possible{_provisos(totals)}."
-    gap = f"{ledger.lost:,} tokens (price unknown)" if ledger.lost_usd is None else dollars(ledger.lost_usd)
-    unpriced = "at least " if totals.unpriced and ledger.lost_usd is not None else ""
-    if possible_hit_rate(totals) == share(actual) and not plan.steps:
-        return f"{rate}, which is nearly all that was possible{_provisos(totals)}. The gap cost {unpriced}{gap}."
-    return f"{rate}, where {possible_hit_rate(totals)} was possible. The gap cost {unpriced}{gap}."
+    partly = " on the calls that report their reads" * bool(totals.unmeasured or totals.unreported_tokens)
+    rate, possible = f"Hit rate {share(totals.hit_rate)}{partly}", possible_hit_rate(totals)
+    if totals.ledger.lost and possible != share(totals.hit_rate):
+        return f"{rate}, where {possible} was possible."
+    if plan.steps:
+        return f"{rate}."
+    if totals.untraced_tokens > MOST_UNJUDGED * totals.prompt_tokens:
+        return f"{rate}. What was possible is unknown."
+    return f"{rate}, which is {'nearly ' * bool(totals.ledger.lost)}all that was possible{_provisos(totals)}."
 
 
 def plan_heading(plan: Plan) -> str:
@@ -51,11 +60,13 @@ def plan_heading(plan: Plan) -> str:
     return f"Plan: {steps}, to save about {dollars(plan.saving_usd)}" if plan.saving_usd else f"Plan: {steps}"
 
 
-def saving(appraisal: Appraisal, problem: Problem) -> str:
-    found = appraisal.saving(problem.id, problem.cause)
-    if not (step := appraisal.step_for(problem.id)):
-        return f"nothing that is known: {found.basis}"
-    amount = counted(found.tokens or 0, "token") if found.usd is None else dollars(found.usd)
+def saving(appraisal: Appraisal, *problems: Problem) -> str:
+    """Their share of the plan."""
+    found = [appraisal.saving(problem.id, problem.cause) for problem in problems]
+    if not (step := next(filter(None, (appraisal.step_for(problem.id) for problem in problems)), None)):
+        return f"nothing that is known: {found[0].basis}"
+    tokens, usd = sum(it.tokens or 0 for it in found), sum(it.usd or 0 for it in found)
+    amount = counted(tokens, "token") if step.saving_usd is None else dollars(usd)
     return f"about {amount}, with step {appraisal.plan.steps.index(step) + 1} of the plan"
 
 

@@ -107,7 +107,7 @@ def test_a_download_holds_no_formula(tab, url):
     row, _ = tab.download("Problems")
     assert row["Agent"].startswith("'=agent")
     assert row["Place"].startswith("'=place")
-    assert float(row["Wasted ($)"]) == 0.5
+    assert float(row["Lost ($)"]) == 0.5
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_imported_transcripts_lead_from_the_overview_to_a_problem_to_a_call(tab,
     (problem,) = found["problems"]
 
     tab.open(served.url)
-    expect(tab.tile("Wasted")).to_have_text(dollars(problem["lost_usd"]))
+    expect(tab.tile("Lost")).to_have_text(dollars(problem["lost_usd"]))
     tab.shows("li", "lack the system prompt")
     tab.follow(tab.find(".verdict a"))
     tab.shows(".summary", "Idle for 2")

@@ -30,10 +30,11 @@ def test_the_overview_leads_with_the_ledger_and_on_to_the_top_problem_and_a_call
     top, totals = demo.problems[0], demo.totals
     tab.open(demo.url)
     rates = f"Hit rate {share(totals['hit_rate'])}, where {share(totals['possible_hit_rate'])} was possible."
-    expect(tab.find("h1")).to_have_text(f"{rates} The gap cost {dollars(totals['ledger_lost_usd'])}.")
+    tab.shows("h1", f"calls. The plan saves about {dollars(demo.plan['saving_usd'])}")
+    tab.shows("h2", rates)
     tab.shows(".verdict", demo.verdict["message"])
     tab.shows(".ledger", f"Lost: {totals['ledger']['lost']:,}")
-    expect(tab.tile("Wasted")).to_have_text(dollars(totals["waste"]["usd"]))
+    expect(tab.tile("Lost")).to_have_text(dollars(totals["waste"]["usd"]))
     expect(tab.tile("Spent")).to_have_text(dollars(totals["cost_usd"]))
     expect(tab.tile("Saved by caching")).to_have_text(dollars(totals["saved_usd"]))
     expect(tab.find(".problem .sum")).to_have_text([dollars(one["lost_usd"]) for one in demo.problems[:5]])
@@ -112,7 +113,7 @@ def test_filters_follow_from_page_to_page_and_into_a_shared_link(tab, demo):
     (problem,) = (one for one in demo.problems if one["cause"] == "tools_changed")
     tab.open(demo.url)
     tab.choose("Agent", problem["agent"], agent=problem["agent"])
-    expect(tab.tile("Wasted")).to_have_text(dollars(problem["lost_usd"]))
+    expect(tab.tile("Lost")).to_have_text(dollars(problem["lost_usd"]))
     tab.choose("Time", "Last 24 hours", since="24h")
     tab.follow("Problems")
     tab.load(tab.page.url)

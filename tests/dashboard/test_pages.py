@@ -161,10 +161,10 @@ def test_a_download_has_every_row_and_adds_up(tab, url):
         ("problems", {"agent": "leaky", "id": "leaky:system_changed"}, "Breaks", 259),
     ]:
         tab.open(url, agent=params["agent"])
-        total = tab.tile("Wasted").text_content()
+        total = tab.tile("Lost").text_content()
         tab.open(url, page, **params)
         rows = tab.download(table)
-        assert (len(rows), dollars(sum(float(row["Wasted ($)"]) for row in rows))) == (count, total)
+        assert (len(rows), dollars(sum(float(row["Lost ($)"]) for row in rows))) == (count, total)
         tab.follow("Last page")
         expect(tab.rows(table)).to_have_count(count % 25)
 
@@ -244,7 +244,7 @@ def test_the_all_clear_is_earned_and_an_unknown_is_not_zero(tab, url):
     tab.shows("h1", "Hit rate unknown")
     tab.shows(".unjudged", "Cache reads are not reported")
     expect(tab.find(".verdict")).to_have_text("No call could be judged.")
-    for label in "Wasted", "Saved by caching":
+    for label in "Lost", "Saved by caching":
         expect(tab.tile(label)).to_have_text("unknown")
     tab.follow("Problems")
     expect(tab.find(".page")).not_to_contain_text("No cache problems")
@@ -260,7 +260,7 @@ def test_a_fleet_shows_its_hosts_and_its_deploys_and_can_be_filtered(tab, url):
     assert (tab.column("Hosts", "Host"), tab.column("Hosts", "Calls dropped")) == (["h-b", "h-a"], ["7", "0"])
     tab.follow("h-b")
     expect(tab.tile("Cost of deploys")).to_have_text("$0.250")
-    expect(tab.tile("Wasted")).to_have_text("$0.00")
+    expect(tab.tile("Lost")).to_have_text("$0.00")
     tab.follow("Conversations")
     assert tab.column("Conversations", "Conversation") == ["chat-b"]
     tab.choose("Release", "r-a", release="r-a")

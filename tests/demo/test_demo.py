@@ -81,7 +81,7 @@ def test_the_command_without_the_extra_keeps_to_itself(tmp_path, scratch_home):
     assert (done.returncode, done.stderr) == (0, "")
     for words in "simulated", "system[0]", "fetch_logs", "[dashboard]":
         assert words in done.stdout
-    story = r"\(system_changed\).+Resolved: .+appeared in release 1.1.+% less, mostly because of caching.+Fixed"
+    story = r"\(system_changed\).+appeared in release 1.1.+% less, mostly because of caching.+Fixed"
     assert re.search(story, " ".join(done.stdout.split()))
     assert heard == []
     assert list(tmp_path.rglob("*")) == [scratch_home]

@@ -214,13 +214,12 @@ def test_the_report_gives_the_plan_and_each_problems_share(new_agent):
     assert data["plan"]["saving_usd"] == step.saving_usd == data["problems"][0]["saving_usd"]
 
 
-@pytest.mark.parametrize("brief", [False, True])
-def test_unread_writes_are_reported_in_place_of_an_all_clear(new_agent, brief):
+def test_unread_writes_are_reported_in_place_of_an_all_clear(new_agent):
     agent = new_agent()
     for _ in range(6):
         agent.new_task(3000)
         agent.send()
-    show(agent.world.memory, brief=brief, file=(text := io.StringIO()))
+    show(agent.world.memory, file=(text := io.StringIO()))
     assert "Move the cache markers" in text.getvalue()
     assert "No cache problems" not in text.getvalue()
 

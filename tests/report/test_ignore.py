@@ -29,7 +29,7 @@ def test_an_ignored_problem_keeps_its_dollars_and_fails_no_build(cli, problems):
     assert json.loads(cli("report", "--json").stdout)["totals"]["waste"]["usd"] == 6
     assert cli("ignore").stdout.startswith(CLOCK[:8]) and "Legal wants" in cli("report").stdout
     cli("report", "--fail-on", "system_changed,waste_rate,1.5")
-    assert "matched: 1 unexpected break." in cli("report", "--fail-on", "any", status=1).stderr
+    assert "matched: 1 break." in cli("report", "--fail-on", "any", status=1).stderr
     cli("ignore", CLOCK, "--undo")
     assert (ignored(problems), cli("ignore").stdout) == ([], "No problem is ignored.\n")
 

@@ -52,7 +52,7 @@ def test_the_report_leads_with_what_was_possible(said, agent, tmp_path):
     sent = agent.world.sent
     prompt, read, lost = sum(it.prompt for it in sent), sum(it.read for it in sent), sum(it.lost for it in sent[1:])
     report = said(agent.world.save(tmp_path / "calls.jsonl"))
-    figures = re.match(r"Hit rate (\d+)%, where (\d+)% was possible. The gap cost \$(\d+\.\d+)", report).groups()
+    figures = re.search(r"Hit rate (\d+)%, where (\d+)% was possible. Lost \$(\d+\.\d+)", report).groups()
     expected = 100 * read / prompt, 100 * (read + lost) / prompt, lost * 3.45 / 1e6
     assert tuple(map(float, figures)) == pytest.approx(expected, rel=0.02)
     assert "looks like a timestamp" in report and "It is" not in report
@@ -60,7 +60,7 @@ def test_the_report_leads_with_what_was_possible(said, agent, tmp_path):
 
 def test_a_healthy_agent_is_cleared_until_it_thrashes(cli, said, store):
     store(result(1))
-    assert said().startswith("Hit rate 80%, which is all that was possible.") and CLEAR in said()
+    assert "Hit rate 80%, which is all that was possible." in said() and CLEAR in said()
     store(alert(state="resolved", ended=START + 60))
     assert CLEAR not in said() and not json.loads(cli("report", "--json").stdout)["verdict"]["clear"]
 
@@ -75,27 +75,27 @@ def test_dropped_calls_withhold_the_all_clear(said, db):
 @pytest.mark.parametrize(
     ("ledger", "words"),
     [
-        (Ledger(read=8_000, new=1_990, lost=10, lost_usd=3e-4), "nearly all that was possible. The gap cost $0.0003."),
+        (Ledger(read=8_000, new=1_990, lost=10, lost_usd=3e-4), "nearly all that was possible."),
         (Ledger(read=8_000, deliberate=2_000), "all that was possible, given its deliberate rebuilds."),
         (Ledger(read=8_000, new=1_500, deliberate=500), "all that was possible."),
     ],
 )
 def test_the_headline_says_what_held_the_rate_down(said, store, ledger, words):
     store(result(1, ledger=ledger))
-    assert said().startswith(f"Hit rate 80%, which is {words}")
+    assert f"Hit rate 80%, which is {words}" in said()
 
 
 def test_reads_that_are_not_reported_are_no_hit_rate(said, store):
     store(result(1, usage=Usage(20_000), ledger=Ledger(unjudged=20_000)))
-    assert said().startswith("Hit rate unknown: cache reads are not reported.") and CLEAR not in said()
+    assert "Hit rate unknown: cache reads are not reported." in said() and CLEAR not in said()
     store(result(2, usage=Usage(10_000, 9_990)))
-    assert said().startswith("Hit rate >99% on the calls that report their reads")
+    assert "Hit rate >99% on the calls that report their reads" in said()
     assert "not reported for 67% of prompt tokens" in said()
 
 
 def test_an_unseen_past_leaves_the_possible_rate_unknown(said, store):
     store(result(1, usage=Usage(9_000, 3_000), ledger=Ledger(read=3_000, unjudged=6_000)))
-    assert said().startswith("Hit rate 33%. What was possible is unknown.")
+    assert "Hit rate 33%. What was possible is unknown." in said()
     assert "67% of prompt tokens follow calls that were not seen" in said()
 
 

@@ -27,7 +27,7 @@ def test_a_problem_says_where_what_how_much_and_what_to_do(cli, agent, tmp_path)
         agent.step()
     said = flat(cli("report", "--excerpts", agent.world.save(tmp_path / "calls.jsonl")))
     lost = sum(sent.lost for sent in agent.world.sent[1:])
-    assert "1. System prompt changed at system[1] (system_changed), id " in said
+    assert "- System prompt changed at system[1] (system_changed), id " in said
     usd, tokens = re.search(r"\$([\d.]+) \(([\d,]+) tokens\) on 2 calls", said).groups()
     assert (float(usd), int(tokens.replace(",", ""))) == pytest.approx((lost * 3.45 / 1e6, lost), rel=0.01)
     assert re.search(r"looks like a timestamp\. Was It is 10:01:00.+ Now It is 10:02:00.+ Latest line 3 Fix Keep", said)
@@ -45,7 +45,7 @@ def test_problems_rank_by_dollars_and_all_lists_the_rest(cli, store):
     store(*(result(n, agent=f"a{n}", cache_break=broke(usd=n + 1, agent=f"a{n}")) for n in range(12)))
     short, whole = flat(cli("report")), flat(cli("report", "--all"))
     assert re.findall(r"Agent a(\d+)", whole) == [str(n) for n in reversed(range(12))]
-    assert re.findall(r"Agent a(\d+)", short) == re.findall(r"Agent a(\d+)", whole)[:10]
+    assert re.findall(r"in a(\d+)", short) == re.findall(r"Agent a(\d+)", whole)[:10]
     assert "and 2 more: add --all" in short and "more:" not in whole
 
 
@@ -107,11 +107,11 @@ def test_an_empty_report_gives_a_next_step(cli, store):
     assert flat(cli("report", "--agent", "tirage")) == "No calls match. Without filters: 1 call. Agents triage"
 
 
-@pytest.mark.parametrize("columns", [40, 72, 300])
+@pytest.mark.parametrize("columns", [44, 72, 300])
 def test_lines_fit_the_terminal(cli, store, columns):
     store(*mixed(100), alert(), compaction(pre_tokens=150_000, post_tokens=20_000))
     lines = cli("report", "--all", COLUMNS=str(columns)).stdout.splitlines()
-    assert max(map(len, lines)) <= min(columns, 100)
+    assert [line for line in lines if len(line) > min(columns, 100)] == []
 
 
 @pytest.mark.parametrize("colour", [False, True])

@@ -179,6 +179,8 @@ CAUSES = {
         "Cache expired",
         "A drop after a pause. A head that other calls share may stay warm.",
         "Call again within the lifetime, choose a longer one, or compact before a long pause.",
+        {"beyond": "No lifetime on offer is that long. Compact before a long pause, or start afresh after it."},
+        same_fault={"beyond": ""},
     ),
     "concurrent_write": Cause(
         "settings",

@@ -43,7 +43,7 @@ def expired(found: Evidence, idle: float, lifetime: float) -> Suspect:
         detail = (
             f"Probably expired: idle for {duration(idle)}. Entries last {duration(lifetime)} unless asked otherwise."
         )
-    return Suspect("ttl_expired", None, detail)
+    return Suspect("ttl_expired", None, detail, "beyond" if idle > (found.rules.longest_lifetime or idle) else "")
 
 
 def certainly_expires(found: Evidence, idle: float) -> bool:

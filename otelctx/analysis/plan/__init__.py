@@ -48,11 +48,14 @@ class Step(Struct, frozen=True, kw_only=True):
     gains: tuple[Gain, ...] = ()  # on those that were replayed
 
     @property
+    def amount(self) -> str:
+        if self.saving_usd is None:
+            return f"{counted(self.tokens, 'token')} (price unknown)"
+        return dollars(self.saving_usd)
+
+    @property
     def summary(self) -> str:
-        amount = (
-            f"{counted(self.tokens, 'token')} (price unknown)" if self.saving_usd is None else dollars(self.saving_usd)
-        )
-        return f"about {amount}, {self.basis}"
+        return f"about {self.amount}, {self.basis}"
 
     @property
     def basis(self) -> str:

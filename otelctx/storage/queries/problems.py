@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Select, func, select
 
+from otelctx.analysis.plan.frameworks import framework
 from otelctx.records.findings import Candidate
 from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
@@ -27,6 +28,7 @@ VERDICTS = 20
 class Problem(Struct, frozen=True):
     id: str
     agent: str
+    program: str | None  # the coding agent, where `agent` is one of its projects
     models: list[str]
     cause: str
     calls: int
@@ -85,8 +87,9 @@ def problem(db: Snapshot, id: str, scope: Filter = EVERYTHING, ignores: Sequence
     return _described(db, scope, id, found, standings(db, scope, ignores, id)[id])
 
 
-def problem_ids(db: Snapshot) -> list[str]:
-    return list(_shares(db, EVERYTHING))
+def problem_ids(db: Snapshot, start: str = "") -> list[str]:
+    """Those that begin with `start`, as a person might type it."""
+    return [id for id in _shares(db, EVERYTHING) if id.startswith(start.strip().lower())]
 
 
 def problem_count(db: Snapshot, scope: Filter = EVERYTHING) -> int:
@@ -172,6 +175,7 @@ def _described(db: Snapshot, scope: Filter, id: str, parts: list[Share], standin
     return Problem(
         id=id,
         agent=example.agent,
+        program=None if framework(example.framework).editable else example.framework,
         models=sorted({share.group[2] for share in parts}),
         cause=broke.cause,
         calls=loss.breaks,
