@@ -31,23 +31,23 @@ NEXT_STEPS = {
 }
 
 
-class _Size(NamedTuple):
+class _Fullness(NamedTuple):
     problems: int | None
     few: int | None  # of alerts and steps
     advice: int | None
     detail: problems.Detail
 
 
-_EVERYTHING = _Size(None, None, None, "all")
+_EVERYTHING = _Fullness(None, None, None, "all")
 # The first that fits is taken.
-_SIZES = (
-    _Size(10, 3, 3, "open"),
-    *(_Size(rows, 3, 3, "brief") for rows in (10, 7, 5, 3)),
-    *(_Size(rows, few, 1, "brief") for rows, few in ((3, 3), (2, 3), (1, 3), (1, 2), (1, 1), (0, 1))),
+_FULLEST_FIRST = (
+    _Fullness(10, 3, 3, "open"),
+    *(_Fullness(rows, 3, 3, "brief") for rows in (10, 7, 5, 3)),
+    *(_Fullness(rows, few, 1, "brief") for rows, few in ((3, 3), (2, 3), (1, 3), (1, 2), (1, 1), (0, 1))),
 )
 
 
-class _Report(NamedTuple):
+class _Gathered(NamedTuple):
     overview: Overview
     deploys: BreakTotals
     appraisal: Appraisal
@@ -71,7 +71,7 @@ def show(
     """`notes` are sentences on what the input lacked. `rest` says how to see what a list leaves out."""
     with store.reading() as db:
         report = _gather(db, scope, everything, ignores, locate)
-        for size in [_EVERYTHING] if everything else _SIZES:
+        for size in [_EVERYTHING] if everything else _FULLEST_FIRST:
             page = Page(file, rest)
             if report.overview.totals.calls:
                 _summary(page, report)
@@ -92,11 +92,11 @@ def show(
     page.print()
 
 
-def _gather(db: Snapshot, scope: Filter, everything: bool, ignores: Sequence[Ignore], locate: Locate) -> _Report:
+def _gather(db: Snapshot, scope: Filter, everything: bool, ignores: Sequence[Ignore], locate: Locate) -> _Gathered:
     overview, standings = queries.overview(db, scope), queries.standings(db, scope, ignores)
     appraisal = queries.appraisal(db, scope, standings, locate)
     ranked = queries.ranked_problems(db, scope, standings, None if everything else MERGED)
-    return _Report(
+    return _Gathered(
         overview=overview,
         deploys=queries.deploy_cost(db, scope),
         appraisal=appraisal,
@@ -107,7 +107,7 @@ def _gather(db: Snapshot, scope: Filter, everything: bool, ignores: Sequence[Ign
     )
 
 
-def _findings(page: Page, db: Snapshot, report: _Report, size: _Size) -> None:
+def _findings(page: Page, db: Snapshot, report: _Gathered, size: _Fullness) -> None:
     _alerts(page, db, [alert for alert in report.alerts if alert.state == "firing"], size.few)
     plan, advice = report.appraisal.plan, report.appraisal.advice
     _plan(page, plan, size.few)
@@ -143,7 +143,7 @@ def _empty(page: Page, db: Snapshot, store: Store, scope: Filter) -> None:
         page.say(effect, f"  {step:<24}")
 
 
-def _summary(page: Page, report: _Report) -> None:
+def _summary(page: Page, report: _Gathered) -> None:
     totals, deploys = report.overview.totals, report.deploys
     page.say(wording.bill(totals, report.appraisal), style="bold")
     page.say(wording.hit_rate(totals, report.appraisal.plan))
@@ -194,7 +194,7 @@ def _plan(page: Page, plan: Plan, few: int | None) -> None:
     page.more(len(later) - TITLED_STEPS)
 
 
-def _advice(page: Page, heading: str, found: list[Advice], size: _Size) -> None:
+def _advice(page: Page, heading: str, found: list[Advice], size: _Fullness) -> None:
     shown = found if size.advice is None else highlights(found)[: size.advice]
     if shown:
         page.heading(heading)

@@ -51,7 +51,12 @@ def shell(tmp_path, scratch_home):
 
 @pytest.mark.parametrize(
     ("name", "says"),
-    [("report", "for 1 call."), ("store", "prune"), ("coding-agents", "Imported 1 new call"), ("recordings", "for 1 call.")],
+    [
+        ("report", "for 1 call."),
+        ("store", "prune"),
+        ("coding-agents", "Imported 1 new call"),
+        ("recordings", "for 1 call."),
+    ],
 )
 def test_the_shell_examples_run(shell, name, says):
     assert says in shell(blocks(name, "sh"))

@@ -43,8 +43,8 @@ def test_a_coding_agents_projects_share_a_row(cli, tmp_path):
 
 def test_a_brief_can_be_followed_to_its_proof(cli, agent, tmp_path, monkeypatch):
     monkeypatch.setenv("OTELCTX_EXCERPTS", "1")
+    (tmp_path := tmp_path / "shop").mkdir()
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "pyproject.toml").touch()
     rules = agent.system[0]
     (tmp_path / "prompt.j2").write_text(f"It is {{{{ now }}}}.\n{rules}")
     for minute in range(6):
