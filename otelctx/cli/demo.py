@@ -24,12 +24,14 @@ def command(dashboard: bool, port: int | None, browser: bool) -> None:
     from otelctx import demo
     from otelctx.demo import story
     from otelctx.report import show
+    from otelctx.repository import Finder
+    from otelctx.settings import Settings
     from otelctx.storage import Store
 
     with TemporaryDirectory(prefix="otelctx-demo-") as folder:
         db = Path(folder, "demo.db")
         demo.run(db)
-        show(Store(db))
+        show(Store(db), locate=Finder(Settings(hash_key=demo.HASH_KEY), Path(demo.__file__).parent))
         story.tell(Store(db))
         if not dashboard:
             return

@@ -33,12 +33,13 @@ def command(words: tuple[str, ...], agent: str | None) -> None:
         try:
             if is_disabled():
                 raise SystemExit(child.run(words, os.environ))
-            outcome = proxied.run(words, agent or Path.cwd().name or "default", load())
+            outcome = proxied.run(words, agent or Path.cwd().name or "default", settings := load())
         except OSError as error:
             click.echo(f"otelctx: cannot run {printable(words[0])}: {error.strerror}", err=True)
             raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
 
     from otelctx.report import show
+    from otelctx.repository import Finder
     from otelctx.storage import queries
 
     # All of it goes to stderr: stdout is the command's, and may be on its way to another program.
@@ -49,7 +50,7 @@ def command(words: tuple[str, ...], agent: str | None) -> None:
             overview = queries.overview(db)
         if overview.totals.calls or overview.health:
             click.echo(err=True)
-            show(outcome.store, rest="otelctx report --all", file=sys.stderr)
+            show(outcome.store, rest="otelctx report --all", locate=Finder(settings), file=sys.stderr)
         else:
             click.echo(NOTHING_SEEN, err=True)
     raise SystemExit(outcome.status)

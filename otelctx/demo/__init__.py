@@ -20,7 +20,8 @@ SHIFT_SECONDS = 45 * 60
 ORDERS = 5  # in a shift
 CALL_SECONDS = 9
 WINDOW = 100_000  # small, so that conversations reach the compaction line quickly
-SETTINGS = {"window": WINDOW, "hash_key": "demo"}  # its text is no secret, so it needs no key file
+HASH_KEY = "demo"  # its text is no secret, so it needs no key file
+SETTINGS = {"window": WINDOW, "hash_key": HASH_KEY}
 
 
 class Scenario:

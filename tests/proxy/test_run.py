@@ -54,7 +54,7 @@ def test_an_agent_runs_unchanged_and_the_report_follows(simulator, tmp_path):
         done = otelctx(*python(AGENT), status=3, **collector.variables)
         assert len([span for span in collector.spans() if "otelctx.agent" in str(span)]) == 3
     assert done.stdout == "1 answer\n"
-    assert done.stderr.startswith("the agent's last words\n\nHit rate")
+    assert done.stderr.startswith("the agent's last words\n\n$")
     assert "system_changed" in done.stderr
     assert CANARY in str(simulator.requests[0].headers)
     calls = report()["calls"]
@@ -75,7 +75,7 @@ def test_a_broken_store_is_mentioned_only_afterwards(tmp_path):
             _, said = process.communicate("\n", timeout=120)
     assert said.startswith("last words\n")
     assert "not being stored" in said
-    assert "1 call, " in said
+    assert "for 1 call." in said
 
 
 def test_input_and_arguments_are_the_commands_own():
