@@ -13,7 +13,7 @@ from typing import Any
 
 import wrapt
 
-from otelctx.instrumentation import scope, sigterm
+from otelctx.instrumentation import scope
 from otelctx.instrumentation.session import Session
 from otelctx.instrumentation.worker import Worker
 
@@ -39,20 +39,12 @@ def tracked(session: Session) -> Session:
 def close(session: Session) -> None:
     _open.discard(session)
     session.close()
-    if not _open:
-        sigterm.restore()
 
 
 def returning() -> None:
     """The outermost observed function has ended. It may be a serverless handler."""
     if any(map(os.environ.get, _SERVERLESS)):
         _flush_all()
-
-
-def calling() -> None:
-    """A model call is about to be sent, so from now on there is something to lose."""
-    if not _in_pool():
-        sigterm.defer(_close_all)
 
 
 def _workers() -> list[Worker]:
@@ -74,16 +66,11 @@ def _flush_all() -> None:
     for worker in _workers():
         if worker.unflushed:
             worker.catch_up("flush")
-    sigterm.restore()
 
 
 def _flush_in_pool() -> None:
-    if _in_pool():
+    if "PoolWorker" in multiprocessing.current_process().name:
         _flush_all()
-
-
-def _in_pool() -> bool:
-    return "PoolWorker" in multiprocessing.current_process().name
 
 
 _PROVIDERS = {
@@ -146,7 +133,6 @@ def _after_fork_in_parent() -> None:
 
 def _after_fork_in_child() -> None:
     _paused.clear()
-    sigterm.restore()
     for session in _open:
         session.reset()
 

@@ -10,7 +10,7 @@ import msgspec
 
 from otelctx import settings
 from otelctx.export.outputs import default_outputs
-from otelctx.instrumentation import hooks, lifecycle, sigterm
+from otelctx.instrumentation import hooks, lifecycle
 from otelctx.instrumentation.session import Session
 from otelctx.instrumentation.worker import Outputs
 from otelctx.settings import inheritance
@@ -33,10 +33,7 @@ def turn_on(given: dict[str, Any], **providers: Any) -> None:
 
 
 def flush(timeout: float) -> bool:
-    flushed = session.flush(timeout) if session else True
-    if flushed and not (session and session.unfinished):
-        sigterm.restore()
-    return flushed
+    return session.flush(timeout) if session else True
 
 
 def turn_off() -> None:

@@ -6,8 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.live import Canned, eventually, finish, start, write_script
-from tests.support.receivers import Collector
+from tests.support.live import finish, start, write_script
 from tests.support.serving import Serving, stored
 
 # Left to itself, the worker would then write nothing within the test.
@@ -16,75 +15,22 @@ import asyncio, signal, threading, time
 from otelctx.instrumentation import worker
 worker.BATCH_SECONDS = 3600
 """
-TERMINATE = "os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)"
 
 
 def run(tmp_path, url, code, status, **variables):
     return finish(start(write_script(tmp_path, SLOW + code), url, **variables), status)
 
 
-def test_sigterm_loses_no_call_and_still_kills(simulator, tmp_path):
-    code = f"otelctx.instrument()\ntry: ask('a'); {TERMINATE}\nfinally: print('went on')"
-    with Collector() as collector:
-        assert run(tmp_path, simulator.url, code, -signal.SIGTERM, **collector.variables) == ("", "")
-        assert len(stored()) == len(collector.spans("otelctx.call")) == 1
-
-
-def test_sigterm_records_the_call_in_flight(server, tmp_path):
-    server.replies = [Canned([], then="silent")]
-    process = start(write_script(tmp_path, "otelctx.instrument(); ask('a')"), server.url)
-    eventually(lambda: server.bodies)
-    process.terminate()
-    finish(process, -signal.SIGTERM)
-    assert [call.status for call in stored()] == [None]
-
-
-OWN_HANDLING = {
-    "set before": "signal.signal(signal.SIGTERM, own); ask('a')",
-    "set only over the default": """
-ask('a')
-if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-    signal.signal(signal.SIGTERM, own)
-""",
-    "passing it on": """
-ask('a')
-before = signal.signal(signal.SIGTERM, lambda *given: (callable(before) and before(*given), own()))
-""",
-    "set from C before": "native(); ask('a'); otelctx.flush()",
-    "set from C after": "ask('a'); native(); otelctx.flush()",
-}
-
-
-@pytest.mark.parametrize("code", OWN_HANDLING.values(), ids=OWN_HANDLING)
-def test_an_applications_own_handling_of_sigterm_stands(simulator, tmp_path, code):
-    prelude = """
-import ctypes
-own = lambda *_: sys.exit(15)
-native = lambda libc=ctypes.CDLL(None): libc.signal(15, libc._exit)
-otelctx.instrument()
-"""
-    run(tmp_path, simulator.url, f"{prelude}{code}\n{TERMINATE}", 15)
-    assert len(stored()) == 1
-
-
-def test_with_nothing_to_lose_sigterm_does_not_wait_for_native_code(simulator, tmp_path):
+def test_sigterm_still_ends_a_process_that_is_stuck_in_native_code(simulator, tmp_path):
     code = """
 import ctypes
-
-def stuck():
-    mutex, lock = ctypes.create_string_buffer(256), ctypes.CDLL(None).pthread_mutex_lock
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGTERM)).start()
-    lock(mutex), lock(mutex)
-
 otelctx.instrument()
 ask("a")
-if not os.fork():
-    stuck()
-print(os.wait()[1], flush=True)
-otelctx.flush()
-stuck()
+mutex, lock = ctypes.create_string_buffer(256), ctypes.CDLL(None).pthread_mutex_lock
+threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGTERM)).start()
+lock(mutex), lock(mutex)
 """
-    assert run(tmp_path, simulator.url, code, -signal.SIGTERM)[0] == "15\n"
+    assert run(tmp_path, simulator.url, code, -signal.SIGTERM) == ("", "")
 
 
 HANDLERS = {

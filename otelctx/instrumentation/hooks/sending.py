@@ -6,7 +6,6 @@ from functools import wraps
 from inspect import iscoroutinefunction
 from typing import Any
 
-from otelctx.instrumentation import lifecycle
 from otelctx.instrumentation.attempt import Attempt
 from otelctx.instrumentation.session import Session
 
@@ -22,9 +21,7 @@ def wrap(owner: type, method: str, begin: Begin, watch: Watch) -> None:
     def begun(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Attempt | None:
         if target := session:
             with target.guard:
-                if attempt := begin(target, *args, **kwargs):
-                    lifecycle.calling()
-                return attempt
+                return begin(target, *args, **kwargs)
         return None
 
     @wraps(send)
