@@ -30,7 +30,11 @@ from otelctx.storage import Store, open_store, queries
 SMALL = 10_000
 ROUNDS = 4
 MONTH_AGO = datetime.fromtimestamp(END - 30 * 86400 - 1234, UTC).isoformat()
-FILTERS = {"no filter": {}, "one agent, 30 days": {"agent": "agent-3", "since": MONTH_AGO}}
+FILTERS = {
+    "no filter": {},
+    "one agent, 30 days": {"agent": "agent-3", "since": MONTH_AGO},
+    "one tenant of three": {"tag": "tenant=tenant-1"},
+}
 
 
 def filled(folder, count):
@@ -80,6 +84,8 @@ def views(store):
         "overview": ("", {}),
         "problems": ("problems", {}),
         "one problem": ("problems", {"id": top.id}),
+        "spend by tenant": ("spend", {"by": "tenant"}),
+        "spend by user": ("spend", {"by": "user"}),
         "conversations": ("conversations", {}),
         "conversations, searched": ("conversations", {"q": conversation.id[:8]}),
         "one conversation": ("conversations", {"id": conversation.id}),

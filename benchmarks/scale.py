@@ -36,7 +36,10 @@ CAUSES = ("system_changed", "tools_changed", "ttl_expired", "history_changed")
 
 
 def analysed_calls(count, seen=True):
-    """Ten agents on two models for 90 days, in conversations of 1 to 40 turns. One call in ten breaks."""
+    """Ten agents on two models for 90 days, in conversations of 1 to 40 turns. One call in ten breaks.
+
+    Each has one of three tenants, and a user of its own.
+    """
     rng = random.Random(1)
     tools = tuple(Block("tool", 900, n + 1, n + 1, f"tools[{n}]", f"tool_{n}") for n in range(10))
     n = 0
@@ -57,10 +60,11 @@ def analysed_calls(count, seen=True):
                 broke = Break(**words, reusable_tokens=size, lost_tokens=size, lost_usd=size * 3.45e-6)
             read = 0 if broke or not turn else size - 3000
             call = Call(
-                origin=Origin(agent),
+                origin=Origin(agent, tags={"tenant": f"tenant-{int(conversation, 16) % 3}", "user": id}),
                 provider="anthropic",
                 model=model,
                 started=at,
+                first_byte=(0.5 + (size - read) / 20_000) * (1 + n * 37 % 10 / 20),
                 prompt=prompt,
                 visible="request" if seen else "usage",
                 usage=Usage(size, read, size - read, 200),

@@ -4,7 +4,7 @@ from functools import partial
 
 from markupsafe import Markup
 
-from otelctx.report import comparison
+from otelctx.report import comparison, waiting
 from otelctx.storage import queries
 from otelctx.storage.queries import Comparison, Release
 
@@ -56,6 +56,7 @@ def _comparison(view: View, found: Comparison, names: list[str]) -> Content:
     unfiltered = view.without("since", "until", "release")
     return (
         tag("h1", comparison.conclusion(found)),
+        (change := waiting.change(found)) and tag("p", change),
         [tag("p.unjudged", note) for note in comparison.left_out(found)],
         tag(
             "div.columns",

@@ -9,7 +9,7 @@ from otelctx.storage.queries import Problem
 
 from ..markup import Content, prose, tag
 from ..parts.cards import lead, status_badge
-from ..parts.tables import Cell, Row, captioned, cause, money, number, sentence, table, text, time, unshown
+from ..parts.tables import Cell, Row, captioned, cause, money, number, sentence, table, text, time, unshown, waited
 from ..view import View
 
 
@@ -33,6 +33,7 @@ def _row(view: View, problem: Problem) -> Row:
         ),
         "Status": Cell(problem.standing.status, status_badge(problem)),
         "Lost ($)": money(problem.lost_usd, problem.unpriced),
+        **(waited(problem.wait) if problem.wait else dict.fromkeys(waited(None), unshown(None))),
         "Agent": text(problem.agent),
         "Place": unshown(problem.where),
         "Lead": unshown(clue),

@@ -7,7 +7,7 @@ from html import escape
 from markupsafe import Markup
 
 from otelctx.records.tags import written
-from otelctx.report import breakdown
+from otelctx.report import breakdown, waiting
 from otelctx.storage import queries
 from otelctx.storage.queries import Breakdown, Spend
 from otelctx.storage.queries.breakdown import BUILT_IN, TAG_PREFIX, tag_of
@@ -18,7 +18,7 @@ from ..palette import ALARM, WRITTEN
 from ..parts.cards import swatch
 from ..parts.charts import AXIS, plot
 from ..parts.controls import switch
-from ..parts.tables import LENGTH, Row, money, number, percent, table, text
+from ..parts.tables import LENGTH, Row, money, number, percent, table, text, waited
 from ..view import View
 from ..words import amount, shortened
 
@@ -49,6 +49,7 @@ def page(view: View) -> Content:
             "div.tiles",
             tile("Spent", amount(total.cost_usd, total.unpriced), f"on {counted(total.calls, 'call')}"),
             tile("Recoverable", amount(total.saving_usd), "by following the plan"),
+            tile("Time lost", waiting.in_all(total.wait), "waiting for what could have been read"),
         ),
         _chart(found),
         table(view, "Spend", partial(_row, view, by), rows, note="the download has every value" * bool(found.others)),
@@ -64,6 +65,7 @@ def _row(view: View, by: str, named: tuple[str, Spend]) -> Row:
         "Spent ($)": money(part.cost_usd, part.unpriced),
         "Hit rate (%)": percent(part.hit_rate),
         "Recoverable ($)": money(part.saving_usd),
+        **waited(part.wait),
     }
 
 

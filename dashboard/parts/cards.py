@@ -9,7 +9,7 @@ from otelctx.analysis.plan import Advice, Appraisal, Step
 from otelctx.analysis.wording import listing
 from otelctx.records.events import Alert
 from otelctx.records.problems import SHORT_ID
-from otelctx.report import wording
+from otelctx.report import waiting, wording
 from otelctx.report.readable import STATES
 from otelctx.storage.queries import Overview, Problem
 from otelctx.text import counted
@@ -66,6 +66,7 @@ def remedy(problem: Problem, appraisal: Appraisal | None, whole: bool = False) -
     return (
         tag("p", problem.detail),
         reasons and tag("p", tag("span.quiet", "The server said "), reasons),
+        labelled("Waiting", waiting.added(problem.wait)) if problem.wait or whole else None,
         labelled("Fix", problem.fix),
         labelled("Saves", wording.saving(appraisal, problem)) if appraisal and standing.open else None,
         saved,
@@ -125,6 +126,7 @@ def step_card(view: View, number: int, step: Step) -> Markup:
         "article.card.step",
         tag("div.top", tag("h3.grow", f"{number}. {step.title}"), tag("b.sum", f"saves {saves}")),
         tag("p", prose(step.how)),
+        labelled("Spares", waiting.spared(step.wait)),
         tag("p.quiet", dotted(listing(step.agents), listing(step.models), step.basis, *problems)),
         data_key=f"step {number}",
     )

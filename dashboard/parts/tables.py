@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from markupsafe import Markup
 
+from otelctx.analysis.latency import Wait
+from otelctx.report import waiting
 from otelctx.text import printable, share
 
 from ..markup import Content, dotted, joined, prose, section, tag
@@ -66,6 +68,18 @@ def money(usd: float | None, unpriced: int = 0) -> Cell:
 
 def seconds(value: float | None) -> Cell:
     return Cell(value, None if value is None else lasting(value), "td.figure")
+
+
+def waited(wait: Wait | None) -> Row:
+    whole, each = (
+        (
+            Cell(round(wait.seconds, 6), waiting.in_all(wait)),
+            Cell(round(wait.per_call, 6), waiting.lasting(wait.per_call)),
+        )
+        if wait
+        else (_UNKNOWN, _UNKNOWN)
+    )
+    return {"Time lost (s)": whole._replace(spec="td.figure"), "Time lost a call (s)": each._replace(spec="td.figure")}
 
 
 def percent(value: float | None) -> Cell:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from otelctx.analysis.plan import Appraisal
 from otelctx.records.problems import SHORT_ID
-from otelctx.report import templates, wording
+from otelctx.report import templates, waiting, wording
 from otelctx.storage.queries import Problem
 from otelctx.text import counted, period, printable
 
@@ -33,6 +33,8 @@ def _evidence(problem: Problem) -> Iterator[str]:
     yield problem.detail
     seen = period(problem.first_seen, problem.last_seen)
     yield f"Lost {wording.loss(problem.loss)} on {counted(problem.calls, 'call')}{seen and ', '}{seen}."
+    if problem.wait:
+        yield f"Waiting: {waiting.added(problem.wait)}."
     yield f"Status: {wording.status(problem)}"
     if falls := wording.falls_on(problem):
         yield f"Falls {falls}"

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from otelctx.analysis.problems.comparison import PARTS
 from otelctx.records.problems import SHORT_ID
-from otelctx.report import wording
+from otelctx.report import waiting, wording
 from otelctx.report.data import problem_data, totals_data
 from otelctx.report.page import Page
 from otelctx.report.times import moment
@@ -26,6 +26,8 @@ ROWS: dict[str, Callable[[Side], str]] = {
     "Prompt tokens per call": lambda side: f"{side.prompt_tokens_per_call:,}" if side.totals.measured else "unknown",
     "Hit rate": lambda side: "not reported" if side.hit_rate is None else share(side.hit_rate),
     "Possible hit rate": lambda side: wording.possible_hit_rate(side.totals),
+    "First token, median / p95": lambda side: waiting.spread(side.first_token),
+    "Whole call, median / p95": lambda side: waiting.spread(side.duration),
     "Compactions": lambda side: f"{side.compactions.count:,}",
     "Cost of the deploy": lambda side: dollars(side.deploy.usd),
 }
@@ -92,6 +94,7 @@ def reasons(found: Comparison) -> list[tuple[str, str]]:
 def show_comparison(found: Comparison, names: tuple[str, str]) -> None:
     page = Page(None, "")
     page.say(conclusion(found), style="bold")
+    page.say(waiting.change(found))
     page.gap()
     page.table([("", *names), *((label, cell(found.before), cell(found.after)) for label, cell in ROWS.items())])
     if parts := reasons(found):
@@ -111,7 +114,12 @@ def show_comparison(found: Comparison, names: tuple[str, str]) -> None:
 
 
 def markdown(found: Comparison, names: tuple[str, str]) -> str:
-    lines = [f"**{conclusion(found)}**", "", f"| | {' | '.join(map(_code, names))} |", "|---|--:|--:|"]
+    lines = [
+        f"**{conclusion(found)}** {waiting.change(found)}".rstrip(),
+        "",
+        f"| | {' | '.join(map(_code, names))} |",
+        "|---|--:|--:|",
+    ]
     lines += [f"| {label} | {cell(found.before)} | {cell(found.after)} |" for label, cell in ROWS.items()]
     if parts := reasons(found):
         lines += ["", "| Change in the cost of a call | From |", "|--:|---|"]
@@ -130,6 +138,7 @@ def as_json(found: Comparison, names: tuple[str, str]) -> bytes:
         key: {"name": name, **asdict(side), "totals": totals_data(side.totals)}
         for key, name, side in zip(("before", "after"), names, (found.before, found.after), strict=True)
     }
+    sides["change_seconds"] = waiting.changes(found)
     problems = {outcome: list(map(problem_data, each)) for outcome, each in found.problems.items()}
     return json.format(json.encode(asdict(found) | sides | {"problems": problems}), indent=1)
 

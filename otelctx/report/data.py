@@ -12,8 +12,9 @@ from otelctx.records.findings import Ledger
 from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.records.templates import Template
+from otelctx.report.waiting import flattened
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import Filter, Problem, Totals
+from otelctx.storage.queries import Breakdown, Filter, Problem, Totals
 
 _OF_A_LOSS = ("problem", "cause", "expected", "lost_tokens", "lost_usd")
 _TIMES = ("time", "started", "ended", "expires", "first_seen", "last_seen", "regressed_at", "until")
@@ -47,7 +48,7 @@ def json_pieces(
             "composition": {name: value for name, value in asdict(composition).items() if name != "fullest"},
             **asdict(overview),
             "totals": totals_data(overview.totals),
-            **({"breakdown": queries.breakdown(db, by, scope, appraisal.plan, None, locate)} if by else {}),
+            **({"breakdown": _breakdown(queries.breakdown(db, by, scope, appraisal.plan, None, locate))} if by else {}),
             **extra,
         }
         yield b'{"calls": ['
@@ -61,11 +62,18 @@ def json_pieces(
 
 def plan_data(plan: Plan) -> dict[str, Any]:
     steps = [{name: value for name, value in asdict(step).items() if name != "gains"} for step in plan.steps]
-    return asdict(plan) | {"steps": steps}
+    return asdict(plan) | {"steps": [flattened(step, "seconds") for step in steps]}
+
+
+def _breakdown(found: Breakdown) -> dict[str, Any]:
+    others, total, *rows = (
+        it and flattened(asdict(it), "lost_seconds") for it in (found.others, found.total, *found.rows)
+    )
+    return asdict(found) | {"rows": rows, "others": others, "total": total}
 
 
 def problem_data(problem: Problem) -> dict[str, Any]:
-    ignore, fields = problem.standing.ignore, _dated(problem)
+    ignore, fields = problem.standing.ignore, flattened(_dated(problem), "lost_seconds")
     del fields["standing"]
     return fields | _dated(problem.standing) | {"ignore": ignore and _dated(ignore)}
 

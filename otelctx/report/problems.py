@@ -5,11 +5,12 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from otelctx.analysis.latency import together
 from otelctx.analysis.plan import Appraisal
 from otelctx.analysis.wording import listing
 from otelctx.records.problems import SHORT_ID
 from otelctx.records.templates import Region
-from otelctx.report import templates, wording
+from otelctx.report import templates, waiting, wording
 from otelctx.report.lists import FEW, session_of
 from otelctx.report.page import Page
 from otelctx.report.wording import loss
@@ -42,6 +43,8 @@ def show(page: Page, db: Snapshot, rows: Sequence[Sequence[Problem]], appraisal:
         page.say(f"{wording.title(problem)} ({problem.cause}), id {problem.id[:SHORT_ID]}", "  - ", "bold")
         lost = f"{loss(problem.loss)} on {counted(problem.calls, 'call')}"
         page.fact("Lost", f"{lost}, in {problem.agent}" if detail == "brief" else lost, "red" if is_open else "")
+        if problem.wait or (is_open and detail != "brief"):
+            page.fact("Waiting", waiting.added(problem.wait))
         page.fact("Falls", wording.falls_on(problem))
         if detail != "brief" or problem.standing.status not in ("new", "ongoing"):
             page.fact("Status", wording.status(problem))
@@ -76,6 +79,7 @@ def _whole(row: Sequence[Problem]) -> Problem:
         lost_tokens=sum(it.lost_tokens for it in row),
         lost_usd=sum(priced) if priced else None,
         unpriced=sum(it.unpriced for it in row),
+        wait=together([it.wait for it in row]),
     )
 
 

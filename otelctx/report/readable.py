@@ -9,7 +9,7 @@ from otelctx.analysis.wording import listing
 from otelctx.records.events import Alert
 from otelctx.records.problems import Ignore
 from otelctx.records.templates import SourceLine, Template
-from otelctx.report import lists, problems, templates, wording
+from otelctx.report import lists, problems, templates, waiting, wording
 from otelctx.report.page import Page
 from otelctx.report.wording import loss
 from otelctx.storage import Store, queries
@@ -186,6 +186,7 @@ def _plan(page: Page, plan: Plan, few: int | None) -> None:
         page.say(step.title, f"{number:>2}. ", "bold")
         page.fact("How", step.how, "green")
         page.fact("Saves", step.summary)
+        page.fact("Spares", waiting.spared(step.wait))
         page.fact("Agent", f"{listing(step.agents)}, on {listing(step.models)}")
     if later := [*enumerate(plan.steps, 1)][len(plan.steps[:few]) :]:
         page.gap()

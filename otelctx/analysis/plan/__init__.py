@@ -18,10 +18,11 @@ from msgspec.structs import replace
 
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.causes.evidence import BREAK_TOKENS
+from otelctx.analysis.latency import Delay, Wait
 from otelctx.analysis.plan import steps
 from otelctx.analysis.plan.advice import ADVISERS
 from otelctx.analysis.plan.frameworks import framework
-from otelctx.analysis.plan.gains import Gain
+from otelctx.analysis.plan.gains import Gain, waiting
 from otelctx.analysis.plan.replay import Billed, Replay, cost
 from otelctx.analysis.templates.grouping import alike
 from otelctx.analysis.templates.regions import Fitted
@@ -45,6 +46,7 @@ class Step(Struct, frozen=True, kw_only=True):
     models: tuple[str, ...]
     calls: int  # replayed
     scaled: bool = False  # from those to all the calls in the report
+    wait: Wait | None = None  # that it spares
     gains: tuple[Gain, ...] = ()  # on those that were replayed
 
     @property
@@ -129,6 +131,7 @@ def appraise(
     ignored: Container[str] = (),
     locate: Locate = lambda templates: templates,
     asked_about: Callable[[StoredCall], bool] = lambda call: True,
+    delay: Delay = lambda model, route: None,
 ) -> Appraisal:
     """`lost` has the tokens that each problem lost in all, of which `traffic` may hold only the latest.
 
@@ -149,7 +152,7 @@ def appraise(
     for one in recent:
         own = {call.id: by_call[call.id] for call in one.calls if call.id in by_call}
         saved, billed = steps.plan(Replay(one.calls, one.states), own, closed)
-        found += [_step(one, it, lost, replayed) for it in saved]
+        found += [_step(one, it, lost, replayed, delay) for it in saved]
         advice += _advice(one, billed, asked_about)
     ranked = best_first(found)
     priced = any(call.rates for it in traffic for call in it.calls)
@@ -169,7 +172,9 @@ def appraise(
 
 
 def best_first(found: Iterable[Step]) -> list[Step]:
-    return sorted(found, key=lambda step: (-(step.saving_usd or 0), -step.tokens))
+    return sorted(
+        found, key=lambda step: (-(step.saving_usd or 0), -(step.wait.seconds if step.wait else 0), -step.tokens)
+    )
 
 
 def highlights(ranked: Sequence[Advice]) -> list[Advice]:
@@ -219,7 +224,9 @@ def fit_templates(traffic: Sequence[Traffic]) -> list[Fitted]:
     return [Fitted(group) for calls in releases.values() for group in alike(calls)]
 
 
-def _step(traffic: Traffic, saved: steps.Saved, lost: Mapping[str, int], replayed: Mapping[str, int]) -> Step:
+def _step(
+    traffic: Traffic, saved: steps.Saved, lost: Mapping[str, int], replayed: Mapping[str, int], delay: Delay
+) -> Step:
     problems = tuple([id for id in saved.problems if id in lost])
     scale = max(traffic.prompt_tokens / sum([call.usage.prompt for call in traffic.calls if call.usage]), 1)
     if scale > 1 and (seen := sum(replayed.get(id, 0) for id in problems)):  # a fault may be newer than the period
@@ -236,6 +243,7 @@ def _step(traffic: Traffic, saved: steps.Saved, lost: Mapping[str, int], replaye
         models=_names(traffic, "model"),
         calls=len(traffic.calls),
         scaled=scale > 1,
+        wait=(spared := waiting(saved.gains, delay)) and spared.times(scale),
         gains=saved.gains,
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from otelctx.analysis.latency import Delay, Wait, wait
 from otelctx.analysis.plan.replay import Billed
 from otelctx.records.stored import StoredCall
 
@@ -23,6 +24,11 @@ def gains(before: Sequence[Billed], after: Sequence[Billed]) -> Iterator[Gain]:
         unwritten = max(old.stored - old.read, 0) - max(new.stored - new.read, 0)
         if (cost := old.cost - new.cost) or read or unwritten:
             yield Gain(old.call, cost, read, unwritten)
+
+
+def waiting(some: Sequence[Gain], delay: Delay) -> Wait | None:
+    """What they spare. For each call, that is on those that read more."""
+    return wait([(it.call.model, it.call.route, it.read, it.read > 0) for it in some], delay)
 
 
 def tokens(some: Sequence[Gain]) -> int:

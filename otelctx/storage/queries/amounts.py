@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, select
 
+from otelctx.analysis.latency import Delay, Wait, wait
 from otelctx.analysis.plan import Step
 from otelctx.storage.queries.losses import WASTE_PARTS, by_fault
 from otelctx.storage.queries.scope import sums
@@ -15,8 +16,9 @@ SUMMED = ("calls", "refused", "unmeasured", "unpriced", "prompt", "reported", "r
 _KEY = ("agent", "model", "route", "faults")
 AMOUNT_COLUMNS = (*_KEY, *SUMMED)
 
-# By the names in `SUMMED`. For each step, by its number, it also has the tokens that its calls have ("lost", number)
-# to its problems, and ("sent", number) in all.
+# By the names in `SUMMED`, and also:
+#   ("lost", n) and ("sent", n)     the tokens that step n's calls lost to its problems, and sent in all
+#   ("wasted", model, route) and ("calls", model, route)
 Amounts = Counter[Hashable]
 
 
@@ -32,11 +34,18 @@ def amounts(
 
 def add(total: Amounts, row: Mapping[str, Any], steps: Sequence[Step]) -> None:
     total.update({name: row[name] for name in SUMMED})
+    total.update({(name, row["model"], row["route"]): row[name] for name in ("wasted", "calls")})
     lost = {fault.problem: tokens for fault, tokens, _ in by_fault(row["faults"], [row[it] for it in WASTE_PARTS])}
     for number, step in enumerate(steps):
         if row["agent"] in step.agents and row["model"] in step.models:
             total["lost", number] += sum([lost.get(id, 0) for id in step.problems])
             total["sent", number] += row["prompt"]
+
+
+def waiting(total: Amounts, delay: Delay) -> Wait | None:
+    """What their losses added. For each call, that is on all of them."""
+    places = [key[1:] for key in total if isinstance(key, tuple) and key[0] == "calls"]
+    return wait([(it[0], it[1], total["wasted", *it], total["calls", *it]) for it in places], delay)
 
 
 def fraction(number: int, part: Amounts, whole: Amounts) -> float:

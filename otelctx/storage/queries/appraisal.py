@@ -12,6 +12,7 @@ from otelctx.storage.queries.problems import lost_tokens
 from otelctx.storage.queries.scope import EVERYTHING, Filter, facts
 from otelctx.storage.queries.status import Standing
 from otelctx.storage.queries.tables import Snapshot
+from otelctx.storage.queries.waiting import delays
 
 
 def appraisal(
@@ -26,7 +27,7 @@ def appraisal(
     standings = {**status.standings(db, whole), **standings} if scope.tags else standings
     resolved, ignored = ({id for id, it in standings.items() if it.status == name} for name in ("resolved", "ignored"))
     lost = lost_tokens(db, whole)
-    found = appraise(traffic(db, whole), lost, resolved, ignored, locate, scope.has_tags_of)
+    found = appraise(traffic(db, whole), lost, resolved, ignored, locate, scope.has_tags_of, delays(db, scope))
     if not scope.tags:
         return found
     borne = {id: tokens / lost[id] for id, tokens in lost_tokens(db, scope).items() if lost.get(id)}
@@ -43,8 +44,10 @@ def _parts(db: Snapshot, scope: Filter, steps: Sequence[Step], borne: Mapping[st
         if step.scaled:
             part = fraction(number, own, whole)
             usd, tokens = part * (step.saving_usd or 0), round(part * step.tokens)
+            wait = step.wait and step.wait.times(part)
         else:
             usd, tokens = sum([it.cost for it in gained]), gains.tokens(gained)
+            wait = gains.waiting(gained, delays(db, scope))
         shares = {id: share * borne[id] for id, share in zip(step.problems, step.shares, strict=True) if borne.get(id)}
         yield replace(
             step,
@@ -52,5 +55,6 @@ def _parts(db: Snapshot, scope: Filter, steps: Sequence[Step], borne: Mapping[st
             tokens=tokens,
             problems=tuple(shares),
             shares=tuple([share / sum(shares.values()) for share in shares.values()]),
+            wait=wait,
             gains=gained,
         )

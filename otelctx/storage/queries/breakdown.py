@@ -11,13 +11,15 @@ from typing import NamedTuple
 from msgspec import Struct
 from sqlalchemy import case, func, select
 
+from otelctx.analysis.latency import Delay, Wait
 from otelctx.analysis.plan import Locate, Plan, Step
 from otelctx.records.stored import StoredCall
 from otelctx.records.tags import LONGEST_VALUE
-from otelctx.storage.queries.amounts import AMOUNT_COLUMNS, Amounts, amounts, fraction
+from otelctx.storage.queries.amounts import AMOUNT_COLUMNS, Amounts, amounts, fraction, waiting
 from otelctx.storage.queries.by_prompt import by_prompt
 from otelctx.storage.queries.scope import Filter, facts, first_and_last
 from otelctx.storage.queries.tables import Snapshot
+from otelctx.storage.queries.waiting import delays
 from otelctx.storage.rows import LABELS, NANODOLLARS
 
 BUILT_IN = (*LABELS, "prompt", "day")
@@ -33,11 +35,12 @@ class Spend(Struct, frozen=True):
     unpriced: int  # calls that `cost_usd` leaves out
     hit_rate: float | None
     saving_usd: float | None  # its share of the plan's
+    wait: Wait | None
 
 
 class Breakdown(Struct, frozen=True):
     by: str
-    rows: list[Spend]  # costliest first, or days latest first. The one without a value is last.
+    rows: list[Spend]  # by cost and then by seconds, or days latest first. The one without a value is last.
     others: Spend | None  # with the rows, it adds up to the total
     unlisted: int  # values in `others`
     total: Spend
@@ -59,7 +62,7 @@ def breakdown(
     db: Snapshot, by: str, scope: Filter, plan: Plan, limit: int | None = None, locate: Locate = list
 ) -> Breakdown:
     """`plan` is that of the same scope."""
-    steps = plan.steps
+    steps, delay = plan.steps, delays(db, scope)
     whole = amounts(db, facts(scope, *AMOUNT_COLUMNS), steps)[()]
     groups = _groups(db, by, scope, steps, limit, locate)
     found = {value: it for value, it in groups.amounts.items() if value}
@@ -73,11 +76,16 @@ def breakdown(
         sums: Amounts = Counter()
         for each in values:
             sums.update(found[each])
-        return _part(value, sums, None if plan.saving_usd is None else sum([savings[each] for each in values]))
+        return _spend(value, sums, None if plan.saving_usd is None else sum([savings[it] for it in values]), delay)
+
+    def size(value: str) -> tuple[float, ...]:
+        sums = found[value]
+        waited = None if sums["cost"] else waiting(sums, delay)
+        return -sums["cost"], -waited.seconds if waited else 0, -sums["wasted"], -sums["prompt"]
 
     named = sorted(found.keys() - {"", _OTHERS}, reverse=by == "day")
     if by != "day":
-        named.sort(key=lambda value: (-found[value]["cost"], -found[value]["wasted"], -found[value]["prompt"]))
+        named.sort(key=size)
     listed = named[:limit]
     rest = [*named[len(listed) :], *found.keys() & {_OTHERS}]
     return Breakdown(
@@ -85,7 +93,7 @@ def breakdown(
         rows=[part(value, value) for value in listed] + [part(None, "")] * bool(found[""]["calls"]),
         others=part(None, *rest) if rest else None,
         unlisted=max(groups.values, len(named)) - len(listed),
-        total=_part(None, whole, plan.saving_usd),
+        total=_spend(None, whole, plan.saving_usd, delay),
         estimated=groups.estimated,
     )
 
@@ -153,7 +161,7 @@ def _savings(
     return savings
 
 
-def _part(value: str | None, sums: Amounts, saving: float | None) -> Spend:
+def _spend(value: str | None, sums: Amounts, saving: float | None, delay: Delay) -> Spend:
     unpriced = sums["unpriced"] + sums["unmeasured"]
     priced = not 0 < unpriced == sums["calls"] - sums["refused"]
     return Spend(
@@ -162,5 +170,6 @@ def _part(value: str | None, sums: Amounts, saving: float | None) -> Spend:
         cost_usd=sums["cost"] / NANODOLLARS if priced else None,
         unpriced=unpriced,
         hit_rate=sums["read"] / sums["reported"] if sums["reported"] else None,
-        saving_usd=saving if priced or saving else None,
+        saving_usd=saving if saving or (priced and sums["reported"]) else None,
+        wait=waiting(sums, delay) if sums["reported"] else None,
     )

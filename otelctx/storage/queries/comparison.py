@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from sqlalchemy import select
 
+from otelctx.analysis.latency import Percentiles
 from otelctx.analysis.problems import status
 from otelctx.analysis.problems.comparison import AgentBill, cost_per_call, explain
 from otelctx.analysis.problems.verdict import MOST_UNJUDGED
@@ -18,6 +19,7 @@ from otelctx.storage.queries.releases import deploy_cost
 from otelctx.storage.queries.scope import Filter, facts, first_and_last, sums
 from otelctx.storage.queries.tables import Snapshot
 from otelctx.storage.queries.totals import Totals, overview
+from otelctx.storage.queries.waiting import waits
 from otelctx.storage.rows import MEASURES, NANODOLLARS, Measures
 from otelctx.text import counted
 
@@ -36,6 +38,8 @@ class Side(Struct, frozen=True):
     compactions: CompactionTotals
     deploy: BreakTotals
     totals: Totals
+    first_token: Percentiles | None  # of streamed calls
+    duration: Percentiles | None
 
 
 class Comparison(Struct, frozen=True):
@@ -89,6 +93,7 @@ def compare(db: Snapshot, before: Filter, after: Filter, ignores: Sequence[Ignor
 
 def _side(db: Snapshot, scope: Filter, found: _Sums) -> Side:
     totals = overview(db, scope).totals
+    first_token, duration = waits(db, scope)
     return Side(
         calls=totals.calls,
         cost_per_call_usd=cost_per_call(found.bills) if found.bills else None,
@@ -98,6 +103,8 @@ def _side(db: Snapshot, scope: Filter, found: _Sums) -> Side:
         compactions=compaction_totals(db, scope),
         deploy=deploy_cost(db, scope),
         totals=totals,
+        first_token=first_token,
+        duration=duration,
     )
 
 

@@ -72,13 +72,18 @@ def _by_server(context: Context) -> Counter[str]:
     return tokens
 
 
-def composition(db: Snapshot, scope: Filter = EVERYTHING) -> Composition:
+def evenly(db: Snapshot, scope: Filter) -> list[ColumnElement[bool]]:
+    """What picks about `SAMPLE` of the calls in scope: nothing, if there are no more than that."""
     slot = CALLS.c.seq * constant(SCATTER) % constant(SLOTS)
     slots = max(1, round(SLOTS * SAMPLE / max(call_count(db, scope), 1)))
-    query = select(CALLS.c.seq, CALLS.c.record).where(in_scope(scope), slot < slots)
-    found = db.execute(query.where(slot < constant(INDEXED_SLOTS)) if slots <= INDEXED_SLOTS else query)
+    return [slot < slots] * (slots < SLOTS) + [slot < constant(INDEXED_SLOTS)] * (slots <= INDEXED_SLOTS)
+
+
+def composition(db: Snapshot, scope: Filter = EVERYTHING) -> Composition:
+    chosen = evenly(db, scope)
+    found = db.execute(select(CALLS.c.seq, CALLS.c.record).where(in_scope(scope), *chosen))
     sample = _measured(record for _, record in sorted(found))
-    fullest_calls = leading(db, _largest(CALLS.c.prompt, scope), LARGEST) if slots < SLOTS else []
+    fullest_calls = leading(db, _largest(CALLS.c.prompt, scope), LARGEST) if chosen else []
     largest = _measured(record for _, record in fullest_calls)
     unread = min((context.tokens for context, _ in largest), default=0)  # no call that was not read is larger
     total = sum(context.tokens for context, _ in sample)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Select, func, select
 
+from otelctx.analysis.latency import Wait, wait
 from otelctx.analysis.plan.frameworks import framework
 from otelctx.records.findings import Candidate
 from otelctx.records.problems import Ignore
@@ -19,6 +20,7 @@ from otelctx.storage.queries.status import Standing, standings
 from otelctx.storage.queries.tables import CALLS, Snapshot, filled, leading, paged
 from otelctx.storage.queries.tags import Concentration, concentrations
 from otelctx.storage.queries.triggers import TriggerRate, trigger_rate
+from otelctx.storage.queries.waiting import delays
 from otelctx.storage.rows import decode_call
 
 RECENT_BREAKS = 500
@@ -35,6 +37,7 @@ class Problem(Struct, frozen=True):
     lost_tokens: int
     lost_usd: float | None
     unpriced: int  # calls that `lost_usd` leaves out
+    wait: Wait | None
     first_seen: float | None
     last_seen: float | None
     first_release: str | None
@@ -75,9 +78,15 @@ def problems(
 def ranked_problems(
     db: Snapshot, scope: Filter, standing: dict[str, Standing], limit: int | None = None, offset: int = 0
 ) -> list[Problem]:
-    """Open ones first. Among those, the costliest; then those without a price, by tokens."""
+    """Open ones first. Among those, the costliest; then those without a price, by seconds and then by tokens."""
     found = _shares(db, scope)
-    ranked = sorted(filter(standing.get, found), key=lambda id: (standing[id].open, _size(found[id])), reverse=True)
+
+    def rank(id: str) -> tuple[float, ...]:
+        usd, tokens = _size(found[id])
+        waited = None if usd else _wait(db, scope, found[id])
+        return standing[id].open, usd, waited.seconds if waited else 0, tokens
+
+    ranked = sorted(filter(standing.get, found), key=rank, reverse=True)
     return [_described(db, scope, id, found[id], standing[id]) for id in ranked[offset:][:limit]]
 
 
@@ -132,9 +141,9 @@ def affected(db: Snapshot, id: str, scope: Filter = EVERYTHING, recent: int | No
 
 
 def _shares(db: Snapshot, scope: Filter) -> dict[str, list[Share]]:
-    """By problem. Their groups are a variant, a series and a model."""
-    rows, found = facts(scope, "variant", "series", "model", *LOSS_COLUMNS), defaultdict(list)
-    for share in shares(db, rows, *rows.c["variant", "series", "model"]):
+    """By problem. Their groups are a variant, a series, a model and a route."""
+    rows, found = facts(scope, "variant", "series", "model", "route", *LOSS_COLUMNS), defaultdict(list)
+    for share in shares(db, rows, *rows.c["variant", "series", "model", "route"]):
         if share.fault.shown != "hidden":
             found[share.fault.problem].append(share)
     return {id: parts for id, parts in sorted(found.items()) if any(it.fault.shown == "reported" for it in parts)}
@@ -143,6 +152,10 @@ def _shares(db: Snapshot, scope: Filter) -> dict[str, list[Share]]:
 def _size(parts: Sequence[Share]) -> tuple[float, int]:
     loss = total(parts)
     return loss.usd or 0, loss.tokens
+
+
+def _wait(db: Snapshot, scope: Filter, parts: Sequence[Share]) -> Wait | None:
+    return wait([(it.group[2], it.group[3], it.tokens, it.calls.calls) for it in parts], delays(db, scope))
 
 
 def _latest(parts: Sequence[Share], scope: Filter) -> Select[Any]:
@@ -182,6 +195,7 @@ def _described(db: Snapshot, scope: Filter, id: str, parts: list[Share], standin
         lost_tokens=loss.tokens,
         lost_usd=loss.usd,
         unpriced=loss.unpriced,
+        wait=_wait(db, scope, parts),
         first_seen=first.started,
         last_seen=recent[0].started,
         first_release=first.release,
