@@ -240,6 +240,16 @@ def test_a_summariser_that_flattens_the_history(new_agent, wire):
     check(run(new_agent(wire), flattens=True), run(new_agent(wire), flattens=False), "history_changed")
 
 
+def test_a_summariser_that_drops_the_tools(new_agent):
+    def run(agent, drops):
+        agent.steps(6)
+        agent.tools = [] if drops else agent.tools
+        agent.compact()
+        return agent
+
+    check(run(new_agent(), drops=True), run(new_agent(), drops=False), "tools_changed")
+
+
 @pytest.mark.parametrize("wire", ["messages", "chat-intervals"])
 def test_a_sliding_window_pays_for_the_longer_history_that_its_fix_keeps(new_agent, wire):
     def run(agent, longest):

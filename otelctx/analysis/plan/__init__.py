@@ -113,7 +113,9 @@ class Appraisal(Struct, frozen=True):
         """A step's saving is shared among its problems so these add up too."""
         if not (own := [step for step in self.plan.steps if problem in step.problems]):
             tried = (
-                "no change that was tried would lower the bill" if problem in self.replayed else "it was not replayed"
+                "no change that can be replayed would lower the bill"
+                if problem in self.replayed
+                else "it was not replayed"
             )
             return Saving(None, None, (cause in CAUSES and CAUSES[cause].unplanned) or tried)
         shares = [(it, it.shares[it.problems.index(problem)]) for it in own]

@@ -1,5 +1,6 @@
 """Advice: ways to send less, or to add calls, which only the user can weigh. It is priced as if the plan were done."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -186,45 +187,50 @@ def spike_on_resume(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
 
 def keep_alive(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
     """Nobody knows whether a pause will end, so the calls go out after every conversation's last turn too."""
-    terms, rates = calls[-1].call.terms, calls[-1].call.rates or NOMINAL
-    children = {it.call.parent: it for it in calls if it.call.link == "continues"}
-    pauses = []  # each call, how many keep-alive calls would reach the next, and how much more that one would then read
-    for billed in calls:
-        lifetime = terms.longest_lifetime if billed.stored_long else terms.lifetime
-        child = children.get(billed.call.id)
-        idle = (child.call.idle or 0) if child else inf
-        if terms.needs_marker and lifetime and billed.stored and idle > RENEWED_AT * lifetime:
-            expired = child and [(it.cause, it.also) for it in child.call.losses] == [("ttl_expired", ())]
-            gain = min(billed.stored, child.stored) - child.read if child and expired else 0
-            pauses.append((billed, idle // (RENEWED_AT * lifetime) if child else inf, max(gain, 0), lifetime))
-    if not (rates.read and any(gain for _, _, gain, _ in pauses)):
+    terms, rates, pauses = calls[-1].call.terms, calls[-1].call.rates or NOMINAL, [*_pauses(calls)]
+    if not (rates.read and any(pause.kept_alive for pause in pauses)):
         return
 
-    def kept_alive(most: int) -> Iterator[Billed]:
-        for billed, needed, gain, _ in pauses:
-            yield from [replace(billed, prompt=billed.stored, read=billed.stored)] * int(min(most, needed))
-            if gain and needed <= most:
-                child = children[billed.call.id]
-                yield replace(child, read=child.read + gain)
+    def billed(most: int) -> list[Billed]:
+        """With up to so many keep-alive calls in each pause."""
+        warm = {it.kept_alive.call.id: it.kept_alive for it in pauses if it.kept_alive and it.needed <= most}
+        added = [it.renewal for it in pauses for _ in range(int(min(most, it.needed)))]
+        return [*(warm.get(it.call.id, it) for it in calls), *added]
 
-    def price(most: int) -> float:
-        return cost(kept_alive(most)) + cost(
-            children[it.call.id] for it, needed, gain, _ in pauses if gain and needed > most
-        )
-
-    lifetime = Counter(lifetime for *_, lifetime in pauses).most_common(1)[0][0]
+    lifetime = Counter(pause.lifetime for pause in pauses).most_common(1)[0][0]
     even = ceil((rates.write_long if lifetime != terms.lifetime else rates.write) / rates.read) - 1
-    most = min({int(needed) for _, needed, gain, _ in pauses if gain and needed <= even} | {1}, key=price)
-    bridged = {children[billed.call.id].call.id for billed, needed, gain, _ in pauses if gain and needed <= most}
+    useful = sorted(int(pause.needed) for pause in pauses if pause.kept_alive and pause.needed <= even)
+    most = min({*useful, 1}, key=lambda most: cost(billed(most)))
     yield Idea(
         f"Keep the cache alive through pauses, with up to {counted(most, 'call')} each",
-        [*(billed for billed in calls if billed.call.id not in bridged), *kept_alive(most)],
+        billed(most),
         f"Send the last request again with `max_tokens: 0` every {span(RENEWED_AT * lifetime)}. That would have "
-        f"bridged {counted(len(bridged), 'pause')}. Here more than {most:,} stop paying, and {even:,} cost as much "
-        "as one miss.",
+        f"bridged {counted(bisect_right(useful, most), 'pause')}. Here more than {most:,} stop paying, and "
+        f"{even:,} cost as much as one miss.",
         "They also go out after each conversation's last call, and the pauses are the same.",
         overlaps="ttl_expired",
     )
+
+
+class _Pause(NamedTuple):
+    renewal: Billed  # a keep-alive call
+    lifetime: int
+    needed: float  # keep-alive calls, to reach the conversation's next call
+    kept_alive: Billed | None  # that call as it would then be billed, if only the pause made it miss
+
+
+def _pauses(calls: Calls) -> Iterator[_Pause]:
+    terms, children = calls[-1].call.terms, {it.call.parent: it for it in calls if it.call.link == "continues"}
+    for billed in calls if terms.needs_marker else ():
+        lifetime = terms.longest_lifetime if billed.stored_long else terms.lifetime
+        child = children.get(billed.call.id)
+        idle = (child.call.idle or 0) if child else inf
+        if lifetime and billed.stored and idle > RENEWED_AT * lifetime:
+            renewal = replace(billed, prompt=billed.stored, read=billed.stored)
+            expired = child and [(it.cause, it.also) for it in child.call.losses] == [("ttl_expired", ())]
+            read = min(billed.stored, child.stored) if child and expired else 0
+            warm = replace(child, read=read) if child and read > child.read else None
+            yield _Pause(renewal, lifetime, idle // (RENEWED_AT * lifetime) if child else inf, warm)
 
 
 # An adviser's name is the `kind` of its advice. Of the ideas that it gives, the one that saves most is taken.

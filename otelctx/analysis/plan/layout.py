@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otelctx.analysis.cache.footprint import unit
+from otelctx.analysis.cache.index import UNIT
 from otelctx.analysis.plan.frameworks import PLACES, Framework
 from otelctx.analysis.plan.recipes import mixes_lifetimes
 from otelctx.analysis.plan.replay import Draft, Replay, Segment, Segments, Sent, cost
@@ -28,6 +29,9 @@ SLIGHT = 0.002  # of the cost; a marker or a move that saves less is left out
 MADE_CONSTANT = ("whitespace", "a reordering")  # such a region need not vary at all
 # What may stay in the system prompt, from the least that is worth moving to the most.
 KEPT: tuple[tuple[Varies, ...], ...] = (("group", "conversation", "sometimes"), ("group", "conversation"), ("group",))
+
+
+Pieces = Sequence[list[Segment]]  # of one section: static text, a region, static text, and so on
 
 
 class Layout(NamedTuple):
@@ -56,7 +60,7 @@ def best(replay: Replay, drafts: Drafts, templates: Mapping[str, Fitted], framew
     distinct = {frozenset(scopes.intersection(kept)): kept for kept in reversed(KEPT)}.values() if scopes else ()
     found = []
     for kept in None, *reversed([*distinct]):
-        arranged = [_arranged(draft, templates.get(draft.call.id), kept) for draft in drafts]
+        arranged = [_arranged(draft, templates, kept) for draft in drafts]
         price, lifetimes = _MarkerSearch(replay, drafts, arranged, framework, slight).best()
         found.append((price, Layout(kept, lifetimes)))
     return next(layout for price, layout in found if price <= min(price for price, _ in found) + slight)
@@ -105,9 +109,7 @@ class _MarkerSearch(NamedTuple):
 
 
 def applied(drafts: Drafts, templates: Mapping[str, Fitted], layout: Layout) -> list[Draft]:
-    return _with_markers(
-        drafts, [_arranged(it, templates.get(it.call.id), layout.kept) for it in drafts], layout.lifetimes
-    )
+    return _with_markers(drafts, [_arranged(it, templates, layout.kept) for it in drafts], layout.lifetimes)
 
 
 def moves(template: Fitted, kept: tuple[Varies, ...]) -> Iterator[tuple[Varying, str]]:
@@ -143,38 +145,53 @@ def _rank(it: Varying, kept: tuple[Varies, ...]) -> tuple[int, int]:
     return (*PLACES, "rest").index(place), it.region.values if place in ("group", "system", "opening") else 0
 
 
-def _arranged(draft: Draft, template: Fitted | None, kept: tuple[Varies, ...] | None) -> Arranged | None:
+def _arranged(draft: Draft, templates: Mapping[str, Fitted], kept: tuple[Varies, ...] | None) -> Arranged | None:
     if not (sent := draft.sent):
         return None
-    tools, system, opening = (unmarked(segments) for segments in (draft.tools, draft.system, draft.opening))
-    parts = {place: list[Segment]() for place in (*PLACES, "rest")}
-    parts["static"] += tools
-    for section, whole, place in ("system", system, "static"), ("opening", opening, "opening"):
-        regions = _movable(template, section) if template else []
-        if not (template and regions):
-            parts["history" if section == "opening" and (not template or template.opening_changes) else place] += whole
-            continue
-        text, first = (template.system[template.numbers[draft.call.id]], len(sent.footprint.prompt.tools))
-        if section == "opening":
-            text, first = template.opening[template.numbers[draft.call.id]], first + len(sent.footprint.prompt.system)
-        parts[place].append(Segment(whole[0].units[: len(unit(0))], 0))
-        edges = [0, *(at for it in regions for at in it.spans[draft.call.id]), len(text.units)]
-        pieces = [_segments(sent, text, first, *pair) for pair in pairwise(edges)]
-        if kept is None:  # the text keeps its order, so each place is where the first text that changes more begins
-            for number, piece in enumerate(pieces):
-                own = _place(regions[number // 2], (*KEPT[0], "call")) if number % 2 else place
-                place = max(place, "system" if own == "static" and number % 2 else own, key=PLACES.index)
+    template, parts = templates.get(sent.id), {place: list[Segment]() for place in (*PLACES, "rest")}
+    parts["static"] += unmarked(draft.tools)
+    conversational = not template or template.opening_changes
+    for section, whole, home in ("system", draft.system, "static"), ("opening", draft.opening, "opening"):
+        if template and (regions := _movable(template, section)):
+            parts[home].append(Segment(whole[0].units[:UNIT], 0))  # the section's settings
+            pieces = _pieces(sent, template, section, regions)
+            for place, piece in (
+                _in_place(regions, pieces, home) if kept is None else _moved(regions, pieces, home, kept)
+            ):
                 parts[place] += piece
-            continue
-        parts[place] += [segment for piece in pieces[::2] for segment in piece]
-        for it, piece in sorted(zip(regions, pieces[1::2], strict=True), key=lambda pair: _rank(pair[0], kept)):
-            if _place(it, kept) == "static":
-                parts[place].append(Segment(unit(it.region.first_line), sum([segment.tokens for segment in piece])))
-            else:
-                parts[_place(it, kept)] += piece
+        else:
+            parts["history" if section == "opening" and conversational else home] += unmarked(whole)
     parts["history"] += unmarked(draft.history)
     parts["rest"] += unmarked(draft.passing)
     return Arranged(*map(tuple, parts.values()))
+
+
+def _pieces(sent: Sent, template: Fitted, section: str, regions: Sequence[Varying]) -> Pieces:
+    prompt, number = sent.footprint.prompt, template.numbers[sent.id]
+    text = (template.system if section == "system" else template.opening)[number]
+    first = len(prompt.tools) + len(prompt.system) * (section == "opening")
+    edges = [0, *(at for it in regions for at in it.spans[sent.id]), len(text.units)]
+    return [_segments(sent, text, first, *pair) for pair in pairwise(edges)]
+
+
+def _in_place(regions: Sequence[Varying], pieces: Pieces, place: str) -> Iterator[tuple[str, list[Segment]]]:
+    """The text keeps its order, so each place ends where the first text that changes more often begins."""
+    yield place, pieces[0]
+    for region, varying, static in zip(regions, pieces[1::2], pieces[2::2], strict=True):
+        own = _place(region, (*KEPT[0], "call"))
+        place = max(place, "system" if own == "static" else own, key=PLACES.index)
+        yield place, varying + static
+
+
+def _moved(
+    regions: Sequence[Varying], pieces: Pieces, home: str, kept: tuple[Varies, ...]
+) -> Iterator[tuple[str, list[Segment]]]:
+    yield from ((home, static) for static in pieces[::2])
+    for it, piece in sorted(zip(regions, pieces[1::2], strict=True), key=lambda pair: _rank(pair[0], kept)):
+        if (place := _place(it, kept)) == "static":  # it gets one value, of the same size
+            yield home, [Segment(unit(it.region.first_line), tokens(tuple(piece)))]
+        else:
+            yield place, piece
 
 
 def _segments(sent: Sent, text: Text, first: int, start: int, end: int) -> list[Segment]:

@@ -66,6 +66,7 @@ class Draft(Struct, frozen=True, gc=False):
 class Sent(NamedTuple):
     """A request as it really went out."""
 
+    id: str  # of its call, which is not the draft's own if that sends another's request again
     footprint: Footprint
     ruler: Ruler
     marks: tuple[Mark, ...]
@@ -199,7 +200,7 @@ def _drafts(calls: Sequence[StoredCall], states: dict[str, CallState], automatic
             rules = call.terms.rules(needs_marker=not automatic)
             footprint = Footprint(state.prompt, rules, (state.route, state.family))
             marks = caches.add(state, footprint, rules)
-            sent[call.id] = Sent(footprint, caches.ruler(footprint, state.sent), () if automatic else marks)
+            sent[call.id] = Sent(call.id, footprint, caches.ruler(footprint, state.sent), () if automatic else marks)
     children = {call.parent: sent.get(call.id) for call in reversed(calls) if call.link == "continues"}
     drafts, passing, shortest = [], dict[str | None, int](), dict[str, int]()
     for call in calls:

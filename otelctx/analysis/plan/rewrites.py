@@ -55,7 +55,7 @@ def same_tools(drafts: Drafts, templates: Mapping[str, Fitted]) -> list[Draft]:
     """The calls of a template send every tool that any of them does, as it was first sent, and in one order."""
     toolsets: dict[Fitted, dict[str, Segment]] = {}
     for draft in drafts:
-        if draft.sent and (template := templates.get(draft.call.id)):
+        if draft.sent and (template := templates.get(draft.sent.id)):
             footprint, tools = draft.sent.footprint, toolsets.setdefault(template, {})
             for position, tool in enumerate(footprint.prompt.tools):
                 if tool.name not in tools:
@@ -63,7 +63,7 @@ def same_tools(drafts: Drafts, templates: Mapping[str, Fitted]) -> list[Draft]:
     joined = {it: Segment(unit(id(it)), tokens(tuple(tools.values()))) for it, tools in toolsets.items()}
 
     def mended(draft: Draft) -> Draft:
-        if not (draft.sent and draft.sent.footprint.prompt.tools and (template := templates.get(draft.call.id))):
+        if not (draft.sent and draft.sent.footprint.prompt.tools and (template := templates.get(draft.sent.id))):
             return draft
         lifetime = max(segment.lifetime for segment in draft.tools)
         return replace(draft, tools=marked((Segment(draft.tools[0].units[:UNIT], 0), joined[template]), lifetime))
@@ -137,11 +137,12 @@ def _newest_turn(draft: Draft, parent: Draft) -> int:
 
 
 def continued(drafts: Drafts, calls: Collection[str]) -> list[Draft]:
-    """These side calls send their parent's request again, in place of a copy of its history as one text."""
+    """These side calls send their parent's request again, and then their own instruction."""
     by_id = {draft.call.id: draft for draft in drafts}
 
     def mended(draft: Draft, parent: Draft) -> Draft:
-        extra = max(tokens(draft.segments) - tokens(parent.segments), 0)
+        own, sent = (tokens(it.opening + it.history + it.passing) for it in (draft, parent))
+        extra = max(own - sent, 0)
         return replace(parent, call=draft.call, passing=(*parent.passing, Segment(unit(0), extra)), cap=inf, floor=0)
 
     return [

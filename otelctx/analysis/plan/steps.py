@@ -26,6 +26,7 @@ PATTERN = 3  # calls, before a change of settings or a diagnosis of the server i
 MOST_FIXES = 8  # of the costliest problems
 # Edits to the history that also change its length, so that undoing them does too.
 RESIZING = ("slid", "thinking", "image", "live", "edited", "restored", "cleared")
+_SIDE_CALLS = ("flattened", "summariser")
 _BY_LAYOUT = ("no_marker", "marker_misplaced", "ttl_expired")
 _REWRITES = {
     "params_changed": rewrites.same_settings,
@@ -163,6 +164,10 @@ def _of_problems(replay: Replay, templates: Mapping[str, Fitted], faults: Faults
     for problem, shown in faults.items():
         draft, loss = shown[-1]
         cause, calls = CAUSES[loss.cause], {draft.call.id for draft, _ in shown}
+        if draft.sent and loss.variant in _SIDE_CALLS:
+            rewrite = partial(rewrites.continued, calls=calls)
+            yield Fix("Let the side call read the conversation's cache", loss.fix, (problem,), rewrite)
+            continue
         if cause.unplanned or loss.by_server or loss.cause in _BY_LAYOUT or (draft.sent and problem in in_regions):
             continue
         diagnosed = next((it for _, it in reversed(shown) if it.variant), loss) if loss.cause == "server_side" else loss
@@ -172,13 +177,11 @@ def _of_problems(replay: Replay, templates: Mapping[str, Fitted], faults: Faults
         elif draft.sent and loss.cause in ("history_changed", "context_edit") and loss.variant in RESIZING:
             how = f"{fix.how} Let it grow to {rewrites.GROWTH} times its present length before you cut it back."
             yield fix._replace(how=how, rewrite=partial(rewrites.appended, edited=calls))
-        elif draft.sent and loss.variant == "flattened":
-            yield fix._replace(rewrite=partial(rewrites.continued, calls=calls))
         else:
-            rewrite = _REWRITES.get(loss.cause) if draft.sent else None
-            lifted = not rewrite or any(draft.cap < loss.reusable_tokens for draft, loss in shown)
+            known = _REWRITES.get(loss.cause) if draft.sent else None
+            lifted = not known or any(draft.cap < loss.reusable_tokens for draft, loss in shown)
             yield fix._replace(
-                rewrite=rewrite, adjust=partial(rewrites.read_in_full, problem=problem) if lifted else None
+                rewrite=known, adjust=partial(rewrites.read_in_full, problem=problem) if lifted else None
             )
 
 
@@ -236,7 +239,8 @@ def _of_arrangement(
         passing = any(place == "rest" for _, place in moves) or any(draft.passing for draft in drafts)
         sentences += recipes.marking(best.lifetimes, replay.terms, own, passing)
     problems = *_with_cause(faults, *_BY_LAYOUT), *dict.fromkeys(id for it, _ in moves for id in it.region.problems)
-    title = "Move the cache markers" if best.lifetimes else "Drop the markers"
+    marked = any(segment.lifetime for segment in drafts[-1].segments)
+    title = "Drop the markers" if not best.lifetimes else "Move the cache markers" if marked else "Add cache markers"
     if how := " ".join(filter(None, sentences)):
         rewrite = partial(layout.applied, templates=templates, layout=best)
         yield Fix("Put the text that changes last" if moves else title, how, problems, rewrite)
