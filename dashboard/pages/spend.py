@@ -80,20 +80,21 @@ def _link(view: View, by: str, value: str) -> str:
 
 def _chart(found: Breakdown) -> tuple[Markup, Markup] | None:
     rows = breakdown.named(found)[:DRAWN]
-    if not any(part.cost_usd for _, part in rows):
+    if priced := any(part.cost_usd for _, part in rows):
+        saved = [min(max(part.saving_usd or 0, 0), part.cost_usd or 0) for _, part in rows]
+        rest = [(part.cost_usd or 0) - usd for (_, part), usd in zip(rows, saved, strict=True)]
+        series = {"The rest": (WRITTEN, rest), "Recoverable": (ALARM, saved)}
+    elif any(seconds := [part.wait.seconds if part.wait else 0 for _, part in rows]):
+        series = {"Time lost": (ALARM, seconds)}
+    else:
         return None
-    saved = [min(max(part.saving_usd or 0, 0), part.cost_usd or 0) for _, part in rows]
-    series = {
-        "The rest": (WRITTEN, [(part.cost_usd or 0) - usd for (_, part), usd in zip(rows, saved, strict=True)]),
-        "Recoverable": (ALARM, saved),
-    }
     traces = [
         {
             "type": "bar",
             "orientation": "h",
             "x": amounts,
             "marker": {"color": colour},
-            "hovertext": [f"{label}: {dollars(usd)}" for usd in amounts],
+            "hovertext": [f"{label}: {dollars(it) if priced else waiting.lasting(it)}" for it in amounts],
             "hoverinfo": "text",
         }
         for label, (colour, amounts) in series.items()
@@ -102,7 +103,7 @@ def _chart(found: Breakdown) -> tuple[Markup, Markup] | None:
     yaxis = {"tickvals": [*range(len(rows))], "ticktext": names, "autorange": "reversed", "showgrid": False}
     layout = {
         "height": 60 + 26 * len(rows),
-        "xaxis": AXIS | {"tickprefix": "$", "fixedrange": True},
+        "xaxis": AXIS | {"fixedrange": True} | ({"tickprefix": "$"} if priced else {"ticksuffix": " s"}),
         "yaxis": AXIS | yaxis | {"fixedrange": True, "ticklabelstandoff": 8},
     }
     legend = [swatch(f"background: {colour}", label) for label, (colour, _) in series.items()]

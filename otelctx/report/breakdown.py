@@ -48,7 +48,9 @@ def headline(found: Breakdown) -> str:
     cost = f"{dollars(top.cost_usd)}, or {share(top.cost_usd / found.total.cost_usd)} of spend"
     saving = f" The plan would recover {dollars(top.saving_usd)} there." if (top.saving_usd or 0) > 0 else ""
     longer = (
-        f" Its calls wait {waiting.lasting(top.wait.per_call)} longer each." if top.wait and top.wait.seconds else ""
+        f" Misses add {waiting.lasting(top.wait.per_call)} to its average call."
+        if top.wait and top.wait.seconds
+        else ""
     )
     return f"By {found.by}, {top.value} costs most: {cost}.{saving}{longer}"
 

@@ -136,6 +136,8 @@ def _empty(page: Page, db: Snapshot, store: Store, scope: Filter) -> None:
                     ", ".join(filter(None, queries.call_counts(db, label))) or "none known",
                     f"    {label.capitalize()}s  ",
                 )
+        for key, values in queries.recent_tags(db).items() if scope.tags else ():
+            page.say(f"{key}: {listing([value for value, _ in values.most_common()])}", "    Tag  ")
         return
     page.say(f"No calls yet in {store.name}." if store.name else "No model calls were found.")
     page.gap()

@@ -159,7 +159,8 @@ def test_what_a_tenant_can_recover_is_what_its_bill_falls_by(monkeypatch, fault,
         assert sum(row.saving_usd for row in planned(store, by)[1].rows) == pytest.approx(plan.saving_usd)
     for row in found.rows:
         own, features = planned(store, "feature", tenant=row.value or "")
-        assert own.saving_usd == pytest.approx(row.saving_usd) == sum(it.saving_usd for it in features.rows)
+        assert own.saving_usd == pytest.approx(row.saving_usd if row.saving_usd > row.cost_usd / 100 else 0)
+        assert own.saving_usd == pytest.approx(sum(it.saving_usd for it in features.rows))
 
 
 def test_a_step_with_no_problem_behind_it_is_shared_out_too():
@@ -224,13 +225,15 @@ def test_prompts_are_told_apart_and_named_by_their_source(monkeypatch, replayed)
         ({"a": 15, "b": 2, "c": 2, "d": 1}, {"b": 20}, []),  # not most of it
         (dict.fromkeys("abcd", 5), {"e": 50}, []),  # not few
         ({"a": 18, "b": 2}, {"a": 18, "b": 2}, []),  # only as its traffic does
+        ({"a": 9, "b": 9}, {"": 20}, []),  # on every value
         ({"a": 2}, {"b": 20}, []),
         ({"a": 20}, {"b": 2}, []),
     ],
 )
 def test_a_problem_says_when_it_falls_on_few_values(store, cli, broken, healthy, falls_on):
     calls = [(it, broke()) for it in Counter(broken).elements()] + [(it, None) for it in Counter(healthy).elements()]
-    store(*(result(n, START + n, cache_break=it[1], labels={"tags": {"tenant": it[0]}}) for n, it in enumerate(calls)))
+    calls = [({"tags": {"tenant": tenant}} if tenant else {}, loss) for tenant, loss in calls]
+    store(*(result(n, START + n, cache_break=loss, labels=labels) for n, (labels, loss) in enumerate(calls)))
     [problem] = json.loads(cli("report", "--json").stdout)["problems"]
     assert [(it["values"], it["share"]) for it in problem["falls_on"]] == falls_on
     assert ("% on tenant a" in cli("report").stdout) == bool(falls_on)
@@ -249,6 +252,7 @@ def test_the_terminal_keeps_a_value_as_text_and_names_what_is_wrong(store, cli):
     assert "others" not in cli("report", "--by", "user", "--all").stdout
     assert len(json.loads(cli("report", "--by", "user", "--json").stdout)["breakdown"]["rows"]) == 27
     assert "The latest calls have: user." in cli("report", "--by", "usr").stdout
+    assert "Tag  user: " in cli("report", "--tag", "user=nobody").stdout
     assert "KEY=VALUE" in cli("report", "--tag", "user", status=2).stderr
     assert "one value for each key" in cli("report", "--tag", "user=1", "--tag", "user=2", status=2).stderr
 

@@ -5,6 +5,9 @@ import random
 
 import pytest
 from msgspec.structs import replace
+from otelctx_dashboard.markup import joined
+from otelctx_dashboard.pages import body
+from otelctx_dashboard.view import View
 
 from otelctx.analysis.latency import Percentiles, Timing, percentiles, seconds_per_token
 from otelctx.records.call import Usage
@@ -102,7 +105,7 @@ def test_a_problem_a_step_and_a_tenant_have_the_seconds_that_the_fix_saves(db, c
         assert [problem["lost_seconds"], step["seconds"], acme["lost_seconds"]] == pytest.approx([saved] * 3, rel=0.15)
         each = [problem["lost_seconds_per_call"], step["seconds_per_call"], acme["lost_seconds_per_call"]]
         assert each == pytest.approx([saved / 16] * 3, rel=0.15)
-    assert "longer each" in cli("report", "--by", "tenant").stdout
+    assert "to its average call" in cli("report", "--by", "tenant").stdout
     assert "longer a call" in (text := cli("report").stdout) and "of waiting" in text
 
 
@@ -161,3 +164,10 @@ def test_compare_gives_the_change_in_median_and_95th_percentile(store, cli):
     for form in [], ["--markdown"]:
         said = cli("compare", "v1", "v2", *form).stdout
         assert "The first token comes 1.5 s sooner at the median, and 3.0 s sooner at the 95th percentile." in said
+
+
+def test_without_prices_the_chart_is_of_seconds(reading):
+    with reading(*served("slow", 1e-3, 3000)) as db:
+        page = joined(body(View.of(db, "spend", {}, {})))
+    assert "on, no price is known, and slow loses most time: 1.5 s longer a call" in page
+    assert '"ticksuffix": " s"' in page.unescape()

@@ -17,7 +17,7 @@ _KEY = ("agent", "model", "route", "faults")
 AMOUNT_COLUMNS = (*_KEY, *SUMMED)
 
 # By the names in `SUMMED`, and also:
-#   ("lost", n) and ("sent", n)     the tokens that step n's calls lost to its problems, and sent in all
+#   ("lost", n), the tokens that step n's calls lost to its problems, and their ("prompt", n) and ("cost", n)
 #   ("wasted", model, route) and ("calls", model, route)
 Amounts = Counter[Hashable]
 
@@ -39,7 +39,7 @@ def add(total: Amounts, row: Mapping[str, Any], steps: Sequence[Step]) -> None:
     for number, step in enumerate(steps):
         if row["agent"] in step.agents and row["model"] in step.models:
             total["lost", number] += sum([lost.get(id, 0) for id in step.problems])
-            total["sent", number] += row["prompt"]
+            total.update({(name, number): row[name] for name in ("prompt", "cost")})
 
 
 def waiting(total: Amounts, delay: Delay) -> Wait | None:
@@ -50,5 +50,5 @@ def waiting(total: Amounts, delay: Delay) -> Wait | None:
 
 def fraction(number: int, part: Amounts, whole: Amounts) -> float:
     """Of a step that was scaled up from the latest calls, and so has no figure for each of the others."""
-    key = ("lost", number) if whole["lost", number] else ("sent", number)
+    key = ("lost", number) if whole["lost", number] else ("prompt", number)
     return part[key] / (whole[key] or 1)

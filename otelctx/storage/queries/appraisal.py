@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from otelctx.analysis.plan import Appraisal, Locate, Plan, Step, appraise, best_first, gains
+from otelctx.analysis.plan.steps import WORTH
 from otelctx.storage.queries import status
 from otelctx.storage.queries.amounts import AMOUNT_COLUMNS, amounts, fraction
 from otelctx.storage.queries.calls import traffic
@@ -13,6 +14,7 @@ from otelctx.storage.queries.scope import EVERYTHING, Filter, facts
 from otelctx.storage.queries.status import Standing
 from otelctx.storage.queries.tables import Snapshot
 from otelctx.storage.queries.waiting import delays
+from otelctx.storage.rows import NANODOLLARS
 
 
 def appraisal(
@@ -31,13 +33,13 @@ def appraisal(
     if not scope.tags:
         return found
     borne = {id: tokens / lost[id] for id, tokens in lost_tokens(db, scope).items() if lost.get(id)}
-    steps = best_first(step for step in _parts(db, scope, found.plan.steps, borne) if step.saving_usd or step.tokens)
+    steps = best_first(_parts(db, scope, found.plan.steps, borne))
     saving = None if found.plan.saving_usd is None else sum([step.saving_usd or 0 for step in steps])
     return replace(found, plan=Plan(saving, steps))
 
 
 def _parts(db: Snapshot, scope: Filter, steps: Sequence[Step], borne: Mapping[str, float]) -> Iterator[Step]:
-    """`borne` is the part of each problem that falls on the calls in scope."""
+    """Those that pay on the calls in scope. `borne` is the part of each problem that falls on them."""
     own, whole = (amounts(db, facts(it, *AMOUNT_COLUMNS), steps)[()] for it in (scope, replace(scope, tags={})))
     for number, step in enumerate(steps):
         gained = tuple([it for it in step.gains if scope.has_tags_of(it.call)])
@@ -49,6 +51,9 @@ def _parts(db: Snapshot, scope: Filter, steps: Sequence[Step], borne: Mapping[st
             usd, tokens = sum([it.cost for it in gained]), gains.tokens(gained)
             wait = gains.waiting(gained, delays(db, scope))
         shares = {id: share * borne[id] for id, share in zip(step.problems, step.shares, strict=True) if borne.get(id)}
+        saved, bill = (usd * NANODOLLARS, own["cost", number]) if step.saving_usd else (tokens, own["prompt", number])
+        if saved <= (0 if shares else WORTH * bill):
+            continue
         yield replace(
             step,
             saving_usd=None if step.saving_usd is None else usd,

@@ -5,17 +5,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct, json
-from sqlalchemy import Select, func, select
+from sqlalchemy import Select, select
 
 from otelctx.records.tags import Tags
 from otelctx.storage.queries.losses import LOSS_COLUMNS, shares
-from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, timed
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, sums, timed
 from otelctx.storage.queries.tables import CALLS, Snapshot, filled
-from otelctx.storage.queries.totals import call_count
 
 LATEST_TAGGED = 2000  # calls, from which the choices of a filter come
 LATEST_LOSSES = 500  # of a problem, which say what values are worth adding up
-# A problem falls on some values if they are few, bear most of it, and bear far more for each call than the rest do.
+# A problem falls on some values if they are few, bear most of it, and bear far more for each call than the others do.
 FEW_VALUES, MOST_OF_IT, TIMES_AS_HARD = 3, 0.8, 3
 FEWEST_CALLS = 3  # with the problem for each of those values, and in all for the rest; fewer may be chance
 
@@ -42,8 +41,8 @@ def concentrations(
         # A tag that is spread thinly here is not looked into, which spares adding up a million users.
         if tag in scope.tags or 2 * sum(n for _, n in values.most_common(FEW_VALUES)) < len(sample):
             continue
-        rows = facts(scope, "value", *LOSS_COLUMNS, by=tag)
-        rows = select(rows).where(rows.c.value.in_([it for it, _ in values.most_common(2 * FEW_VALUES)])).subquery()
+        tagged = facts(scope, "value", *LOSS_COLUMNS, by=tag)
+        rows = select(tagged).where(tagged.c.value.in_([it for it, _ in values.most_common(2 * FEW_VALUES)])).subquery()
         lost, broken, chosen = Counter[str](), Counter[str](), list[str]()
         for it in shares(db, rows, rows.c.value):
             if it.fault.problem == problem and it.tokens:
@@ -55,8 +54,10 @@ def concentrations(
                 chosen.append(value)
                 share = sum(lost[it] for it in chosen) / lost_tokens
         if share >= MOST_OF_IT:
-            own = db.execute(select(func.sum(rows.c.calls)).where(rows.c.value.in_(chosen))).scalar_one()
-            rest = call_count(db, scope) - own
+            calls = select(*sums(tagged, ["calls"]))
+            own, rest = (
+                db.scalars(calls.where(it)).one() for it in (tagged.c.value.in_(chosen), tagged.c.value.not_in(chosen))
+            )
             if rest >= FEWEST_CALLS and share * rest >= TIMES_AS_HARD * (1 - share) * own:
                 found.append(Concentration(tag, tuple(chosen), share))
     return sorted(found, key=lambda it: (len(it.values), -it.share, it.tag))
