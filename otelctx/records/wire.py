@@ -81,7 +81,9 @@ def check(data: bytes, oldest: int = FIRST_KEYED) -> Record:
         raise WireError("a record is damaged") from None
     if not all(abs(figure) <= _LARGEST for figure in _figures(record) if figure):  # NaN fails too
         raise WireError("a record holds an impossible time, count or price")
-    if isinstance(record, Call) and any(len(block.outline) % LAYOUT.size for block in record.prompt.blocks()):
+    # Older records' outlines have another layout, and are dropped when they are keyed.
+    blocks = record.prompt.blocks() if isinstance(record, Call) and version >= FIRST_KEYED else ()
+    if any(len(block.outline) % LAYOUT.size for block in blocks):
         raise WireError("a record is damaged")
     return record
 
