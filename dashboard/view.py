@@ -9,6 +9,7 @@ from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.records.tags import parsed
 from otelctx.report.times import moment
+from otelctx.settings import load
 from otelctx.storage.ignore_file import load_ignores
 from otelctx.storage.queries import Filter, Snapshot
 from otelctx.storage.rows import LABELS
@@ -58,7 +59,13 @@ class View:
             tags = parsed(params.get("tag", ""))
         except ValueError as error:
             raise CannotShow("This link has a bad tag", str(error)) from None
-        scope = Filter(since, until, tags=tags, **{label: params.get(label) for label in LABELS})
+        scope = Filter(
+            since,
+            until,
+            tags=tags,
+            calls_per_month=load().calls_per_month,
+            **{label: params.get(label) for label in LABELS},
+        )
         try:
             ignores = load_ignores()
         except ValueError as error:

@@ -60,6 +60,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     failing_compactions: Count = 3
     waste_usd_per_hour: Annotated[float, Meta(gt=0)] = 5.0
     notify_usd_per_month: Price = 10.0
+    calls_per_month: Annotated[int, Meta(gt=0, le=10**15)] | None = None
     webhook: str | None = None
     on_alert: Callable[[Alert], object] | None = None
     max_body_bytes: Count = 64 * 2**20

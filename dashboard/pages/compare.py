@@ -1,15 +1,14 @@
 """Two releases or periods side by side, as `otelctx compare` gives them."""
 
-from functools import partial
-
 from markupsafe import Markup
 
+from otelctx.records.problems import SHORT_ID
 from otelctx.report import comparison, waiting
 from otelctx.storage import queries
-from otelctx.storage.queries import Comparison, Release
+from otelctx.storage.queries import Comparison, Problem, Release
 
-from ..markup import Content, prose, section, tag
-from ..parts.cards import problem_card
+from ..markup import Content, dotted, prose, section, tag
+from ..parts.cards import cause_label, labelled, lead
 from ..parts.tables import Cell, Row, money, number, percent, table, text, time
 from ..view import View
 
@@ -20,7 +19,8 @@ HINT = "Each is a release, a day such as `2026-12-01`, or a period such as `14d.
 
 def page(view: View) -> Content:
     releases = queries.releases(view.db, view.scope, RELEASES)
-    latest = [release.name for release in releases[-2:]] if len(releases) > 1 else ["", ""]
+    pairs = [(release.previous, release.name) for release in releases if release.previous]
+    latest = pairs[-1] if pairs else ("", "")
     names = [view.params.get(side) or view.pinned(side, name) for side, name in zip(SIDES, latest, strict=True)]
     found: Content = None
     if all(names):
@@ -29,8 +29,7 @@ def page(view: View) -> Content:
             found = _comparison(view, queries.compare(view.db, before, after, view.ignores), names)
         except ValueError as error:
             found = tag("p.unjudged", str(error))
-    pairs = [*zip([None, *releases], releases, strict=False)][::-1]
-    listed = table(view, "Releases", lambda pair: _release(view, *pair), pairs, note="latest first", length=10)
+    listed = table(view, "Releases", lambda it: _release(view, it), releases[::-1], note="latest first", length=10)
     return _form(view, names, releases), found, listed if releases else None
 
 
@@ -65,16 +64,31 @@ def _comparison(view: View, found: Comparison, names: list[str]) -> Content:
             and section("Change in the cost of a call", "", tag("div.rows", tag("table", tag("tbody", reasons)))),
         ),
         [
-            section(comparison.OUTCOMES[outcome], "", map(partial(problem_card, unfiltered), problems))
+            section(comparison.OUTCOMES[outcome], "", [_card(unfiltered, found, it, outcome) for it in problems])
             for outcome, problems in found.problems.items()
             if problems
         ],
     )
 
 
-def _release(view: View, previous: Release | None, release: Release) -> Row:
+def _card(view: View, found: Comparison, problem: Problem, outcome: str) -> Markup:
+    """It tells of the two sides only. How the problem stands today is on its own page."""
+    place = ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
+    about = dotted(problem.agent, place, problem.id[:SHORT_ID], "ignored" if problem.standing.ignore else None)
+    title = tag("h3", cause_label(problem.cause, view.link("problems", id=problem.id)))
+    return tag(
+        "article.card.problem",
+        tag("div.top", title, tag("span.quiet.grow", about)),
+        tag("p", problem.detail),
+        [labelled(label, text) for label, text in comparison.showings(found, problem).items()],
+        None if outcome == "fixed" else labelled("Fix", problem.fix),
+        data_key=problem.id,
+    )
+
+
+def _release(view: View, release: Release) -> Row:
     totals = release.totals
-    link = view.link("compare", before=previous.name, after=release.name) if previous else ""
+    link = view.link("compare", before=release.previous, after=release.name) if release.previous else ""
     return {
         "Release": text(release.name, link),
         "Cost per call ($)": money(totals.cost_per_call_usd),

@@ -17,6 +17,7 @@ from otelctx.cli.report import tag_option
 @click.option("--service", metavar="NAME", help="Only this service.")
 @click.option("--host", metavar="NAME", help="Only calls made on this machine.")
 @tag_option
+@click.option("--calls-per-month", type=click.IntRange(1, 10**15), metavar="N", help="Your volume of such calls.")
 @click.option(
     "--fail-on",
     metavar="WHAT",
@@ -24,7 +25,14 @@ from otelctx.cli.report import tag_option
     help="Exit 1 on: any (a problem or alert that is new), causes of new problems, their waste over an amount "
     "(0.50), a rise in the cost of a call (10%), or inconclusive (too few calls to tell).",
 )
-def command(before: str, after: str, form: str | None, fail_on: tuple[str, ...], **labels: Any) -> None:
+def command(
+    before: str,
+    after: str,
+    form: str | None,
+    fail_on: tuple[str, ...],
+    calls_per_month: int | None,
+    **labels: Any,
+) -> None:
     """Compare two releases or periods.
 
     Each is a release's name, a day (2026-12-01), or a period (14d..7d, 7d.., 2026-12-01..2026-12-08).
@@ -35,10 +43,10 @@ def command(before: str, after: str, form: str | None, fail_on: tuple[str, ...],
     from otelctx.storage import StoreError, open_store, queries
     from otelctx.storage.ignore_file import load_ignores
 
-    scope = queries.Filter(None, None, **labels)
     with refusing(ValueError, StoreError):
-        gate, ignores = Gate(fail_on, comparing=True), load_ignores()
-        with open_store(load()).reading() as db:
+        settings, gate, ignores = load(), Gate(fail_on, comparing=True), load_ignores()
+        scope = queries.Filter(None, None, calls_per_month=calls_per_month or settings.calls_per_month, **labels)
+        with open_store(settings).reading() as db:
             old, new = comparison.chosen(db, before, scope), comparison.chosen(db, after, scope)
             found = queries.compare(db, old, new, ignores)
             reasons, warnings = gate.judge_change(db, old, new, found) if fail_on else ([], [])

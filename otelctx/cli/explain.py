@@ -25,7 +25,8 @@ def command(id: str, paths: tuple[Path, ...], source: Path | None) -> None:
     from otelctx.storage.ignore_file import load_ignores
 
     with refusing(ValueError, files.BadInput, StoreError):
-        settings, ignores, scope = load(), load_ignores(), queries.Filter()
+        settings, ignores = load(), load_ignores()
+        scope = queries.Filter(calls_per_month=settings.calls_per_month)
         store = Store(None) if paths else open_store(settings)
         if paths:
             files.analyse(paths, settings, store)

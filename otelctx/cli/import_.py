@@ -26,6 +26,7 @@ def command(paths: tuple[Path, ...], watch: bool, excerpts: bool) -> None:
     from otelctx.sources.files import default_folders, find
     from otelctx.sources.watch import Watch
     from otelctx.storage import StoreError, open_store
+    from otelctx.storage.queries import Filter
     from otelctx.text import counted, printable
 
     with refusing(BadInput, StoreError, SettingsError):
@@ -51,7 +52,7 @@ def command(paths: tuple[Path, ...], watch: bool, excerpts: bool) -> None:
                 click.echo(f"Sent {tally} to {printable(settings.server)}, which has the findings.")
             else:
                 click.echo(f"Imported {tally}.\n")
-                show(store, rest="otelctx report --all")
+                show(store, Filter(calls_per_month=settings.calls_per_month), rest="otelctx report --all")
         if watcher:
             where = printable(" and ".join(map(str, paths))) or "your coding agents' logs"
             watcher.follow(lambda: click.echo(f"\nWatching {where}. Press Ctrl-C to stop."))

@@ -47,6 +47,7 @@ tag_option = click.option(
 @click.option("--all", "everything", is_flag=True, help="List everything, not just what fits a screen.")
 @click.option("--excerpts", is_flag=True, help="Show the text around each change in PATH.")
 @source_option
+@click.option("--calls-per-month", type=click.IntRange(1, 10**15), metavar="N", help="Your volume of such calls.")
 @click.option(
     "--fail-on",
     metavar="WHAT",
@@ -69,6 +70,7 @@ def command(
     everything: bool,
     excerpts: bool,
     source: Path | None,
+    calls_per_month: int | None,
     fail_on: tuple[str, ...],
 ) -> None:
     """Show the bill, the plan that would lower it, and the problems behind it.
@@ -94,7 +96,9 @@ def command(
         end = None if until is None else moment("--until", until)
         if start is not None and end is not None and start >= end:
             raise ValueError("--since must be earlier than --until.")
-        scope = Filter(start, end, agent, model, service, host, release, tags)
+        scope = Filter(
+            start, end, agent, model, service, host, release, tags, calls_per_month or settings.calls_per_month
+        )
 
     with refusing(files.BadInput, StoreError, SettingsError):
         store = Store(None) if paths else open_store(settings)

@@ -1,7 +1,7 @@
 """Raise `new_problem` and `regression` alerts, once each, however many processes share the store."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from otelctx.analysis.flatten import flatten
@@ -21,9 +21,10 @@ Agent = tuple[str, str]  # a service, and an agent's name in it
 
 class Notices:
     def __init__(self, settings: Settings, store: Store | None, faults: Faults) -> None:
-        self._usd_per_month, self._state = settings.notify_usd_per_month, store.state if store else None
+        self._settings, self._state = settings, store.state if store else None
         self._began = time.time()
         self._unstored: dict[Agent, dict[str, Watched]] = {}
+        self._calls = Counter[Agent]()  # by which a stated volume is shared out
         self._ignores: list[Ignore] = []
         try:
             self._ignores = load_ignores()
@@ -38,6 +39,10 @@ class Notices:
                 by_agent[analysed.call.origin.service or "", analysed.call.origin.agent].append(analysed)
         if not by_agent:
             return []
+        if self._settings.calls_per_month:
+            self._calls.update({agent: len(calls) for agent, calls in by_agent.items()})
+            if len(self._calls) > 2 * MOST_AGENTS:
+                self._calls = Counter(dict(self._calls.most_common(MOST_AGENTS)))
         # A healthy agent costs one look-up, and takes no lock.
         known = self._state.watched(by_agent) if self._state else self._unstored
         changing = {agent: calls for agent, calls in by_agent.items() if _changes(known.get(agent, {}), calls)}
@@ -45,12 +50,11 @@ class Notices:
             return []
 
         def advance(watched: dict[Agent, dict[str, Watched]], accepted: Sequence[Ignore]) -> list[Result]:
-            ignores = [*self._ignores, *accepted]
             return [
                 Result(alerts=(alert,), service=agent[0])
                 for agent, calls in changing.items()
                 for call in (flatten(analysed, None) for analysed in calls)
-                for alert in notices.advance(watched.setdefault(agent, {}), call, ignores, self._usd_per_month)
+                for alert in notices.advance(watched.setdefault(agent, {}), call, self._policy(agent, accepted))
             ]
 
         if self._state:
@@ -58,6 +62,11 @@ class Notices:
         if len(self._unstored) > MOST_AGENTS:
             del self._unstored[next(iter(self._unstored))]
         return advance(self._unstored, [])
+
+    def _policy(self, agent: Agent, accepted: Sequence[Ignore]) -> notices.Policy:
+        stated, calls = self._settings.calls_per_month, self._calls
+        share = stated * calls[agent] / calls.total() if stated and calls[agent] else None
+        return notices.Policy([*self._ignores, *accepted], self._settings.notify_usd_per_month, share)
 
     def _is_live(self, analysed: Analysed, now: float) -> bool:
         started = analysed.call.started

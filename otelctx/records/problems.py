@@ -1,5 +1,6 @@
 """What is remembered about a problem, beyond its breaks. These outlive releases, so a new field needs a default."""
 
+from operator import add
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -16,20 +17,20 @@ class CallCounts(NamedTuple):
     compared: int = 0  # had something to read from the cache
     continued: int = 0  # went on with a conversation
     paused: int = 0  # did so after more than the cache's default lifetime
+    long_paused: int = 0  # and after more than its longest
 
     def plus(self, other: "CallCounts") -> "CallCounts":
-        return CallCounts(*map(int.__add__, self, other))
-
-    def minus(self, other: "CallCounts") -> "CallCounts":
-        return CallCounts(*map(int.__sub__, self, other))
+        return tuple.__new__(CallCounts, map(add, self, other))  # twice as quick, and a report does this most
 
 
 class Fault(NamedTuple):
     """A problem, as one call showed it. One that is "hidden" lost nothing there, since another came first."""
 
-    problem: str
+    problem: str  # empty for a hidden one that is known only by its cause
     cause: str
     shown: Literal["reported", "small", "hidden"]
+    trigger: str = ""  # as in `Break`
+    personal: bool = False  # in a person's own session with a coding agent
 
 
 class Spell(Struct, frozen=True, kw_only=True):
@@ -40,10 +41,11 @@ class Spell(Struct, frozen=True, kw_only=True):
     first_release: str | None = None
     last_release: str | None = None
     regressed: bool = False
-    tokens: int = 0
-    usd: float | None = None
-    broken: CallCounts = CallCounts()
+    broken: CallCounts = CallCounts()  # the calls that showed it
+    hidden: int = 0  # those on which it lost nothing
+    covered: int = 0  # calls since its last loss on which another hid it, or may have
     # The same agent's calls that did not show it:
+    before: CallCounts = CallCounts()  # from the spell before this one, if it regressed
     between: CallCounts = CallCounts()  # from the first break to the last
     longest: CallCounts = CallCounts()  # the most in a row after which it came back
     since: CallCounts = CallCounts()  # after the last break
@@ -57,6 +59,13 @@ class Watched(Struct, frozen=True):
     repeats: int = 0  # breaks that began after the one before had ended
     busy_until: float = 0.0  # when the last of those ended
     announced: bool = False
+    trigger: str = ""  # these two as in `Fault`
+    personal: bool = False
+    tokens: int = 0  # lost in this spell
+    usd: float | None = None
+    calls: int = 0  # of its agent in this spell, of any kind
+    longest_pause: float = 0.0  # seconds between two breaks
+    uncovered: bool = False  # it was hidden when the spell began
 
 
 class Ignore(Struct, frozen=True, kw_only=True):

@@ -12,9 +12,9 @@ from otelctx.records.problems import SHORT_ID
 from otelctx.report import waiting, wording
 from otelctx.report.data import problem_data, totals_data
 from otelctx.report.page import Page
-from otelctx.report.times import moment
+from otelctx.report.times import LATEST, moment
 from otelctx.storage import queries
-from otelctx.storage.queries import Comparison, Filter, Problem, Side, Snapshot
+from otelctx.storage.queries import Comparison, Filter, Problem, Showing, Side, Snapshot
 from otelctx.text import counted, dollars, printable, share
 
 SLIGHT = 0.01  # of the cost of a call; a smaller part of the change is not listed
@@ -39,22 +39,29 @@ MOSTLY = {
     "output": "the replies' length",
     "traffic": "the mix of agents",
 }
-OUTCOMES = {"introduced": "Introduced", "fixed": "Fixed", "continuing": "In both", "unsure": "Too few calls to tell"}
+OUTCOMES = {
+    "introduced": "Introduced",
+    "uncovered": "Hidden before, behind another problem",
+    "continuing": "Still there",
+    "unsure": "Too few calls to tell",
+    "fixed": "Fixed",
+}
 
 
 def chosen(db: Snapshot, name: str, scope: Filter) -> Filter:
     """The calls that `name` means: a release, else a period, else a day. Raises `ValueError` if there are none."""
-    if name and queries.call_count(db, release := replace(scope, release=name)):
-        return release
+    given, name = name, name.strip()
+    if alike := [it for it in queries.call_counts(db, "release", scope) if name and it.strip() == name]:
+        return replace(scope, release=given if given in alike else alike[0])
     start, dots, end = name.partition("..")
     if not dots and re.fullmatch(r"\d{4}-\d\d-\d\d", name):
-        moment("A day", name)
-        end = str(date.fromisoformat(name) + timedelta(1))
+        if moment("A day", name) < LATEST:
+            end = str(date.fromisoformat(name) + timedelta(1))
     elif not dots:
         known = ", ".join(release.name for release in queries.releases(db, scope, SHOWN_RELEASES))
         hint = f"The latest releases are: {known}." if known else "No call has a release: set OTELCTX_RELEASE."
         raise ValueError(f"'{name}' is neither a release with calls nor a period such as 14d..7d. {hint}")
-    since, until = (moment("A period", text) if text else None for text in (start, end))
+    since, until = (moment("A period", text) if text.strip() else None for text in (start, end))
     if since is not None and until is not None and since >= until:
         raise ValueError(f"The period '{name}' ends before it starts.")
     if not queries.call_count(db, period := replace(scope, since=since, until=until)):
@@ -70,13 +77,13 @@ def conclusion(found: Comparison) -> str:
         return "Costs cannot be compared without prices. Give them in OTELCTX_MODELS."
     if abs(saving) < SLIGHT * old:
         return "A call costs about the same."
-    total, month = (dollars(abs(usd or 0)) for usd in (found.saving_usd, found.saving_per_month_usd))
+    total, monthly = dollars(abs(found.saving_usd or 0)), found.saving_per_month_usd
     part, usd = max(found.change_per_call_usd.items(), key=lambda part: -part[1] / saving)
     mostly = f", mostly because of {MOSTLY[part]}" if -usd / saving > 0.5 else ""
     way, verb = ("less", "saved") if saving > 0 else ("more", "added")
     return (
         f"A call costs {abs(saving) / old:.0%} {way}{mostly}. That {verb} {total} over "
-        f"{counted(found.after.calls, 'call')}, or about {month} a month at their rate."
+        f"{counted(found.after.calls, 'call')}{wording.per_month(monthly and abs(monthly))}."
     )
 
 
@@ -89,6 +96,19 @@ def reasons(found: Comparison) -> list[tuple[str, str]]:
         for name, usd in parts
         if abs(usd) > least and not found.doubt
     ]
+
+
+def showings(found: Comparison, problem: Problem) -> dict[str, str]:
+    """What each side's calls say of the problem, by label."""
+    return dict(zip(("Before", "After"), map(_showing, found.showings[problem.id]), strict=True))
+
+
+def _showing(side: Showing) -> str:
+    loss, could = side.loss, counted(side.loss.breaks + side.clean_calls, "call")
+    if loss.breaks:
+        return f"Lost {wording.loss(loss)} on {loss.breaks:,} of {could}."
+    hidden = f" Another problem may have hidden it on {counted(side.hidden_calls, 'call')}." * bool(side.hidden_calls)
+    return (f"{could} would have shown it, and did not." if side.clean_calls else "No call could show it.") + hidden
 
 
 def show_comparison(found: Comparison, names: tuple[str, str]) -> None:
@@ -105,6 +125,8 @@ def show_comparison(found: Comparison, names: tuple[str, str]) -> None:
         page.heading(heading, "bold red" if heading == OUTCOMES["introduced"] else "bold")
         for problem in problems:
             page.say(_line(problem), f"  {problem.id[:SHORT_ID]}  ")
+            for label, text in showings(found, problem).items():
+                page.fact(label, text)
             if heading == OUTCOMES["introduced"]:
                 page.fact("Code", problem.call_site)
                 page.fact("Fix", problem.fix, "green")
@@ -128,6 +150,7 @@ def markdown(found: Comparison, names: tuple[str, str]) -> str:
         lines += ["", f"**{heading}**", ""]
         for problem in problems:
             lines.append(f"- `{problem.id[:SHORT_ID]}` {_line(problem, _code)}")
+            lines.append("  " + " ".join(f"{label}: {text}" for label, text in showings(found, problem).items()))
             if heading == OUTCOMES["introduced"]:
                 lines.append(f"  {_code(problem.call_site) + ': ' if problem.call_site else ''}{problem.fix}")
     return "\n".join(lines + [f"\n{note}" for note in left_out(found)])
@@ -138,9 +161,13 @@ def as_json(found: Comparison, names: tuple[str, str]) -> bytes:
         key: {"name": name, **asdict(side), "totals": totals_data(side.totals)}
         for key, name, side in zip(("before", "after"), names, (found.before, found.after), strict=True)
     }
+    problems = {
+        outcome: [problem_data(it) | dict(zip(sides, found.showings[it.id], strict=True)) for it in each]
+        for outcome, each in found.problems.items()
+    }
     sides["change_seconds"] = waiting.changes(found)
-    problems = {outcome: list(map(problem_data, each)) for outcome, each in found.problems.items()}
-    return json.format(json.encode(asdict(found) | sides | {"problems": problems}), indent=1)
+    rest = {name: value for name, value in asdict(found).items() if name != "showings"}
+    return json.format(json.encode(rest | sides | {"problems": problems}), indent=1)
 
 
 def _problems(found: Comparison) -> Iterator[tuple[str, list[Problem]]]:
@@ -149,10 +176,8 @@ def _problems(found: Comparison) -> Iterator[tuple[str, list[Problem]]]:
 
 def _line(problem: Problem, quote: Callable[[str], str] = str) -> str:
     place = f" at {quote(problem.where)}" if problem.where else ""
-    return (
-        f"{wording.cause_title(problem)}{place} in {quote(problem.agent)}: {wording.loss(problem.loss)} on "
-        f"{counted(problem.calls, 'call')}{', ignored' if problem.standing.ignore else ''}."
-    )
+    title = f"{wording.cause_title(problem)}{place}" if place else wording.title(problem)
+    return f"{title} in {quote(problem.agent)}{', ignored' if problem.standing.ignore else ''}."
 
 
 def left_out(found: Comparison) -> list[str]:

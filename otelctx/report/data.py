@@ -61,7 +61,9 @@ def json_pieces(
 
 
 def plan_data(plan: Plan) -> dict[str, Any]:
-    steps = [{name: value for name, value in asdict(step).items() if name != "gains"} for step in plan.steps]
+    steps = [
+        {name: value for name, value in asdict(step).items() if name not in ("gains", "since")} for step in plan.steps
+    ]
     return asdict(plan) | {"steps": [flattened(step, "seconds") for step in steps]}
 
 

@@ -57,7 +57,15 @@ def hit_rate(totals: Totals, plan: Plan) -> str:
 
 def plan_heading(plan: Plan) -> str:
     steps = counted(len(plan.steps), "step")
-    return f"Plan: {steps}, to save about {dollars(plan.saving_usd)}" if plan.saving_usd else f"Plan: {steps}"
+    monthly = per_month(plan.saving_per_month_usd) if plan.saving_per_month_usd else ""
+    return f"Plan: {steps}, to save about {dollars(plan.saving_usd)}{monthly}" if plan.saving_usd else f"Plan: {steps}"
+
+
+def per_month(usd: float | None) -> str:
+    """Follows an amount."""
+    if usd is None:
+        return " (a month's worth is unknown: it takes a day of calls, or --calls-per-month)"
+    return f", or {dollars(usd)} a month"
 
 
 def saving(appraisal: Appraisal, *problems: Problem) -> str:
@@ -162,12 +170,14 @@ def status(problem: Problem) -> str:
     words = standing.status.capitalize()
     if standing.status == "regressed":
         words += f" in {standing.regressed_in}" if standing.regressed_in else f" at {when(standing.regressed_at)}"
+    later = counted(standing.clean_calls, "later call") + " after such an event" * bool(problem.trigger)
     sentences = [words]
     if standing.status == "resolved":
-        sentences = [f"{words}: {counted(standing.clean_calls, 'later call')} would have shown it, and did not"]
+        sentences = [f"{words}: {later} would have shown it, and did not"]
     elif 2 * standing.clean_calls >= standing.calls_to_resolve:
-        clean = f"It may be gone: {counted(standing.clean_calls, 'later call')} did not show it"
-        sentences.append(f"{clean}, and {standing.calls_to_resolve:,} would resolve it")
+        sentences.append(f"It may be gone: {later} did not show it, and {standing.calls_to_resolve:,} would resolve it")
+    elif standing.hidden_calls >= standing.calls_to_resolve and not standing.clean_calls:
+        sentences.append(f"Another problem may hide it on {counted(standing.hidden_calls, 'later call')}")
     if first != last:
         sentences.append(f"Seen from release {first or 'unknown'} to {last or 'unknown'}")
     elif first and first != standing.regressed_in:
@@ -197,9 +207,7 @@ def host(status: HostStatus, key: str | None) -> str:
 def fix_saves(saving: FixSaving) -> str:
     if saving.usd_per_call is None:
         return f"about {saving.tokens_per_call:,} tokens a call"
-    return (
-        f"about {dollars(saving.usd_per_call)} a call, or {dollars(saving.usd_per_month)} a month at the current rate"
-    )
+    return f"about {dollars(saving.usd_per_call)} a call{per_month(saving.usd_per_month)}"
 
 
 def _provisos(totals: Totals) -> str:

@@ -61,6 +61,7 @@ class Measures(Struct, gc=False):
     compared: int = 0  # these three as in `CallCounts`
     continued: int = 0
     paused: int = 0
+    long_paused: int = 0
 
     prompt: int = 0
     reported: int = 0  # prompt tokens of the calls that say how many were read
@@ -97,7 +98,7 @@ class Measures(Struct, gc=False):
 
 LABELS = Labels._fields
 MEASURES = Measures.__struct_fields__
-ROLLED_UP = ("series", "variant", *LABELS, "route", "faults", "cause")  # the first two decide the rest
+ROLLED_UP = ("series", "variant", *LABELS, "route", "faults", "cause", "preceded_by")  # the first two decide the rest
 CALL_COLUMNS = (
     *("id", "at", "series", *LABELS, "route", "conversation", "thread", "tags", "first_byte", "duration"),
     *("parent", "link", "idle", "lifetime", "reusable_tokens", "overdue", "tool_result"),
@@ -116,7 +117,7 @@ def call_row(call: StoredCall, now: float) -> tuple[object, ...]:
         *(call.conversation, call.thread, _tags(call.tags), call.first_byte, call.duration),
         *(call.parent, call.link, call.idle, call.lifetime, call.reusable_tokens),
         *(int(bool(call.context and call.context.overdue)), call.large_results[0].size if call.large_results else 0),
-        *(_listed(faults), _variant(call, faults) if call.losses else 0, broke.cause if broke else ""),
+        *(_listed(faults), _variant(call, faults), broke.cause if broke else ""),
         *(call.trigger or "", json.encode(call.session).decode() if call.session else ""),
         *measures,
         encode(call),
@@ -149,14 +150,17 @@ def decode_faults(listed: str) -> list[Fault]:
 
 
 def _variant(call: StoredCall, faults: Sequence[Fault]) -> int:
-    """One number for the calls from one line whose faults are the same and say the same, figures aside."""
+    """One number for the calls from one line with the same trigger and faults, which say the same, figures aside."""
+    if not (call.losses or call.trigger):
+        return 0
     words = [re.sub(r"[\d,]+", "", loss.detail + loss.fix) for loss in call.losses]
-    return xxh3_64_intdigest(encode((faults, [loss.cause for loss in call.losses], call.call_site, words))) >> 1
+    causes = [(loss.cause, loss.reported) for loss in call.losses]
+    return xxh3_64_intdigest(encode((faults, causes, call.trigger, call.call_site, words))) >> 1
 
 
 def _measures(call: StoredCall) -> Measures:
     row = Measures(calls=1, unseen=int(not call.seen), dropped_tags=call.dropped_tags, cost=_nanodollars(call.cost_usd))
-    _, row.compared, row.continued, row.paused = counts_of(call)
+    _, row.compared, row.continued, row.paused, row.long_paused = counts_of(call)
     if usage := call.usage:
         row.unpriced, row.saved = int(call.cost_usd is None), _nanodollars(saved_usd(call))
         row.prompt, row.reported = usage.prompt, 0 if usage.read is None else usage.prompt

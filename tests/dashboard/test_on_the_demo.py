@@ -104,6 +104,7 @@ def test_a_fixed_release_shows_its_status_its_saving_and_its_comparison(tab, dem
     expect(tab.section("Fixed")).to_contain_text(fixed["id"][:8])
     tab.follow(names[-2], "table")
     expect(tab.section("Introduced")).to_contain_text(fixed["id"][:8])
+    expect(tab.section("Introduced")).not_to_contain_text("Resolved")
     tab.page.get_by_label("Before").fill("v9")
     tab.page.get_by_role("button", name="Compare").click()
     tab.shows(".unjudged", "'v9' is neither a release with calls nor a period")

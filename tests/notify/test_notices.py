@@ -15,7 +15,7 @@ from otelctx.records.problems import Ignore
 from otelctx.settings import Settings
 from otelctx.storage import Store
 from tests.support.results import START, broke, result
-from tests.support.service import Service, clock
+from tests.support.service import Service, clock, new_tool_first
 
 
 def raised(results, store=None, **settings):
@@ -52,11 +52,36 @@ def test_workers_that_share_a_store_count_together_and_send_one(tmp_path):
     assert sent == [0, 0, 1, 0, 0, 0, 0, 0, 0]
 
 
-def test_the_projection_is_the_rate_so_far():
-    [notice] = raised(breaks(3, every=600, usd=0.05))
-    assert notice.monthly_usd == pytest.approx(0.05 * 6 * 24 * 30) and "about $216.00 a month" in notice.message
-    [burst] = raised(breaks(3, every=1, usd=0.05))
-    assert "at least $648.00 a month" in burst.message
+def test_a_figure_a_month_takes_a_day_or_a_stated_volume():
+    [daily] = raised(breaks(3, every=86400, usd=0.5))
+    assert daily.monthly_usd == pytest.approx(15) and "about $15.00 a month" in daily.message
+    [burst] = raised(breaks(9, every=1, usd=0.05))
+    assert (burst.calls, burst.monthly_usd) == (3, None) and "unknown" in burst.message
+    others = [result(f"other {n}", agent="other") for n in range(9)]
+    [stated] = raised(breaks(9, every=1, usd=0.05) + others, calls_per_month=2000)
+    assert stated.monthly_usd == pytest.approx(50)
+    assert raised(breaks(9, every=1, usd=0.05), calls_per_month=100) == []
+
+
+def test_a_cheap_daily_job_is_not_announced_for_its_busy_minute():
+    assert raised([it for day in range(5) for it in breaks(5, 1, START + day * 86400, usd=0.002)]) == []
+
+
+def test_a_fault_that_was_hidden_is_not_said_to_have_appeared_with_the_fix_of_another():
+    service = Service(None)
+    service.run("v1", lambda body: (clock(body), new_tool_first(body)))
+    service.run("v2", clock)
+    assert [(it.reason, it.release) for it in service.notices] == [("tools_changed", "v1"), ("system_changed", "v1")]
+    assert "was hidden behind another in release v1" in service.notices[1].message
+
+
+def test_calls_that_follow_no_trigger_do_not_make_the_next_miss_a_regression():
+    def calls(start, count, lost=None):
+        found = {"cache_break": lost, "trigger": lost and "skill", "reusable_tokens": 8000}
+        return [result(n, START + n, **found) for n in range(start, start + count)]
+
+    lost = broke("unknown", trigger="skill")
+    assert [it.kind for it in raised(calls(0, 5, lost) + calls(5, 50) + calls(55, 5, lost))] == ["new_problem"]
 
 
 def test_what_has_not_repeated_or_does_not_matter_is_not_sent():
@@ -70,7 +95,7 @@ def test_what_has_not_repeated_or_does_not_matter_is_not_sent():
 def test_a_model_with_no_price_is_judged_by_tokens():
     assert raised(breaks(5, every=86400, usd=None)) == []
     [notice] = raised(breaks(5, usd=None))
-    assert notice.monthly_usd is None and "tokens a month" in notice.message
+    assert notice.monthly_usd is None and "15,000 tokens" in notice.message
 
 
 def test_history_is_not_sent_but_a_log_that_is_being_written_is(monkeypatch):

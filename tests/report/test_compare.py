@@ -5,7 +5,7 @@ import pytest
 
 from otelctx.report.comparison import MOSTLY
 from tests.support.results import START, alert, broke, result
-from tests.support.service import clock, no_marker, shuffled_tools
+from tests.support.service import clock, new_tool_first, no_marker, shuffled_tools
 
 
 @pytest.fixture
@@ -45,7 +45,6 @@ def test_the_saving_is_the_difference_between_the_bills(service, compare, fault,
         ("prompts", {"tokens": 4000}),
         ("prompts", {"turns": 2, "conversations": 5, "tokens": 30_000}),
         ("model", {"fault": lambda body: body.update(model="claude-opus-4-6")}),
-        ("traffic", {"agent": "another", "tokens": 4000}),
     ],
 )
 def test_other_changes_are_not_taken_for_caching(cli, service, compare, part, change):
@@ -54,6 +53,58 @@ def test_other_changes_are_not_taken_for_caching(cli, service, compare, part, ch
     service.run("v2", **change)
     assert largest_part(compare()) == part
     assert f"mostly because of {MOSTLY[part]}" in " ".join(cli("compare", "v1", "v2").stdout.split())
+
+
+def test_an_agent_is_compared_only_with_itself(cli, service, compare):
+    service.run("v1")
+    service.run("b1", agent="billing", tokens=4000)
+    service.run("v2", conversations=1)
+    service.run("v2", agent="billing", tokens=4000, conversations=6)
+    service.run("v3")
+    assert largest_part(compare()) == "traffic"
+    assert compare("v1", "b1")["doubt"].startswith("No agent has calls on both sides")
+    releases = json.loads(cli("report", "--json").stdout)["releases"]
+    assert [it["previous"] for it in releases] == [None, None, "b1", "v2"]
+
+
+@pytest.mark.parametrize(("fault", "cause"), [(clock, "system_changed"), (no_marker, "no_marker")])
+def test_a_hidden_fault_is_neither_fixed_nor_introduced(cli, service, compare, fault, cause):
+    service.run("v1", lambda body: (fault(body), new_tool_first(body)), conversations=4)
+    service.run("v2", fault, conversations=4)
+    assert outcomes(compare()) == {"fixed": ["tools_changed"], "uncovered": [cause]}
+    assert cause not in outcomes(compare("v2", "v1")).get("fixed", [])
+    cli("compare", "v1", "v2", "--fail-on", "any")
+
+
+def released(release, pattern, start, cause="system_changed", **labels):
+    losses = [broke(cause) if it == "x" else None for it in pattern]
+    labels["release"] = release
+    return [
+        result(f"{labels}{n}", start + n, labels=labels, reusable_tokens=9000, cache_break=lost)
+        for n, lost in enumerate(losses)
+    ]
+
+
+def test_an_old_fault_that_one_release_happened_not_to_show_is_not_introduced(cli, store, compare):
+    often, later = ("x" + "." * 9) * 20, START + 90 * 86400
+    store(*released("v0", often, START), *released("v1", "." * 30, later), *released("v2", often, later + 100))
+    assert outcomes(compare()) == {"continuing": ["system_changed"]}
+    [problem] = compare()["problems"]["continuing"]
+    assert (problem["before"]["clean_calls"], problem["after"]["loss"]["breaks"]) == (30, 20)
+    assert "on 20 of 200 calls" in cli("compare", "v1", "v2").stdout
+
+
+def test_a_fault_in_bursts_or_in_another_service_is_not_fixed(store, compare):
+    store(*released("v1", ("x" * 20 + "." * 40) * 3, START), *released("v2", "." * 40, START + 200))
+    assert outcomes(compare()) == {"unsure": ["system_changed"]}
+    store(*released("v3", "x" * 20, START, service="shop"), *released("v4", "." * 90, START + 99, service="bank"))
+    assert outcomes(compare("v3", "v4")) == {"unsure": ["system_changed"]}
+
+
+def test_spaces_around_a_side_and_far_dates_are_taken_as_meant(cli, store, compare):
+    store(result(1, labels={"release": "v1"}), result(2, START + 9, labels={"release": "v2 "}))
+    assert compare("v1 ", "v2")["after"]["calls"] == 1
+    assert compare(" 2000-01-01 .. 9999-12-31 ", "2000-01-01.. ")["before"]["calls"] == 2
 
 
 def test_a_dearer_model_does_not_make_an_old_fault_new(service, compare):
@@ -122,6 +173,7 @@ def test_periods(store, compare, monkeypatch):
         ("1h..", "no calls"),
         ("x..y", "cannot use"),
         ("", "neither"),
+        ("9999-12-31", "no calls"),
     ],
 )
 def test_what_names_no_calls_is_refused(cli, store, name, says):

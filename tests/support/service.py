@@ -20,6 +20,10 @@ def shuffled_tools(body):
     body["tools"] = body["tools"][turn:] + body["tools"][:turn]
 
 
+def new_tool_first(body):
+    body["tools"] = [body["tools"][0] | {"name": f"tool_{next(_ticks)}"}, *body["tools"][1:]]
+
+
 def no_marker(body):
     match body:
         case dict():

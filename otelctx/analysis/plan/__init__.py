@@ -48,6 +48,7 @@ class Step(Struct, frozen=True, kw_only=True):
     scaled: bool = False  # from those to all the calls in the report
     wait: Wait | None = None  # that it spares
     gains: tuple[Gain, ...] = ()  # on those that were replayed
+    since: float | None = None  # where it leaves out the calls before a fix
 
     @property
     def amount(self) -> str:
@@ -68,6 +69,7 @@ class Step(Struct, frozen=True, kw_only=True):
 class Plan(Struct, frozen=True):
     saving_usd: float | None  # of all its steps; None if nothing is priced
     steps: list[Step]
+    saving_per_month_usd: float | None = None  # None too if the calls span too little time
 
 
 class Saving(Struct, frozen=True):
@@ -247,6 +249,7 @@ def _step(
         scaled=scale > 1,
         wait=(spared := waiting(saved.gains, delay)) and spared.times(scale),
         gains=saved.gains,
+        since=None if traffic.prompt_tokens else traffic.calls[0].started,
     )
 
 

@@ -5,33 +5,43 @@ from collections.abc import Container, Iterator, Sequence
 from itertools import dropwhile, groupby
 from operator import itemgetter
 from statistics import fmean, pstdev
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from otelctx.analysis.cache.footprint import unit
 from otelctx.analysis.causes import CAUSES
+from otelctx.analysis.causes.evidence import FRAMING
 from otelctx.analysis.plan.replay import NOMINAL, Draft, Replay, Segment, cost
 from otelctx.analysis.plan.steps import RESIZING
-from otelctx.analysis.problems.status import FEWEST_CLEAN, LONGEST_GAPS, faults_of
+from otelctx.analysis.problems.status import FEWEST_CLEAN, LONGEST_GAPS, REPEATS, counts_of, faults_of, kind_of
 from otelctx.analysis.templates.grouping import alike
 from otelctx.analysis.templates.regions import Fitted
 from otelctx.providers import prices
 from otelctx.records import outline
 from otelctx.records.findings import Break
+from otelctx.records.problems import CallCounts, Fault
 from otelctx.records.state import CallState
 from otelctx.records.stored import Recorded, StoredCall
 
 NOTICEABLE = 0.02  # of what the prompts cost; a smaller fall in the bill may be only a change of traffic
 
 
-def divided(
-    problem: str, calls: Sequence[StoredCall], states: dict[str, CallState]
-) -> tuple[Sequence[StoredCall], Sequence[StoredCall]] | None:
-    """The calls before and after its fix. None if its region still varies, though all its values are warm for now."""
-    fixed = 1 + max((number for number, call in enumerate(calls) if _shows(call, problem)), default=-1)
+class AroundFix(NamedTuple):
+    problem: Fault
+    before: Sequence[StoredCall]
+    after: Sequence[StoredCall]
+    states: dict[str, CallState]
+
+
+def fix(
+    problem: Fault, before: Sequence[StoredCall], after: Sequence[StoredCall], states: dict[str, CallState]
+) -> AroundFix | None:
+    """`before` ends with its last break. None if its region still varies, though all its values are warm for now."""
+    calls, fixed = [*before, *after], len(before)
     numbers = {call.id: number for number, call in enumerate(calls)}
     for template in map(Fitted, alike([Recorded(call, states[call.id]) for call in calls if call.id in states])):
-        for varying in (it for it in template.varying if problem in it.region.problems):
+        for varying in (it for it in template.varying if problem.problem in it.region.problems):
             *earlier, last = (
                 [*run] for _, run in groupby(zip(template.calls, varying.values, strict=True), itemgetter(1))
             )
@@ -39,22 +49,19 @@ def divided(
                 if len(last) < max(FEWEST_CLEAN, LONGEST_GAPS * max(map(len, earlier[1:]), default=0)):
                     return None
                 fixed = max(fixed, numbers[last[0][0].call.id])
-    return calls[:fixed], calls[fixed:]
+    return AroundFix(problem, calls[:fixed], calls[fixed:], states)
 
 
-def saved(
-    problem: str, before: Sequence[StoredCall], after: Sequence[StoredCall], states: dict[str, CallState]
-) -> tuple[float, float] | None:
+def saved(fix: AroundFix) -> tuple[float, float] | None:
     """Tokens and cost for each later call, or None unless the bill shows it."""
-    before = [*dropwhile(lambda call: not _shows(call, problem), before)]
+    problem, states = fix.problem.problem, fix.states
+    before = [*dropwhile(lambda call: not _shows(call, problem), fix.before)]
     kinds = {_continues(call) for call in before if _shows(call, problem)}
-    if not (
-        after := [*dropwhile(lambda call: _continues(call) not in kinds, after)]
-    ):  # those may be older than the fix
+    after = [*dropwhile(lambda call: _continues(call) not in kinds, fix.after)]  # those may be older than the fix
+    losses = [loss for call in before for loss in call.losses if loss.problem == problem]
+    if not (after and losses) or _was_an_accident(fix, before):
         return None
-    if not (losses := [loss for call in before for loss in call.losses if loss.problem == problem]):
-        return None
-    replay, struck = Replay(after, states), {*_struck(problem, before, after)}
+    replay, struck = Replay(after, states), {*_struck(fix.problem, before, after)}
     in_head = CAUSES[losses[-1].cause].stays_put and losses[-1].gap == "request" and states
     drafts = _varying(replay.drafts, struck, losses[-1]) if in_head else _capped(replay.drafts, struck, losses)
     fixed, faulty = replay.bill(replay.drafts), replay.bill([*drafts])
@@ -75,12 +82,32 @@ def _shows(call: StoredCall, problem: str) -> bool:
     return any(fault.problem == problem for fault in faults_of(call))
 
 
-def _struck(problem: str, before: Sequence[StoredCall], after: Sequence[StoredCall]) -> Iterator[str]:
+def _was_an_accident(fix: AroundFix, spell: Sequence[StoredCall]) -> bool:
+    """Then it has no rate to project. `spell` is the calls from its first break on."""
+    if sum(_shows(call, fix.problem.problem) for call in spell) < REPEATS:
+        return True
+    if spell[-1].release != fix.after[-1].release:
+        return False
+    # It stopped with no new release. It may have been a few edits by hand, or a server's bad moment.
+    passing = CAUSES[fix.problem.cause].owner == "server" and 2 * len(spell) < len(fix.before)
+    return passing or len(spell) < FEWEST_CLEAN
+
+
+def _struck(problem: Fault, before: Sequence[StoredCall], after: Sequence[StoredCall]) -> Iterator[str]:
     """Later calls, evenly spaced, as many of each kind as it struck before."""
-    for kind in True, False:
-        shown = [_shows(call, problem) for call in before if _continues(call) == kind]
-        rate, calls = fmean(shown or [0]), [call for call in after if _continues(call) == kind]
-        yield from (call.id for number, call in enumerate(calls) if round((number + 1) * rate) > round(number * rate))
+    broken = [counts_of(call) for call in before if _shows(call, problem.problem)]
+    kind = kind_of(CallCounts(*map(sum, zip(*broken, strict=True))))
+    for continues in True, False:
+        earlier, later = (
+            [
+                call
+                for call in calls
+                if _continues(call) == continues and kind(counts_of(call)) and problem.trigger in ("", call.trigger)
+            ]
+            for calls in (before, after)
+        )
+        rate = fmean([_shows(call, problem.problem) for call in earlier] or [0])
+        yield from (call.id for number, call in enumerate(later) if round((number + 1) * rate) > round(number * rate))
 
 
 def _varying(drafts: Sequence[Draft], struck: Container[str], loss: Break) -> Iterator[Draft]:
@@ -97,7 +124,10 @@ def _varying(drafts: Sequence[Draft], struck: Container[str], loss: Break) -> It
         if loss.lines and position < footprint.outlined:
             at += bisect_left([*outline.lines(footprint.blocks[position].outline)], loss.lines[0])
         segments = (*sent.segments(0, at), Segment(unit(latest), 0), *sent.segments(at, footprint.length))
-        yield Draft(call, draft.ready, history=segments, sent=sent, cap=draft.cap, floor=0 if latest else draft.floor)
+        # A replica that held only what all conversations share would not have had this one's value.
+        stranger = latest and draft.cap <= sent.ruler(footprint.tiers["messages"]) + FRAMING
+        cap = min(draft.cap, sent.ruler(at)) if stranger else draft.cap
+        yield Draft(call, draft.ready, history=segments, sent=sent, cap=cap, floor=0 if latest else draft.floor)
 
 
 def _capped(drafts: Sequence[Draft], struck: Container[str], losses: Sequence[Break]) -> Iterator[Draft]:

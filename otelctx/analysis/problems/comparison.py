@@ -1,12 +1,20 @@
-"""Why the cost of a call differs between two sets of calls. The parts add up to the difference exactly.
+"""Why the cost of a call differs between two sets of calls, in parts that add up, and what became of each problem.
 
 Each agent is compared with itself, so that a shift of traffic from one agent to another is not taken for anything else.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
+
+from otelctx.analysis.problems import status
+from otelctx.analysis.problems.status import Interval, Testimony
+from otelctx.records.problems import CallCounts, Fault, Spell
+
+Outcome = Literal["introduced", "uncovered", "continuing", "unsure", "fixed"]  # gravest first
+WORSE = 5  # times as frequent, for a problem that was already there to count as introduced
 
 PARTS = {
     "caching": "how much of what repeats is read",
@@ -47,6 +55,28 @@ def explain(before: Mapping[str, AgentBill], after: Mapping[str, AgentBill]) -> 
 
 def cost_per_call(bills: Mapping[str, AgentBill]) -> float:
     return sum(bill.prompt + bill.output for bill in bills.values()) / sum(bill.calls for bill in bills.values())
+
+
+def outcome(problem: Fault, spell: Spell | None, was: Testimony, now: Testimony, after: Sequence[Interval]) -> Outcome:
+    """`spell` is how it stood when the earlier side ended, by that side's calls and all before them."""
+    if not now.shown.calls:
+        # Only the later side's calls are evidence, and they are held to how rare it was on the whole of the earlier.
+        rare = spell and replace(spell, between=CallCounts(*map(max, spell.between, was.clean)), since=status.NO_CALLS)
+        rare = status.follow(problem, after, rare)
+        return "fixed" if rare and status.resolved(rare) else "unsure"
+    frequency = _frequency(now.shown, now.clean)
+    if spell and (was.shown.calls or not status.resolved(spell)):
+        usual = max(_frequency(was.shown, was.clean), _frequency(spell.broken, spell.between.plus(spell.since)))
+        if now.lost >= status.REPEATS and frequency >= WORSE * usual:
+            return "introduced"
+        return "uncovered" if now.lost and spell.hidden == spell.broken.calls else "continuing"
+    if was.covered > was.clean.compared and frequency * was.clean.compared < status.REPEATS:
+        return "uncovered"  # too few of the earlier calls were free to show it
+    return "introduced" if now.shown.calls > 1 else "unsure"
+
+
+def _frequency(shown: CallCounts, clean: CallCounts) -> float:
+    return shown.calls / max(shown.calls + clean.compared, 1)
 
 
 def _within(old: AgentBill, new: AgentBill) -> dict[str, float]:

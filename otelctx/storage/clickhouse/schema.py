@@ -34,7 +34,7 @@ REPLACING = {
 }
 
 _TYPES = {"INTEGER": "Int64", "REAL": "Float64", "TEXT": "String", "BLOB": "String"}
-_NAMES = (*LABELS, "route", "faults", "cause")
+_NAMES = (*LABELS, "route", "faults", "cause", "preceded_by")
 _SPECIAL_TYPES = {"seq": "UInt64", "at": "Float64"} | dict.fromkeys(_NAMES, "LowCardinality(String)")
 _TAG_MAP = "Map(LowCardinality(String), String)"
 _ADDED = {"at": "Float64", "writer": "UInt32", "version": "Int64"}

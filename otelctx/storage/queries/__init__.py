@@ -10,7 +10,7 @@ is None if nothing in it has one. No query slows down as the store grows, except
 from otelctx.storage.queries.appraisal import appraisal
 from otelctx.storage.queries.breakdown import Breakdown, Spend, breakdown
 from otelctx.storage.queries.calls import call, calls, overdue, traffic
-from otelctx.storage.queries.comparison import Comparison, Side, compare
+from otelctx.storage.queries.comparison import Comparison, Showing, Side, compare
 from otelctx.storage.queries.context import (
     Composition,
     ContextPart,
@@ -56,6 +56,7 @@ from otelctx.storage.queries.totals import (
     waste_over_time,
 )
 from otelctx.storage.queries.verdict import verdict
+from otelctx.storage.queries.volume import calls_per_month, per_month
 
 __all__ = [
     "Affected",
@@ -79,6 +80,7 @@ __all__ = [
     "Problem",
     "Release",
     "ServerPart",
+    "Showing",
     "Side",
     "Snapshot",
     "Spend",
@@ -98,6 +100,7 @@ __all__ = [
     "call_count",
     "call_counts",
     "calls",
+    "calls_per_month",
     "causes",
     "compaction_totals",
     "compactions",
@@ -110,6 +113,7 @@ __all__ = [
     "largest_tool_results",
     "overdue",
     "overview",
+    "per_month",
     "prefix_map",
     "problem",
     "problem_count",

@@ -1,5 +1,6 @@
 """The templates, the plan and the advice for the calls in scope."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from otelctx.storage.queries.problems import lost_tokens
 from otelctx.storage.queries.scope import EVERYTHING, Filter, facts
 from otelctx.storage.queries.status import Standing
 from otelctx.storage.queries.tables import Snapshot
+from otelctx.storage.queries.volume import per_month
 from otelctx.storage.queries.waiting import delays
 from otelctx.storage.rows import NANODOLLARS
 
@@ -31,11 +33,20 @@ def appraisal(
     lost = lost_tokens(db, whole)
     found = appraise(traffic(db, whole), lost, resolved, ignored, locate, scope.has_tags_of, delays(db, scope))
     if not scope.tags:
-        return found
+        return replace(found, plan=_with_month(db, scope, found.plan))
     borne = {id: tokens / lost[id] for id, tokens in lost_tokens(db, scope).items() if lost.get(id)}
     steps = best_first(_parts(db, scope, found.plan.steps, borne))
     saving = None if found.plan.saving_usd is None else sum([step.saving_usd or 0 for step in steps])
-    return replace(found, plan=Plan(saving, steps))
+    return replace(found, plan=_with_month(db, scope, Plan(saving, steps)))
+
+
+def _with_month(db: Snapshot, scope: Filter, plan: Plan) -> Plan:
+    savings = defaultdict[float | None, float](float)  # by the start of the calls that they are over
+    for step in plan.steps:
+        savings[step.since or scope.since] += step.saving_usd or 0
+    monthly = [per_month(db, replace(scope, since=since), usd) for since, usd in savings.items() if usd]
+    known = plan.saving_usd is not None and None not in monthly
+    return replace(plan, saving_per_month_usd=sum(filter(None, monthly)) if known else None)
 
 
 def _parts(db: Snapshot, scope: Filter, steps: Sequence[Step], borne: Mapping[str, float]) -> Iterator[Step]:

@@ -1,5 +1,7 @@
 """Releases, and what deploying them cost."""
 
+from collections import defaultdict
+
 from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import func, select
@@ -19,6 +21,7 @@ class Release(Struct, frozen=True):
     last_seen: float
     totals: Totals
     deploy: BreakTotals
+    previous: str | None = None  # the latest listed before it that has an agent in common, in one service
 
 
 def releases(db: Snapshot, scope: Filter = EVERYTHING, limit: int = 20) -> list[Release]:
@@ -30,7 +33,14 @@ def releases(db: Snapshot, scope: Filter = EVERYTHING, limit: int = 20) -> list[
         one = replace(scope, release=name)
         first, last = (db.scalars(time).one() for time in first_and_last(one))
         found.append(Release(name, first, last, Totals.of(values), deploy_cost(db, one)))
-    return sorted(found, key=lambda release: release.first_seen)
+    found.sort(key=lambda release: (release.first_seen, release.last_seen))
+    rows, programs = facts(scope, "release", "service", "agent"), defaultdict(set)
+    for name, *program in db.execute(select(rows).distinct()):
+        programs[name].add(tuple(program))
+    for n, release in enumerate(found):
+        earlier = (it.name for it in reversed(found[:n]) if programs[it.name] & programs[release.name])
+        found[n] = replace(release, previous=next(earlier, None))
+    return found
 
 
 def deploy_cost(db: Snapshot, scope: Filter = EVERYTHING) -> BreakTotals:

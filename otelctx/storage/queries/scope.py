@@ -25,6 +25,7 @@ class Filter(Struct, frozen=True):
     host: str | None = None
     release: str | None = None
     tags: Tags = {}
+    calls_per_month: float | None = None  # how many the user says that there are of those chosen; it chooses nothing
 
     @property
     def start(self) -> float:
@@ -102,7 +103,7 @@ def facts(scope: Filter, *columns: str, step: int = SPANS[0], by: str | None = N
     # Tags are rolled up one at a time, so a question about two, or about the lack of one, reads single calls.
     rollups = PERIODS if not keys else {TAG_SPAN: TAG_DAYS} if len(keys) == 1 and all(scope.tags.values()) else {}
     parts = []
-    for span, start, end in _pieces(scope.start, scope.end, [span for span in rollups if step % span == 0]):
+    for span, start, end in pieces(scope.start, scope.end, [span for span in rollups if step % span == 0]):
         if span:
             rows = rollups[span]
             which = [_in_series(rows, scope), *(rows.c.tag == key for key in keys)]
@@ -118,7 +119,7 @@ def sums(rows: FromClause, names: Sequence[str]) -> list[ColumnElement[int]]:
     return [func.coalesce(func.sum(rows.c[name]), 0) for name in names]
 
 
-def _pieces(start: float, end: float, spans: Sequence[int]) -> Iterator[tuple[int | None, float, float]]:
+def pieces(start: float, end: float, spans: Sequence[int]) -> Iterator[tuple[int | None, float, float]]:
     """Cuts a range of time into the longest whole periods that fit. What is left at the ends has no span."""
     if not spans:
         yield None, start, end
@@ -126,10 +127,10 @@ def _pieces(start: float, end: float, spans: Sequence[int]) -> Iterator[tuple[in
     span, *finer = spans
     first, last = math.ceil(start / span) * span, math.floor(end / span) * span
     if first >= last:
-        yield from _pieces(start, end, finer)
+        yield from pieces(start, end, finer)
         return
     if start < first:
-        yield from _pieces(start, first, finer)
+        yield from pieces(start, first, finer)
     yield span, first, last
     if last < end:
-        yield from _pieces(last, end, finer)
+        yield from pieces(last, end, finer)

@@ -3,8 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,16 +11,16 @@ from sqlalchemy import func, select
 
 from otelctx.analysis.plan import proof
 from otelctx.analysis.problems import status
-from otelctx.records.problems import CallCounts, Ignore, Spell, Status
+from otelctx.records.problems import Fault, Ignore, Spell, Status
 from otelctx.storage.queries.calls import LATEST_FIRST, latest, states
-from otelctx.storage.queries.losses import LOSS_COLUMNS, shares, total
-from otelctx.storage.queries.scope import Filter, facts, first_and_last, in_scope, sums
-from otelctx.storage.queries.tables import CALLS, IGNORES, Snapshot, filled, leading
-from otelctx.storage.queries.totals import MAX_POINTS, STEPS
-from otelctx.storage.rows import SPANS, decode_call, decode_ignore
+from otelctx.storage.queries.history import history
+from otelctx.storage.queries.losses import LOSS_COLUMNS, shares
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, first_and_last, in_scope
+from otelctx.storage.queries.tables import CALLS, IGNORES, Snapshot, filled
+from otelctx.storage.queries.totals import call_count
+from otelctx.storage.queries.volume import calls_per_month
+from otelctx.storage.rows import decode_call, decode_ignore
 
-# So many of each agent's calls are weighed one by one. Earlier ones come by the period, which resolves less readily.
-RECENT_CALLS = 500
 PROOF_CALLS = 200  # from either side of a fix
 _GRAVEST_FIRST = ("regressed", "ongoing", "new", "resolved")
 
@@ -31,13 +30,14 @@ class FixSaving(Struct, frozen=True):
 
     tokens_per_call: int
     usd_per_call: float | None
-    usd_per_month: float | None
+    usd_per_month: float | None  # None too if those calls span too little time
 
 
 class Standing(Struct, frozen=True):
     status: Status
     clean_calls: int  # since its last break, that would have shown it
     calls_to_resolve: int  # how many of those it takes
+    hidden_calls: int = 0  # since its last loss, on which another fault hid it or may have
     regressed_at: float | None = None
     regressed_in: str | None = None  # a release
     fix_saves: FixSaving | None = None
@@ -48,38 +48,44 @@ class Standing(Struct, frozen=True):
         return self.status not in ("resolved", "ignored")
 
 
-class _Step(Struct, frozen=True):
-    """One call, or all the calls of one period."""
-
-    at: float
-    counts: CallCounts
-    breaks: dict[str, Spell]  # by problem
-    hidden_causes: set[str] = set()
-
-
 def standings(
     db: Snapshot, scope: Filter, ignores: Sequence[Ignore] = (), only: str | None = None
 ) -> dict[str, Standing]:
     """By problem. `ignores` are those of a repository's file, and add to the store's."""
-    rows = facts(scope, "agent", "service", *LOSS_COLUMNS)
-    reported = (it for it in shares(db, rows, *rows.c["agent", "service"]) if it.fault.shown == "reported")
-    found = sorted({(*it.group, *it.fault[:2]) for it in reported if only in (None, it.fault.problem)})
-    each_service = defaultdict(list)
-    for (agent, service), group in groupby(found, lambda row: row[:2]):
-        causes = {id: cause for _, _, id, cause in group}
-        steps = _steps(db, own := Filter(agent=agent, service=service))
-        for id, spell in _fold(steps, causes):
-            each_service[id].append(_with_saving(db, own, id, spell, _standing(spell, steps[-1].at), steps[-1].at))
-    result = {id: min(each, key=lambda it: _GRAVEST_FIRST.index(it.status)) for id, each in each_service.items()}
+    agents, ignores = reported_problems(db, scope), [*stored_ignores(db), *ignores]
+    today, by_place = time.time(), any(ignore.where for ignore in ignores)
+    newest, each_service = db.scalar(first_and_last(EVERYTHING)[1]) or today, defaultdict(list)
+    for agent, faults in agents:
+        faults = [fault for fault in faults if only in (None, fault.problem)]
+        intervals = history(db, agent) if faults else []
+        for fault in faults:
+            if not (spell := status.follow(fault, intervals)):
+                continue
+            # A recording is judged as of its end. A person's history goes on, whether or not they use the agent.
+            found = _standing(db, scope, agent, fault, spell, today if fault.personal else newest)
+            place = fault.cause, _latest_place(db, fault.problem, fault.cause) if by_place else None
+            ignore = next((it for it in ignores if it.covers(fault.problem, agent.agent or "", *place, today)), None)
+            each_service[fault.problem].append(replace(found, ignore=ignore))
+    gravest = {id: min(each, key=lambda it: _GRAVEST_FIRST.index(it.status)) for id, each in each_service.items()}
+    return {id: replace(it, status="ignored") if it.ignore else it for id, it in gravest.items()}
 
-    ignores, now = [*stored_ignores(db), *ignores], time.time()
-    by_place = any(ignore.where for ignore in ignores)
-    for agent, _, id, cause in found:
-        where = _latest_place(db, id, cause) if by_place else None
-        ignore = next((it for it in ignores if it.covers(id, agent, cause, where, now)), None)
-        if ignore and id in result:
-            result[id] = replace(result[id], status="ignored", ignore=ignore)
-    return result
+
+def reported_problems(db: Snapshot, *scopes: Filter) -> list[tuple[Filter, list[Fault]]]:
+    """One fault for each problem, under the filter for its agent in each service."""
+    found = defaultdict[tuple[str, str], dict[str, Fault]](dict)
+    for scope in scopes:
+        rows = facts(scope, "agent", "service", *LOSS_COLUMNS)
+        for (agent, service), fault, *_ in shares(db, rows, *rows.c["agent", "service"]):
+            if fault.shown == "reported":
+                found[agent, service][fault.problem] = fault
+    return [(Filter(agent=agent, service=service), [*each.values()]) for (agent, service), each in found.items()]
+
+
+def fix_of(db: Snapshot, agent: Filter, problem: Fault, spell: Spell, later: Filter) -> proof.AroundFix | None:
+    """The calls on either side of a resolved spell's end. None if the prompts show that nothing was fixed."""
+    end = math.nextafter(spell.last, math.inf)
+    before, after = latest(db, replace(agent, until=end), PROOF_CALLS), latest(db, later, PROOF_CALLS)
+    return proof.fix(problem, before, after, states(db, before + after))
 
 
 def stored_ignores(db: Snapshot) -> list[Ignore]:
@@ -93,74 +99,24 @@ def _latest_place(db: Snapshot, id: str, cause: str) -> str | None:
     return next((loss.where for loss in call.losses if loss.problem == id), None)
 
 
-def _fold(steps: list[_Step], causes: dict[str, str]) -> Iterator[tuple[str, Spell]]:
-    before = [CallCounts()]  # running totals, so that a problem need visit only the steps that concern it
-    for step in steps:
-        before.append(before[-1].plus(step.counts))
-    for id, cause in causes.items():
-        spell, done = None, 0
-        for index in [n for n, step in enumerate(steps) if id in step.breaks or cause in step.hidden_causes]:
-            spell = spell and status.after_clean(spell, before[index].minus(before[done]))
-            if breaks := steps[index].breaks.get(id):
-                spell = status.after_breaks(spell, replace(breaks, between=steps[index].counts.minus(breaks.broken)))
-            done = index + 1
-        if spell:
-            yield id, status.after_clean(spell, before[-1].minus(before[done]))
-
-
-def _standing(spell: Spell, now: float) -> Standing:
-    standing = Standing(status.status(spell, now), *status.evidence(spell))
+def _standing(db: Snapshot, scope: Filter, agent: Filter, problem: Fault, spell: Spell, now: float) -> Standing:
+    saving, later = None, replace(agent, since=math.nextafter(spell.last, math.inf))
+    if status.resolved(spell):
+        if not (fix := fix_of(db, agent, problem, spell, later)):
+            spell = replace(spell, since=status.NO_CALLS)
+        elif saved := proof.saved(fix):
+            usd = saved[1] if fix.after[-1].rates else None
+            calls = usd and calls_per_month(db, replace(later, calls_per_month=_share(db, scope, later)))
+            saving = FixSaving(round(saved[0]), usd, usd and calls and usd * calls)
+    standing = Standing(status.status(spell, now), *status.progress(spell), spell.covered, fix_saves=saving)
     if standing.status == "regressed":
         return replace(standing, regressed_at=spell.first, regressed_in=spell.first_release)
     return standing
 
 
-def _with_saving(db: Snapshot, agent: Filter, id: str, spell: Spell, standing: Standing, now: float) -> Standing:
-    if standing.status != "resolved":
-        return standing
-    lost = filled(CALLS.c.faults), func.instr(CALLS.c.faults, id) > 0, in_scope(agent)
-    end = math.nextafter(db.scalars(select(func.max(CALLS.c.at)).where(*lost)).one(), math.inf)
-    calls = [
-        call for side in ({"until": end}, {"since": end}) for call in latest(db, replace(agent, **side), PROOF_CALLS)
-    ]
-    prompts = states(db, calls)
-    if not (sides := proof.divided(id, calls, prompts)):
-        return replace(standing, status="ongoing", clean_calls=0)
-    if spell.broken.calls < status.REPEATS or not (found := proof.saved(id, *sides, prompts)):
-        return standing  # an accident has no rate to project
-    usd, rate = found[1] if calls[-1].rates else None, status.monthly(spell.since.calls, now - spell.last)
-    return replace(standing, fix_saves=FixSaving(round(found[0]), usd, usd and usd * rate))
-
-
-def _steps(db: Snapshot, agent: Filter) -> list[_Step]:
-    """All of one agent's calls, oldest first."""
-    recent = leading(db, select(CALLS).where(in_scope(agent)).order_by(*LATEST_FIRST), RECENT_CALLS)
-    steps, cut = [], -1.0
-    if len(recent) == RECENT_CALLS:
-        cut = recent[-1][0]
-        steps = _periods(db, replace(agent, until=math.nextafter(cut, math.inf)))
-    for at, record in reversed(recent):
-        if at > cut:
-            call = decode_call(record)
-            breaks = {loss.problem: status.spell_of(call, loss, at) for loss in call.losses if not loss.expected}
-            steps.append(_Step(at, status.counts_of(call), breaks, status.hidden_causes(call)))
-    return steps
-
-
-def _periods(db: Snapshot, scope: Filter) -> list[_Step]:
-    first = db.scalars(first_and_last(scope)[0]).one()
-    length = next((step for step in STEPS if step >= max((scope.end - first) / MAX_POINTS, SPANS[-1])), STEPS[-1])
-    rows = facts(scope, "release", *LOSS_COLUMNS, step=length)
-    period = func.floor(rows.c.at / float(length)).label("period")
-    counts = db.execute(select(period, *sums(rows, CallCounts._fields)).group_by(period).order_by(period))
-    steps = {n: _Step(max(int(n) * length, first), CallCounts(*values), {}, set()) for n, *values in counts}
-    for share in sorted(shares(db, rows, period, rows.c.release), key=lambda share: share.last):
-        (n, release), (id, cause, shown), loss = share.group, share.fault, total([share])
-        if shown == "hidden":
-            steps[n].hidden_causes.add(cause)
-            continue
-        spell = steps[n].breaks.get(id) or Spell(first=steps[n].at, last=steps[n].at, first_release=release or None)
-        usd = spell.usd if loss.usd is None else (spell.usd or 0) + loss.usd
-        added = replace(spell, tokens=spell.tokens + loss.tokens, usd=usd, broken=spell.broken.plus(share.calls))
-        steps[n].breaks[id] = replace(added, last_release=release or None)
-    return list(steps.values())
+def _share(db: Snapshot, scope: Filter, agent: Filter) -> float | None:
+    """One agent's part of the volume that the user has stated for all those in scope."""
+    if not scope.calls_per_month:
+        return None
+    every = Filter(agent.since, agent=scope.agent, service=scope.service)
+    return scope.calls_per_month * call_count(db, agent) / max(call_count(db, every), 1)

@@ -3,8 +3,8 @@
 from msgspec import Struct
 from sqlalchemy import func, select
 
-from otelctx.storage.queries.scope import Filter, in_scope
-from otelctx.storage.queries.tables import CALLS, Snapshot, filled
+from otelctx.storage.queries.scope import Filter, facts
+from otelctx.storage.queries.tables import Snapshot
 
 # A pause or a compaction would have brought these whatever came before, so they count neither way.
 _EXPLAINED = ("ttl_expired", "compaction", "context_edit")
@@ -19,8 +19,8 @@ class TriggerRate(Struct, frozen=True):
 
 
 def trigger_rate(db: Snapshot, trigger: str, scope: Filter) -> TriggerRate:
-    after = filled(CALLS.c.preceded_by), CALLS.c.preceded_by == trigger, in_scope(scope)
-    query = select(CALLS.c.cause, func.count()).where(*after, CALLS.c.cause.not_in(_EXPLAINED))
-    by_cause = dict(db.execute(query.group_by(CALLS.c.cause)).all())
+    rows = facts(scope, "preceded_by", "cause", "calls")
+    after = rows.c.preceded_by == trigger, rows.c.cause.not_in(_EXPLAINED)
+    by_cause = dict(db.execute(select(rows.c.cause, func.sum(rows.c.calls)).where(*after).group_by(rows.c.cause)).all())
     calls = sum(by_cause.values())
     return TriggerRate(calls - by_cause.get("", 0), calls)

@@ -9,7 +9,7 @@ FORMAT = 3
 
 _LABELS = ", ".join(f"{name} TEXT NOT NULL" for name in LABELS)
 _MEASURES = ", ".join(f"{name} INTEGER NOT NULL" for name in MEASURES)
-_ROLLED_UP = f"series INTEGER, variant INTEGER, {_LABELS}, route TEXT, faults TEXT, cause TEXT"
+_ROLLED_UP = f"series INTEGER, variant INTEGER, {_LABELS}, route TEXT, faults TEXT, cause TEXT, preceded_by TEXT"
 
 _TABLES = f"""
     CREATE TABLE calls (
@@ -25,7 +25,6 @@ _TABLES = f"""
     CREATE INDEX calls_by_conversation ON calls (conversation);
     CREATE INDEX calls_by_variant ON calls (variant, series, at, tags) WHERE faults > '';
     CREATE INDEX calls_tagged ON calls (at) WHERE tags > '';
-    CREATE INDEX calls_by_trigger ON calls (preceded_by, series, at, cause) WHERE preceded_by > '';
     CREATE INDEX calls_by_session ON calls (conversation, session, at) WHERE session > '';
     CREATE INDEX calls_overdue ON calls (at) WHERE overdue = 1;
     CREATE INDEX calls_by_tool_result ON calls (tool_result, at, series) WHERE tool_result > 0;
