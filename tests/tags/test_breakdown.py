@@ -35,6 +35,7 @@ def fleet(new_store):
     choices = [
         {"tenant": rng.choice([*VALUES, ""]), "user": rng.choice(["", *map(str, range(40))])} for _ in range(300)
     ]
+    choices = [it | {"request": str(n) * bool(n % 5)} for n, it in enumerate(choices)]
     store = new_store()
     store.sink.write(
         [retagged(it, **{k: v for k, v in tags.items() if v}) for it, tags in zip(mixed(300), choices, strict=True)]
@@ -74,6 +75,7 @@ def test_a_filter_keeps_exactly_its_calls(fleet, scope):
 GROUPS = {
     "tenant": lambda call: call.tags.get("tenant"),
     "user": lambda call: call.tags.get("user"),
+    "request": lambda call: call.tags.get("request"),
     "absent": lambda call: None,
     "agent": lambda call: call.agent,
     "host": lambda call: call.host,

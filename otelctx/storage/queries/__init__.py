@@ -4,7 +4,8 @@
         top = queries.problems(db, Filter(agent="triage"), limit=5)
 
 Times are seconds since the epoch. `None` is unknown, never zero. A sum of dollars leaves out what has no price, and
-is None if nothing in it has one. No query slows down as the store grows, except a text search and a whole list.
+is None if nothing in it has one. No query slows down as the store grows, except a text search, a whole list, and
+some that concern tags.
 """
 
 from otelctx.storage.queries.appraisal import appraisal

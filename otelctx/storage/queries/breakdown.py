@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import case, func, select
 
 from otelctx.analysis.latency import Delay, Wait
@@ -19,6 +20,7 @@ from otelctx.storage.queries.amounts import AMOUNT_COLUMNS, Amounts, amounts, fr
 from otelctx.storage.queries.by_prompt import by_prompt
 from otelctx.storage.queries.scope import Filter, facts, first_and_last
 from otelctx.storage.queries.tables import Snapshot
+from otelctx.storage.queries.totals import call_count
 from otelctx.storage.queries.waiting import delays
 from otelctx.storage.rows import LABELS, NANODOLLARS
 
@@ -112,17 +114,25 @@ def _groups(db: Snapshot, by: str, scope: Filter, steps: list[Step], limit: int 
 
 
 def _by_tag(db: Snapshot, tag: str, scope: Filter, steps: list[Step], limit: int | None) -> _Groups:
-    """There may be a million values, so the engine picks the costliest, and adds up the rest."""
-    rows, values = facts(scope, "value", *AMOUNT_COLUMNS, by=tag), 0
-    name = rows.c.value
+    """There may be a million values, so the engine picks the costliest, and the rest are what is left."""
+    rows = every = facts(scope, "value", *AMOUNT_COLUMNS, by=tag)
+    values = 0
     if limit:
         few = facts(scope, "value", "cost", "wasted", "prompt", by=tag)
         ranks = [func.sum(it).desc() for it in few.c["cost", "wasted", "prompt"]]
         query = select(few.c.value, func.count().over()).group_by(few.c.value).order_by(*ranks, few.c.value)
         top = dict(db.execute(query.limit(limit)).all())
-        if (values := max(top.values(), default=0)) > limit:
-            name = case((rows.c.value.in_(top), rows.c.value), else_=_OTHERS).label("listed")
-    found = {value: it for (value,), it in amounts(db, rows, steps, name).items()}
+        rows, values = select(every).where(every.c.value.in_(top)).subquery(), max(top.values(), default=0)
+    found = {value: it for (value,), it in amounts(db, rows, steps, rows.c.value).items()}
+    if values > len(found):
+        if 2 * values > call_count(db, scope):  # the untagged are fewer to read than the tagged
+            rest, untagged = (facts(it, *AMOUNT_COLUMNS) for it in (scope, replace(scope, tags=scope.tags | {tag: ""})))
+            others, spoken_for = amounts(db, rest, steps)[()], [amounts(db, untagged, steps)[()], *found.values()]
+        else:
+            others, spoken_for = amounts(db, every, steps)[()], [*found.values()]
+        for each in spoken_for:
+            others.subtract(each)
+        found[_OTHERS] = others
 
     def value_of(call: StoredCall) -> str:
         value = call.tags.get(tag, "")

@@ -21,9 +21,9 @@ _TABLES = f"""
         faults TEXT NOT NULL, variant INTEGER NOT NULL, cause TEXT NOT NULL, preceded_by TEXT NOT NULL,
         session TEXT NOT NULL, {_MEASURES}, record BLOB NOT NULL
     );
-    CREATE INDEX calls_by_time ON calls (series, at, tags);
+    CREATE INDEX calls_by_time ON calls (series, at, seq, tags);
     CREATE INDEX calls_by_conversation ON calls (conversation);
-    CREATE INDEX calls_by_variant ON calls (variant, series, at, tags) WHERE faults > '';
+    CREATE INDEX calls_by_variant ON calls (variant, series, at, seq, tags) WHERE faults > '';
     CREATE INDEX calls_tagged ON calls (at) WHERE tags > '';
     CREATE INDEX calls_by_session ON calls (conversation, session, at) WHERE session > '';
     CREATE INDEX calls_overdue ON calls (at) WHERE overdue = 1;
