@@ -65,6 +65,7 @@ def filled_clickhouse(url, folder, count):
         copied = f"""SELECT original.* REPLACE (
                 bitShiftLeft(toUInt64(2), 40) + original.seq % {2 * SMALL} * {count // SMALL} + number AS seq,
                 hex(cityHash64(original.id, number)) AS id,
+                replace(original.tags, original.id, hex(cityHash64(original.id, number))) AS tags,
                 hex(cityHash64(original.conversation, number)) AS conversation,
                 original.at - cityHash64(original.conversation, number) % 86400 AS at
             ) FROM numbers(1, {count // SMALL - 1}) AS copy, (SELECT * FROM {{}} WHERE {seed} AND {{}}) AS original"""
