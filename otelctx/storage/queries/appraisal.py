@@ -28,9 +28,10 @@ def appraisal(
     too, and each saving is the part of it that falls on the calls in scope.
     """
     whole = replace(scope, tags={})
-    standings = {**status.standings(db, whole), **standings} if scope.tags else standings
-    resolved, ignored = ({id for id, it in standings.items() if it.status == name} for name in ("resolved", "ignored"))
     lost = lost_tokens(db, whole)
+    if scope.tags and lost.keys() - standings.keys():
+        standings = {**status.standings(db, whole), **standings}
+    resolved, ignored = ({id for id, it in standings.items() if it.status == name} for name in ("resolved", "ignored"))
     found = appraise(traffic(db, whole), lost, resolved, ignored, locate, scope.has_tags_of, delays(db, scope))
     if not scope.tags:
         return replace(found, plan=_with_month(db, scope, found.plan))

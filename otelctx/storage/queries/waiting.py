@@ -19,10 +19,12 @@ def delays(db: Snapshot, scope: Filter) -> Delay:
     call = CALLS.c
 
     def learn(model: str, route: str) -> float | None:
-        months = select(MONTHS.c.series).where(MONTHS.c.model == model, MONTHS.c.route == route)
+        kinds = select(*MONTHS.c["series", "variant"]).where(MONTHS.c.model == model, MONTHS.c.route == route)
+        pairs = db.execute(kinds.distinct()).all()
+        series, variants = {it.series for it in pairs}, {it.variant for it in pairs}
         timing = call.first_byte, call.duration, call.prompt - call.read, call.prompt, call.output
-        latest = select(call.seq, call.reported, *timing).where(call.series.in_(months), call.at < scope.end)
-        misses = latest.where(filled(call.faults), call.variant.in_(months.with_only_columns(MONTHS.c.variant)))
+        latest = select(call.seq, call.reported, *timing).where(call.series.in_(series), call.at < scope.end)
+        misses = latest.where(filled(call.faults), call.variant.in_(variants))
         found = {
             seq: Timing(*figures)
             for query, limit in ((latest, LATEST_CALLS), (misses, LATEST_MISSES))
