@@ -112,7 +112,7 @@ def _struck(problem: Fault, before: Sequence[StoredCall], after: Sequence[Stored
 
 def _varying(drafts: Sequence[Draft], struck: Container[str], loss: Break) -> Iterator[Draft]:
     """The place takes a new value on each call that is struck, and otherwise keeps its conversation's."""
-    values, latest = dict[str | None, int](), 0
+    values, latest, first_prompts = dict[str | None, int](), 0, dict[str | None, int]()
     for number, draft in enumerate(drafts, 1):
         call, sent = draft.call, draft.sent
         values[call.id] = latest = number if call.id in struck else values.get(call.parent, latest)
@@ -125,7 +125,9 @@ def _varying(drafts: Sequence[Draft], struck: Container[str], loss: Break) -> It
             at += bisect_left([*outline.lines(footprint.blocks[position].outline)], loss.lines[0])
         segments = (*sent.segments(0, at), Segment(unit(latest), 0), *sent.segments(at, footprint.length))
         # A replica that held only what all conversations share would not have had this one's value.
-        stranger = latest and draft.cap <= sent.ruler(footprint.tiers["messages"]) + FRAMING
+        first = first_prompts.get(call.parent) if _continues(call) else None
+        first_prompts[call.id] = first = first or sent.ruler(footprint.length)
+        stranger = latest and draft.cap < first - max(call.terms.step, FRAMING)
         cap = min(draft.cap, sent.ruler(at)) if stranger else draft.cap
         yield Draft(call, draft.ready, history=segments, sent=sent, cap=cap, floor=0 if latest else draft.floor)
 

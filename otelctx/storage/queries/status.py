@@ -15,7 +15,7 @@ from otelctx.records.problems import Fault, Ignore, Spell, Status
 from otelctx.storage.queries.calls import LATEST_FIRST, latest, states
 from otelctx.storage.queries.history import history
 from otelctx.storage.queries.losses import LOSS_COLUMNS, shares
-from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, first_and_last, in_scope
+from otelctx.storage.queries.scope import Filter, facts, first_and_last, in_scope
 from otelctx.storage.queries.tables import CALLS, IGNORES, Snapshot, filled
 from otelctx.storage.queries.totals import call_count
 from otelctx.storage.queries.volume import calls_per_month
@@ -54,10 +54,11 @@ def standings(
     """By problem. `ignores` are those of a repository's file, and add to the store's."""
     agents, ignores = reported_problems(db, scope), [*stored_ignores(db), *ignores]
     today, by_place = time.time(), any(ignore.where for ignore in ignores)
-    newest, each_service = db.scalar(first_and_last(EVERYTHING)[1]) or today, defaultdict(list)
+    each_service = defaultdict(list)
     for agent, faults in agents:
         faults = [fault for fault in faults if only in (None, fault.problem)]
         intervals = history(db, agent) if faults else []
+        newest = db.scalar(first_and_last(Filter(service=agent.service))[1]) or today
         for fault in faults:
             if not (spell := status.follow(fault, intervals)):
                 continue
