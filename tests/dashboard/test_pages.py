@@ -65,11 +65,9 @@ def findings():
     yield call("healthy", 0)
     deploy = broke("deploy", usd=0.25, expected=True)
     for n, name in enumerate("ab"):
-        labels = {"service": f"s-{name}", "host": f"h-{name}", "release": f"r-{name}"}
+        labels = {"service": "shop", "host": f"h-{name}", "release": f"r-{name}"}
         yield call("fleet", n, f"chat-{name}", labels=labels, cache_break=deploy if n else None)
-        yield Result(
-            report=HostReport(Origin(service=f"s-{name}", host=f"h-{name}"), {"unreadable": 7 * n}, time=START)
-        )
+        yield Result(report=HostReport(Origin(service="shop", host=f"h-{name}"), {"unreadable": 7 * n}, time=START))
 
 
 def transcript():
