@@ -22,7 +22,7 @@ def brief(problem: Problem, appraisal: Appraisal, paths: Iterable[str] = ()) -> 
         "Source": _verbatim(templates.source_lines(regions)),
         "Steps": "\n".join(_steps(problem, appraisal)),
         "Saving": _text(_saving(problem, appraisal)),
-        "Proof": _proof(problem, [*paths]),
+        "Proof": problem.standing.status != "resolved" and _proof(problem, [*paths]),
     }
     parts = [f"## {name}\n\n{text}" for name, text in sections.items() if text]
     return "\n\n".join([f"# {_text(f'{wording.title(problem)}, in {problem.agent}')}", *parts]) + "\n"
@@ -59,6 +59,8 @@ def _steps(problem: Problem, appraisal: Appraisal) -> Iterator[str]:
 def _saving(problem: Problem, appraisal: Appraisal) -> str:
     if saved := problem.standing.fix_saves:
         return f"Its fix has saved {wording.fix_saves(saved)}."
+    if problem.standing.status == "resolved":
+        return "None is claimed: it was too brief to have a rate, or the bill has not fallen since."
     found = appraisal.saving(problem.id, problem.cause)
     if not found.steps:
         return f"None is known: {found.basis}."

@@ -47,7 +47,7 @@ def test_a_brief_can_be_followed_to_its_proof(cli, agent, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     rules = agent.system[0]
     (tmp_path / "prompt.j2").write_text(f"It is {{{{ now }}}}.\n{rules}")
-    for minute in range(6):
+    for minute in range(10):
         agent.system[0] = f"It is 10:0{minute}:00.\n{rules}"
         agent.step()
     agent.world.save(tmp_path / "old calls.jsonl")
@@ -68,7 +68,7 @@ def test_a_brief_can_be_followed_to_its_proof(cli, agent, tmp_path, monkeypatch)
     agent.new_task()
     agent.steps(int(re.search(r"record (\d+) calls", brief)[1]) + 1)
     lines = agent.world.save(tmp_path / "all.jsonl").read_text().splitlines(keepends=True)
-    (tmp_path / "new.jsonl").write_text("".join(lines[6:]))
+    (tmp_path / "new.jsonl").write_text("".join(lines[10:]))
     proved = cli(*shlex.split(re.search(r"^    otelctx (.+)", brief, re.MULTILINE)[1])).stdout
     assert "Status: Resolved" in proved and "Its fix has saved about $" in proved
 

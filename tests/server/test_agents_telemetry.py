@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from otelctx.server.routes import JSON, routes
 from otelctx.settings import Settings
 from otelctx.simulator import Simulator, ToolCall
+from otelctx.sources.otlp.agents import CALLS_HELD
 from otelctx.sources.source import Damaged
 from tests.sources.found import bills, found_in, waste
 from tests.support import agents
@@ -165,6 +166,44 @@ def test_what_looks_like_a_call_and_is_not_understood_is_counted_and_named():
     assert (status, reply["partialSuccess"]["rejectedLogRecords"]) == (200, "2")
     assert "could not read 2 records like model calls from laptops, such as model_call" in said
     assert report()["health"] == {"unreadable": 2}
+
+
+def codex_exports(calls):
+    """Each call's span with the usage, and in an export of its own each span around it."""
+
+    def spans(name, id, parent, **attributes):
+        attributes["target"] = "codex_core::session"
+        found = [
+            {
+                "name": name,
+                "traceId": "a" * 32,
+                "spanId": f"{id:08x}{number:08x}",
+                "parentSpanId": f"{parent:08x}{number:08x}",
+                "startTimeUnixNano": str(int((1.79e9 + number) * 1e9)),
+                "endTimeUnixNano": str(int((1.79e9 + number + 0.5) * 1e9)),
+                "attributes": [{"key": key, "value": {"stringValue": str(it)}} for key, it in attributes.items()],
+            }
+            for number in range(calls)
+        ]
+        return json.dumps({"resourceSpans": [{"scopeSpans": [{"scope": {"name": "codex_exec"}, "spans": found}]}]})
+
+    usage = {"gen_ai.usage.input_tokens": 9_000, "gen_ai.usage.output_tokens": 14}
+    turn = spans("try_run_sampling_request", 3, 4, turn_id="one", model="gpt-5.5")
+    return spans("handle_responses", 1, 2, **usage), spans("receiving_stream", 2, 3), turn
+
+
+def test_a_call_of_codex_may_be_split_over_exports():
+    read = routes(Settings())["/v1/traces"].readers[JSON]
+    usage, between, turn = codex_exports(1)
+    received = [read(body.encode()) for body in (usage, usage, between, turn, turn)]
+    assert [(len(it.records), it.refused.total()) for it in received] == [(0, 0)] * 3 + [(1, 0), (0, 0)]
+    assert read(codex_exports(CALLS_HELD + 2)[0].encode()).refused.total() == 2
+
+
+def test_a_file_that_ends_within_a_call_of_codex_says_so(tmp_path):
+    (path := tmp_path / "spans.jsonl").write_text("\n".join([*codex_exports(1), codex_exports(2)[0]]))
+    said = otelctx("report", str(path))
+    assert "line 4" in said.stdout + said.stderr
 
 
 read_logs = routes(Settings())["/v1/logs"].readers[JSON]

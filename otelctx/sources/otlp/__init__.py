@@ -43,6 +43,8 @@ def _read(file: OpenFile) -> Iterator[Batch]:
         batch.unread += [(f"line {span.line}", 1) for span in unread]
         found.clear()
         yield batch
+    if agents.unfinished:
+        yield Batch(unread=[(f"line {span.line}", 1) for span in agents.unfinished])
 
 
 def _framed(content: bytes) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ of its thread, and `ingest.echoes` recognises one that arrives as both an event 
 import re
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,6 +27,7 @@ from otelctx.sources.otlp.spans import Span
 from otelctx.sources.source import Batch, Damaged
 
 TURNS_REMEMBERED = 10_000  # of Codex, whose spans name a turn's conversation only as it begins and ends
+CALLS_HELD = 1_000  # of Codex, until the span around each ends: that may be exports later, after its tools have run
 _ANCESTORS = 4  # between the span with Codex's usage and the one with its model
 _LONGEST_NAME = 256
 _LARGEST_COUNT = 2**32
@@ -68,10 +69,17 @@ class AgentTelemetry:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._conversations: OrderedDict[str, str] = OrderedDict()  # by Codex's turn
+        self._held: dict[str, list[Span]] = {}  # a span with usage, and those of its ancestors that have arrived
+
+    @property
+    def unfinished(self) -> list[Span]:
+        """Calls whose model and turn are in a span that has not arrived."""
+        return [span for span, *_ in self._held.values()]
 
     def add_to(self, batch: Batch, records: list[Span], tag_keys: Sequence[str]) -> Iterator[Span]:
         """Reads one export's records, and yields those of an agent's that it does not know."""
-        self._spans = {record.id: record for record in records if not record.is_event}
+        self._spans = {it.id: it for it in chain(*self._held.values(), records) if not it.is_event}
+        records, self._held = [*self.unfinished, *(it for it in records if it.id not in self._held)], {}
         self._remember_turns(records)
         summarisers: dict[str | None, str | None] = {}  # by conversation
         for record in records:
@@ -86,8 +94,10 @@ class AgentTelemetry:
                         summarisers[found.conversation] = call.response_id
                 elif found:
                     batch.items.append(replace(found, summariser_id=summarisers.pop(found.origin.conversation, None)))
-                elif record.name not in _REPEATS[agent]:
+                elif record.name not in _REPEATS[agent] and record.id not in self._held:
                     yield record
+        for oldest in [*self._held][:-CALLS_HELD]:
+            yield self._held.pop(oldest)[0]
 
     def _read(self, agent: str, record: Span) -> _Report | CompactionNote | None:
         facts = record.attributes
@@ -123,13 +133,15 @@ class AgentTelemetry:
             self._conversations.popitem(last=False)
 
     def _codex_span(self, span: Span) -> _Report | None:
-        """None if the export ends between this span and the one around it."""
-        for ancestor in islice(self._ancestors(span), _ANCESTORS):
+        lineage = [span, *islice(self._ancestors(span), _ANCESTORS)]
+        for ancestor in lineage[1:]:
             if turn := _name(ancestor.attributes.get("turn_id")):
                 parts = "input_tokens", "cache_read.input_tokens", "cache_write.input_tokens", "output_tokens"
                 facts = ancestor.attributes | span.attributes
                 names, effort = [f"gen_ai.usage.{part}" for part in parts], facts.get("codex.request.reasoning_effort")
                 return _codex_call(facts, names, self._conversations.get(turn, turn), effort)
+        if span.id and lineage[-1].parent_id and len(lineage) <= _ANCESTORS:
+            self._held[span.id] = lineage
         return None
 
     def _ancestors(self, span: Span) -> Iterator[Span]:
