@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import count
 
 import pytest
 
@@ -210,6 +211,14 @@ def test_an_accident_has_saved_nothing(service, problems, breaks):
     service.agent.steps(breaks, tokens=600)
     service.run(conversations=14)
     assert [(it["status"], it["fix_saves"]) for it in problems()] == [("resolved", None)]
+
+
+def test_what_one_change_cured_adds_up_to_the_fall_in_the_bill(service, problems):
+    turns = count()
+    broken = service.run("v1", lambda body: (shuffled_tools if next(turns) % 4 == 3 else clock)(body), conversations=8)
+    fixed = service.run("v2", conversations=16) / 2
+    saved = [it["fix_saves"]["usd_per_call"] for it in problems()]
+    assert len(saved) == 2 and sum(saved) == pytest.approx((broken - fixed) / 40, rel=0.1)
 
 
 def test_a_servers_bad_moment_has_saved_nothing(service, problems):

@@ -34,6 +34,20 @@ class AroundFix(NamedTuple):
     states: dict[str, CallState]
 
 
+class Saved(NamedTuple):
+    """For each later call."""
+
+    tokens: float
+    cost: float
+    fall: float  # of the bill, whatever brought it about
+    priced: bool  # otherwise these costs are nominal
+
+    def among(self, together: Sequence["Saved"]) -> "Saved":
+        """One change may cure several problems, and the bill falls only once. `together` includes this one."""
+        part = min(max(it.fall for it in together) / sum(it.cost for it in together), 1)
+        return self._replace(tokens=self.tokens * part, cost=self.cost * part)
+
+
 def fix(
     problem: Fault, before: Sequence[StoredCall], after: Sequence[StoredCall], states: dict[str, CallState]
 ) -> AroundFix | None:
@@ -52,8 +66,8 @@ def fix(
     return AroundFix(problem, calls[:fixed], calls[fixed:], states)
 
 
-def saved(fix: AroundFix) -> tuple[float, float] | None:
-    """Tokens and cost for each later call, or None unless the bill shows it."""
+def saved(fix: AroundFix) -> Saved | None:
+    """None unless the bill shows it."""
     problem, states = fix.problem.problem, fix.states
     before = [*dropwhile(lambda call: not _shows(call, problem), fix.before)]
     kinds = {_continues(call) for call in before if _shows(call, problem)}
@@ -71,7 +85,7 @@ def saved(fix: AroundFix) -> tuple[float, float] | None:
     fall = old_cost * (1 if resized else new_size / old_size) - new_cost
     shown = min((cost(faulty) - cost(fixed)) / len(after), fall)
     tokens = fmean([now.read - then.read for now, then in zip(fixed, faulty, strict=True)])
-    return (tokens, shown) if shown > NOTICEABLE * new_cost else None
+    return Saved(tokens, shown, fall, bool(after[-1].rates)) if shown > NOTICEABLE * new_cost else None
 
 
 def _continues(call: StoredCall) -> bool:

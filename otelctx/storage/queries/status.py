@@ -3,7 +3,8 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -56,14 +57,12 @@ def standings(
     today, by_place = time.time(), any(ignore.where for ignore in ignores)
     each_service = defaultdict(list)
     for agent, faults in agents:
-        faults = [fault for fault in faults if only in (None, fault.problem)]
-        intervals = history(db, agent) if faults else []
+        if only and all(fault.problem != only for fault in faults):
+            continue
         newest = db.scalar(first_and_last(Filter(service=agent.service))[1]) or today
-        for fault in faults:
-            if not (spell := status.follow(fault, intervals)):
-                continue
+        for fault, spell, saving in _proved(db, scope, agent, faults, only):
             # A recording is judged as of its end. A person's history goes on, whether or not they use the agent.
-            found = _standing(db, scope, agent, fault, spell, today if fault.personal else newest)
+            found = _standing(spell, saving, today if fault.personal else newest)
             place = fault.cause, _latest_place(db, fault.problem, fault.cause) if by_place else None
             ignore = next((it for it in ignores if it.covers(fault.problem, agent.agent or "", *place, today)), None)
             each_service[fault.problem].append(replace(found, ignore=ignore))
@@ -100,15 +99,37 @@ def _latest_place(db: Snapshot, id: str, cause: str) -> str | None:
     return next((loss.where for loss in call.losses if loss.problem == id), None)
 
 
-def _standing(db: Snapshot, scope: Filter, agent: Filter, problem: Fault, spell: Spell, now: float) -> Standing:
-    saving, later = None, replace(agent, since=math.nextafter(spell.last, math.inf))
-    if status.resolved(spell):
-        if not (fix := fix_of(db, agent, problem, spell, later)):
-            spell = replace(spell, since=status.NO_CALLS)
-        elif saved := proof.saved(fix):
-            usd = saved[1] if fix.after[-1].rates else None
-            calls = usd and calls_per_month(db, replace(later, calls_per_month=_share(db, scope, later)))
-            saving = FixSaving(round(saved[0]), usd, usd and calls and usd * calls)
+def _proved(
+    db: Snapshot, scope: Filter, agent: Filter, faults: list[Fault], only: str | None
+) -> Iterator[tuple[Fault, Spell, FixSaving | None]]:
+    """One agent's problems, each resolved only if its prompts agree, and with what its fix has saved."""
+    intervals = history(db, agent)
+    spells = {fault: spell for fault in faults if (spell := status.follow(fault, intervals))}
+
+    def later(fault: Fault) -> Filter:
+        return replace(agent, since=math.nextafter(spells[fault].last, math.inf))
+
+    @cache
+    def proved(fault: Fault) -> tuple[Spell, proof.Saved | None]:
+        if not status.resolved(spell := spells[fault]):
+            return spell, None
+        fix = fix_of(db, agent, fault, spell, later(fault))
+        return (spell, proof.saved(fix)) if fix else (replace(spell, since=status.NO_CALLS), None)
+
+    for fault in (fault for fault in spells if only in (None, fault.problem)):
+        (spell, saved), saving = proved(fault), None
+        if saved:
+            beside = [
+                proved(it)[1] for it, its in spells.items() if its.first <= spell.last and spell.first <= its.last
+            ]
+            saved = saved.among([*filter(None, beside)])
+            usd = saved.cost if saved.priced else None
+            calls = usd and calls_per_month(db, replace(later(fault), calls_per_month=_share(db, scope, later(fault))))
+            saving = FixSaving(round(saved.tokens), usd, usd and calls and usd * calls)
+        yield fault, spell, saving
+
+
+def _standing(spell: Spell, saving: FixSaving | None, now: float) -> Standing:
     standing = Standing(status.status(spell, now), *status.progress(spell), spell.covered, fix_saves=saving)
     if standing.status == "regressed":
         return replace(standing, regressed_at=spell.first, regressed_in=spell.first_release)
