@@ -1,23 +1,26 @@
-"""`otelctx import` against ccusage 20.0.24, on the same generated transcripts in the same run.
+"""`otelctx import` against ccusage 20.0.24, on the same transcripts in the same run.
 
     npm install --prefix .tools ccusage@20.0.24
-    python -m benchmarks.import_speed [--megabytes 250] [--rounds 15] [--ccusage PATH] [--keep FOLDER]
+    python -m benchmarks.import_speed [--real FOLDER] [--megabytes 250] [--rounds 5] [--ccusage PATH] [--keep FOLDER]
 
-The transcripts are shaped after public ones: about 90 calls and 400 lines a megabyte, two lines a reply, and half of
-the bytes in tool results, most of them small and a few very large. The commands take turns, each
-first import into an empty store, and a figure is the median time of the whole command.
+Give `--real` a folder of Claude Code's transcripts: they are copied, with new ids, until there are enough. Otherwise
+they are generated, with about 90 calls and 400 lines a megabyte, which is easier. The commands take turns, each first
+import into an empty store, and a figure is the median time of the whole command.
 """
 
 import argparse
 import json
+import math
 import os
 import random
+import re
 import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from tests.support.transcripts import Session
@@ -25,6 +28,7 @@ from tests.support.transcripts import Session
 ROOT = Path(__file__).resolve().parents[1]
 OTELCTX = [sys.executable, "-m", "otelctx"]
 PROSE = Path(argparse.__file__).read_text() + "naïve → ✓\n"  # source code, so with quotes and line breaks to escape
+ID = re.compile(rb'(-[0-9a-f]{12}|"(msg|req|toolu)_[\w-]+)(?=")')  # a UUID's end, or an id that the API gave
 EXTRA_USAGE = {"server_tool_use": {"web_search_requests": 0, "web_fetch_requests": 0}, "service_tier": "standard"}
 
 
@@ -74,6 +78,14 @@ def generate(folder: Path, megabytes: int) -> None:
         size += session.save(folder / f"-home-dev-project{number % 7}" / f"{session.name}.jsonl").stat().st_size
 
 
+def copy(real: Path, folder: Path, megabytes: int) -> None:
+    files = [path.read_bytes() for path in sorted(real.rglob("*.jsonl"))]
+    for number in range(math.ceil(megabytes * 10**6 / sum(map(len, files)))):
+        (project := folder / f"-home-dev-project{number}").mkdir(parents=True)
+        for name, data in enumerate(files):
+            (project / f"{name}.jsonl").write_bytes(ID.sub(rb"\g<0>%04x" % number, data))
+
+
 def timed(command: list[str], environment: dict[str, str]) -> tuple[float, float, str]:
     """Seconds on the clock, seconds of CPU in all its processes, and its output."""
     started, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -83,15 +95,16 @@ def timed(command: list[str], environment: dict[str, str]) -> tuple[float, float
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--real", type=Path)
     parser.add_argument("--megabytes", type=int, default=250)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--ccusage", default=str(ROOT / ".tools/node_modules/.bin/ccusage"))
     parser.add_argument("--keep", type=Path, help="generate the transcripts here, or use those that are here")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         config = (options.keep or Path(home, ".claude")).resolve()
         if not (config / "projects").exists():
-            generate(config / "projects", options.megabytes)
+            (partial(copy, options.real) if options.real else generate)(config / "projects", options.megabytes)
         runs: dict[str, list[tuple[float, float, str]]] = {}
         for attempt in range(options.rounds):
             environment = {"PATH": os.environ["PATH"], "HOME": home, "CLAUDE_CONFIG_DIR": str(config)}
@@ -114,13 +127,11 @@ def main() -> None:
         size, lines = sum(it.stat().st_size for it in files), sum(it.read_bytes().count(b"\n") for it in files)
 
     print(f"{size / 1e6:.0f} MB, {len(files)} files, {lines:,} lines, {len(ours):,} calls, {os.cpu_count()} cores")
-    print(f"{'':22}{'clock':>8}{'CPU':>9}{'x ccusage':>11}{'x, of the best runs':>21}")
-    peer = [clock for clock, _, _ in runs["ccusage daily"]]
-    for name, times in runs.items():
-        clock, cpu = (statistics.median(it[column] for it in times) for column in (0, 1))
-        print(
-            f"{name:22}{clock:7.2f}s{cpu:8.2f}s{clock / statistics.median(peer):11.2f}{min(times)[0] / min(peer):21.2f}"
-        )
+    print(f"{'':22}{'clock':>8}{'CPU':>9}{'x ccusage':>11}{'x, in CPU':>11}")
+    medians = {name: [statistics.median(it[column] for it in runs[name]) for column in (0, 1)] for name in runs}
+    peer_clock, peer_cpu = medians["ccusage daily"]
+    for name, (clock, cpu) in medians.items():
+        print(f"{name:22}{clock:7.2f}s{cpu:8.2f}s{clock / peer_clock:11.2f}{cpu / peer_cpu:11.2f}")
 
 
 if __name__ == "__main__":

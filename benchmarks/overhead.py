@@ -1,15 +1,13 @@
 """The CPU time that otelctx adds to a call, beside what OpenLLMetry adds with its defaults.
 
-    python -m benchmarks.overhead [--sets N] [--wait SECONDS] [--no-export]
+    python -m benchmarks.overhead [--sets N] [--wait SECONDS] [--no-export] [--only CASE]
 
-Four processes make the same calls through the real Anthropic SDK: one plain, one with OpenLLMetry, and otelctx both by
-itself and forwarding to a server. They take turns, so that all meet the same machine.
-No two processes run quite as fast, so this is repeated with several sets of them. A
-figure is the median, over all rounds, of the difference from the plain process. A round lasts long enough for
-otelctx's worker to run beside the caller, which costs the caller time too.
+Four processes make the same calls through the real Anthropic SDK: one plain, one with OpenLLMetry, and otelctx's
+decorator both by itself and forwarding to a server. No two processes run quite as fast, so this is repeated with several
+sets of them. A figure is the median, over all rounds, of the difference from the plain process.
 
-Replies come from memory after `--wait`. By default they come at once, as on a busy server, and several calls share a
-write to the store; with 0.06 each has its own.
+Replies come from memory after `--wait`, which by default is as long as a quick model takes. Each call then finds the
+processor's caches cold and has its own write to the store. With `--wait 0` they follow at once, as on a busy server.
 
 Both tools get the same OpenTelemetry SDK providers, which export over OTLP to a receiver in another process, and
 otelctx writes its store too. The forwarding process sends its records to that receiver instead. With `--no-export` the
@@ -17,6 +15,7 @@ providers record as before, and send nothing.
 """
 
 import argparse
+import asyncio
 import json
 import multiprocessing
 import random
@@ -43,8 +42,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 import otelctx
 from tests.support.receivers import Inbox
 
-TURNS = 60  # of the growing conversation, in one round
-ROUNDS = 5  # for one set of processes, after one to warm up
+TURNS = 60  # of the growing conversation, in one round; and of any case, where calls wait
+BUSY_ROUNDS = 5  # for one set of processes, where calls do not wait
 TOOLS = ("plain", "OpenLLMetry", "otelctx", "forwarding")
 MODEL = "claude-sonnet-4-5"
 MARKED = {"type": "ephemeral"}
@@ -80,11 +79,12 @@ def small(count, **options):
 CASES = {
     "growing 400 KB conversation": growing,
     "2 KB request": lambda: small(400),
+    "2 KB request, async": lambda: small(400),
     "stream of 200 events": lambda: small(100, stream=True),
 }
 
 
-class Transport(httpx2.BaseTransport):
+class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     """A provider whose cache holds the previous prompt."""
 
     def __init__(self, wait, streaming):
@@ -92,6 +92,17 @@ class Transport(httpx2.BaseTransport):
 
     def handle_request(self, request):
         time.sleep(self.wait)
+        return self.reply(request, iter)
+
+    async def handle_async_request(self, request):
+        async def arriving(chunks):
+            for chunk in chunks:
+                yield chunk
+
+        await asyncio.sleep(self.wait)
+        return self.reply(request, arriving)
+
+    def reply(self, request, stream):
         tokens = len(request.content) // 4
         usage = {"input_tokens": tokens, "output_tokens": 5, "cache_read_input_tokens": 0}
         if tokens > 1024:
@@ -101,7 +112,7 @@ class Transport(httpx2.BaseTransport):
         message |= {"usage": usage, "content": []}
         if not self.streaming:
             body = json.dumps(message | {"content": [{"type": "text", "text": "ok"}], "stop_reason": "end_turn"})
-            return httpx2.Response(200, headers={"content-type": "application/json"}, content=iter([body.encode()]))
+            return httpx2.Response(200, headers={"content-type": "application/json"}, content=stream([body.encode()]))
         events = [
             sse({"type": "message_start", "message": message}),
             sse({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
@@ -110,7 +121,7 @@ class Transport(httpx2.BaseTransport):
             sse({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 195}}),
             sse({"type": "message_stop"}),
         ]
-        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=iter(events))
+        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=stream(events))
 
 
 def sse(event):
@@ -118,7 +129,8 @@ def sse(event):
 
 
 def set_up(tool, folder, receiver, export):
-    global providers
+    global providers, decorate
+    decorate = otelctx.observe if tool in ("otelctx", "forwarding") else lambda function: function
     traces, logs, reader = TracerProvider(), LoggerProvider(), InMemoryMetricReader()
     if export:
         traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{receiver}/v1/traces")))
@@ -136,17 +148,29 @@ def set_up(tool, folder, receiver, export):
         AnthropicInstrumentor().instrument(**providers)
 
 
-def one_round(case, seed, wait):
+def one_round(case, seed, wait, delay=0):
     """Milliseconds of CPU time for each call, by clock."""
     random.seed(f"{case} {seed}")
     requests = list(CASES[case]())[: TURNS if wait else None]
     transport = Transport(wait, "stream" in requests[0])
     client = anthropic.Anthropic(api_key="key", http_client=httpx2.Client(transport=transport))
+    async_client = anthropic.AsyncAnthropic(api_key="key", http_client=httpx2.AsyncClient(transport=transport))
+
+    @decorate
+    def agent():
+        for request in requests:
+            reply = client.messages.create(model=MODEL, max_tokens=100, **request)
+            if transport.streaming:
+                assert sum(1 for _ in reply) == 200
+
+    @decorate
+    async def async_agent():
+        for request in requests:
+            await async_client.messages.create(model=MODEL, max_tokens=100, **request)
+
+    time.sleep(delay)
     process, thread = time.process_time(), time.thread_time()
-    for request in requests:
-        reply = client.messages.create(model=MODEL, max_tokens=100, **request)
-        if transport.streaming:
-            assert sum(1 for _ in reply) == 200
+    asyncio.run(async_agent()) if "async" in case else agent()
     thread = time.thread_time() - thread
     assert otelctx.flush()
     for provider in providers.values():
@@ -155,8 +179,8 @@ def one_round(case, seed, wait):
     return {"caller": thread * 1000 / len(requests), "all threads": process * 1000 / len(requests)}
 
 
-def one_set(options):
-    """Each round's case, and its times by tool."""
+def one_set(case, options):
+    """Each round's times, by tool."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         receiver = stack.enter_context(Inbox()).url
@@ -165,30 +189,37 @@ def one_set(options):
             tool: stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, (tool, folder, receiver, options.export)))
             for tool in TOOLS
         }
-        for case in CASES:
-            for seed in range(ROUNDS + 1):
-                times = {
-                    tool: pool.submit(one_round, case, seed, options.wait).result() for tool, pool in pools.items()
-                }
-                if seed:
-                    yield case, times
+
+        def in_turn(seed):
+            return {tool: pool.submit(one_round, case, seed, 0).result() for tool, pool in pools.items()}
+
+        in_turn("to warm up")
+        if not options.wait:
+            return [in_turn(seed) for seed in range(BUSY_ROUNDS)]
+        # They mostly sleep, so they run side by side, and each starts its calls while the others wait.
+        running = {
+            tool: pool.submit(one_round, case, 0, options.wait, 1 + options.wait * number / len(pools))
+            for number, (tool, pool) in enumerate(pools.items())
+        }
+        return [{tool: times.result() for tool, times in running.items()}]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--sets", type=int, default=7)
-    parser.add_argument("--wait", type=float, default=0)
+    parser.add_argument("--sets", type=int, default=3)
+    parser.add_argument("--wait", type=float, default=1.3)
     parser.add_argument("--no-export", dest="export", action="store_false")
+    parser.add_argument("--only", action="append", choices=CASES)
     options = parser.parse_args()
-    rounds = [found for _ in range(options.sets) for found in one_set(options)]
     print(f"{'ms of CPU a call':42}{'plain':>8}{'OpenLLMetry':>13}{'otelctx':>16}{'forwarding':>16}")
-    for case in CASES:
+    for case in options.only or CASES:
+        rounds = [found for _ in range(options.sets) for found in one_set(case, options)]
         for clock in ("caller", "all threads"):
-            times = [{tool: by_tool[tool][clock] for tool in TOOLS} for name, by_tool in rounds if name == case]
+            times = [{tool: by_tool[tool][clock] for tool in TOOLS} for by_tool in rounds]
             plain = statistics.median(it["plain"] for it in times)
             theirs, *ours = (statistics.median(it[tool] - it["plain"] for it in times) for tool in TOOLS[1:])
             row = f"{f'{case}, {clock}':42}{plain:8.2f}{theirs:+13.2f}"
-            print(row + "".join(f"{added:+9.2f}{added / theirs:6.2f}x" for added in ours))
+            print(row + "".join(f"{added:+9.2f}{added / theirs:6.2f}x" for added in ours), flush=True)
 
 
 if __name__ == "__main__":
