@@ -36,7 +36,9 @@ Action = Literal["write", "flush", "close"]
 ITEM_BYTES = 2048  # the memory that an item takes apart from its bodies
 BATCH_SECONDS = 0.05  # a call waits this long, and shares a write with those that follow
 TICK_SECONDS = 60.0  # how often alerts that time alone ends are looked for
-IDLE_SECONDS = 1.0  # without a call, after which the store is closed
+IDLE_SECONDS = 1.0  # without a call, after which the store is closed, unless another is due
+LONGEST_PAUSE = 30.0  # seconds; calls that are further apart set no pace, so the store stays open a minute at most
+PAUSES_REMEMBERED = 8  # an agent's pauses vary, and one slow reply should not find the store closed
 POLL_SECONDS = 0.002
 BACKLOG_SECONDS = 10.0  # how long an exit waits for queued calls
 CLOSE_SECONDS = 5.0  # and then for the outputs
@@ -68,6 +70,20 @@ class _Wakeup:
 
     def wait(self, timeout: float) -> None:
         self._lock.acquire(timeout=max(0, timeout))
+
+
+class Pace:
+    """When to close the store. To open and close it costs as much as a call, but only a closed one is safe to copy."""
+
+    def __init__(self) -> None:
+        self._latest = -math.inf
+        self._pauses: deque[float] = deque([0.0], PAUSES_REMEMBERED)
+
+    def idle_at(self, now: float) -> float:
+        """Calls were written just now. The next is overdue after twice the longest of the recent pauses."""
+        pause, self._latest = now - self._latest, now
+        self._pauses.append(pause if pause <= LONGEST_PAUSE else 0)
+        return now + max(IDLE_SECONDS, 2 * max(self._pauses))
 
 
 class Worker:
@@ -191,7 +207,7 @@ class Worker:
         with self._busy, self._guard:
             if self._outputs is not None:
                 ingest = Ingest(self.settings, self._outputs, self.faults)
-        next_tick, idle_at = time.monotonic() + TICK_SECONDS, math.inf
+        next_tick, idle_at, pace = time.monotonic() + TICK_SECONDS, math.inf, Pace()
         while True:
             self._wait_for_batch(until=min(next_tick, idle_at))
             if os.getpid() != self._pid:
@@ -204,7 +220,7 @@ class Worker:
                 if idle and ingest:
                     with self._guard:
                         ingest.release_store()
-            idle_at = math.inf if idle else time.monotonic() + IDLE_SECONDS
+            idle_at = math.inf if idle else pace.idle_at(time.monotonic())
             if command and command.action == "close":
                 return
 

@@ -26,5 +26,5 @@ def require_room(path: Path, pending: int, reserves: int = 1) -> None:
 
 
 def _usage(path: Path) -> tuple[int, int]:
-    usage = shutil.disk_usage(next(it for it in (path, *path.absolute().parents) if it.exists()))
+    usage = shutil.disk_usage(path if path.exists() else next(filter(Path.exists, path.absolute().parents)))
     return usage.total, usage.free

@@ -8,6 +8,7 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
+from itertools import accumulate
 
 import httpx2
 import pytest
@@ -284,3 +285,12 @@ def test_a_helper_that_runs_before_the_first_call_is_not_mentioned(claude, found
     claude.messages.create(**request())
     otelctx.flush()
     assert caplog.text == ""
+
+
+@pytest.mark.parametrize(
+    ("pauses", "stays_open"),
+    [([], 1), ([0.1] * 5, 1), ([5, 2, 2], 10), ([30], 60), ([31], 1), ([5] + [2] * 7, 10), ([5] + [2] * 8, 4)],
+)
+def test_the_store_stays_open_until_the_next_call_is_overdue(pauses, stays_open):
+    pace = worker.Pace()
+    assert [pace.idle_at(now) - now for now in accumulate(pauses, initial=100)][-1] == pytest.approx(stays_open)

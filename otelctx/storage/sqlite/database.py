@@ -98,9 +98,9 @@ class Database:
         """A writer's look-up, which upgrades an older file. Gives None until the file exists."""
 
         def attempt() -> T | None:
-            if self.path and not self.path.exists():
+            if not (db := self._undisturbed()) and self.path and not self.path.exists():
                 return None
-            with self._using() as db:
+            with db or self._open() as db:
                 db.execute("BEGIN")
                 if _version(db) == FORMAT:
                     return work(db)
@@ -164,18 +164,17 @@ class Database:
     def _patiently(self, attempt: Callable[[], T], patience: float) -> T:
         # After one long wait, try only once until a write succeeds: a stuck lock must not hold up the other outputs.
         deadline = time.monotonic() + (0 if self._locked_out else patience)
-        with self._explained():
-            while True:
-                try:
-                    with _IN_USE:
-                        return attempt()
-                except sqlite3.OperationalError as error:
-                    if _code(error) != sqlite3.SQLITE_BUSY:
-                        raise
-                    if time.monotonic() > deadline:
-                        self._locked_out = True
-                        raise
-                    time.sleep(RETRY)
+        while True:
+            try:
+                with _IN_USE:
+                    return attempt()
+            except _FAULTS as error:
+                if _code(error) != sqlite3.SQLITE_BUSY:
+                    raise self._explanation(error) from error
+                if time.monotonic() > deadline:
+                    self._locked_out = True
+                    raise self._explanation(error) from error
+                time.sleep(RETRY)
 
     def _transact(self, work: Callable[[Connection], T]) -> T:
         with self._using() as db:
@@ -212,15 +211,18 @@ class Database:
     @contextmanager
     def _using(self) -> Iterator[Connection]:
         """The connection, opened anew if its files have changed. A transaction is committed unless the block raises."""
-        if self._files and self._files.disturbed():
-            self.close()
-        db = self._connection or self._open()
+        db = self._undisturbed() or self._open()
         try:
             with db:
                 yield db
         finally:
             if self._files:
                 self._files.note_use()
+
+    def _undisturbed(self) -> Connection | None:
+        if self._connection and self._files and self._files.disturbed():
+            self.close()
+        return self._connection
 
     def _open(self) -> Connection:
         if self._files:
@@ -237,6 +239,8 @@ class Database:
             db.close()
             raise
         self._connection = db
+        if self._files:
+            self._files.note_use()
         _OPEN.add(self)
         return db
 
@@ -291,15 +295,19 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
-            if isinstance(error, msgspec.DecodeError) or _code(error) in _DAMAGED:
-                advice = "Move it away, or set OTELCTX_DB to another."
-                raise StoreError(f"{self.path} is damaged or is not an otelctx store. {advice}") from error
-            cause = error.strerror if isinstance(error, OSError) else error
-            kind = DiskFull if getattr(error, "sqlite_errorcode", None) in _FULL else StoreError
-            raise kind(f"Cannot use the store {self.path}: {cause}.") from error
+        except _FAULTS as error:
+            raise self._explanation(error) from error
+
+    def _explanation(self, error: Exception) -> StoreError:
+        if isinstance(error, msgspec.DecodeError) or _code(error) in _DAMAGED:
+            advice = "Move it away, or set OTELCTX_DB to another."
+            return StoreError(f"{self.path} is damaged or is not an otelctx store. {advice}")
+        cause = error.strerror if isinstance(error, OSError) else error
+        kind = DiskFull if getattr(error, "sqlite_errorcode", None) in _FULL else StoreError
+        return kind(f"Cannot use the store {self.path}: {cause}.")
 
 
+_FAULTS = (sqlite3.Error, OSError, msgspec.DecodeError)
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 

@@ -8,14 +8,15 @@ again would release this process's locks on it.
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from otelctx.storage import disk
 
 INDEX_BYTES = 32 * 2**10  # the least that SQLite makes
 
 
-class _FileStatus(NamedTuple):
+class _FileStatus(Struct, frozen=True, gc=False):
     """All zeros for a missing file."""
 
     inode: int = 0
@@ -62,10 +63,11 @@ class Files:
 
     def disturbed(self) -> bool:
         """Whether the connection should be opened anew. Another process's checkpoint counts too, and is harmless."""
-        return _status(self._path) != self._opened or any(
-            now.inode != self._used[file].inode or now.size < self._used[file].size
-            for file, now in self._side_files().items()
-        )
+        now = self._side_files()
+        if _status(self._path) != self._opened or any(map(_spoilt, self._used.values(), now.values())):
+            return True
+        self._used = now
+        return False
 
     def make_safe_to_close(self) -> None:
         """Closing reads the index, and copies the log into the database."""
@@ -85,6 +87,10 @@ class Files:
         return {self._log: _status(self._log), self._index: _status(self._index)}
 
 
+def _spoilt(before: _FileStatus, now: _FileStatus) -> bool:
+    return now.inode != before.inode or now.size < before.size
+
+
 def _delete(files: dict[Path, _FileStatus]) -> None:
     """Delete those that are still the files described."""
     for file, status in files.items():
@@ -94,7 +100,7 @@ def _delete(files: dict[Path, _FileStatus]) -> None:
 
 def _status(path: Path) -> _FileStatus:
     try:
-        found = path.stat()
+        found = os.stat(path)  # noqa: PTH116 (this runs some twenty times for each call)
     except OSError:
         return _FileStatus()
     return _FileStatus(found.st_ino, found.st_size, found.st_mtime_ns)
