@@ -8,16 +8,21 @@ import re
 from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 from hashlib import blake2s
+from itertools import chain, islice, repeat
 from string import digits, punctuation, whitespace
 from zlib import crc32
 
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from otelctx.providers.fields import field_in
-from otelctx.records.outline import DENSEST, DENSITY_STEPS, LONGEST_CHUNK, MOST_BREAKS, Chunk
+from otelctx.records.outline import DENSEST, DENSITY_STEPS, LONGEST_CHUNK, MOST_BREAKS, packed
 
-# A clause ends at punctuation, and at the tags, quotes and escapes that programs wrap a quotation in.
-_CLAUSE_END = re.compile(r'[.!?:;](?:\s|$)|[\n<>"\]\u3002\uff01\uff1f\uff1a\u0964]|\.?\\n?')
+# A clause ends at punctuation, and at the tags, quotes and escapes that programs wrap a quotation in. A pattern that
+# opens with one set of characters is much quicker to search for, so this takes any of them, and then asks which it was.
+_ALWAYS_ENDS = r'\n<>"\]\u3002\uff01\uff1f\uff1a\u0964'
+_CLAUSE_END = re.compile(
+    rf"[{_ALWAYS_ENDS}.!?:;\\](?:(?<=[{_ALWAYS_ENDS}])|(?<=[.!?:;])(?:\s|$)|(?<=\.)\\n?|(?<=\\)n?)"
+)
 _PHRASE_END = re.compile(r"(?<=[\u0e00-\u0eff]) ")  # Thai and Lao have a space where others have punctuation
 _ESCAPED = re.compile(r"\\+u(?!d[89a-f])([0-9a-f]{4})", re.IGNORECASE)  # as JSON may spell all but ASCII
 _SHORTEST_CLAUSE = 24  # bytes, so that it means about as much in any script; shorter ones recur by chance
@@ -28,11 +33,15 @@ _OPENING = 400  # characters; a summariser's input often keeps only the start of
 _SKETCH_EDGE, _SKETCH_LINE = 64, 32  # characters
 
 _SENTENCE_END = re.compile(r"(?<=[a-z]{2}[.!?]) (?=\S)|(?<=\u3002)(?=\S)|(?<=\\n)(?=\S)")
+_MAY_END_SENTENCE = re.compile(r"[.!?\u3002\\](?:[ n]|(?<=\u3002))")  # ten times quicker to rule out
 _LONG_SENTENCE, _WORDS_IN_A_PHRASE = 600, 32  # in characters, past which one is cut into phrases of about that many
 _WORD = re.compile(r"[^ ,]{1,63}[ ,]?|[ ,]")
 # Past this many chunks of one text, about one in `_GROUPED` ends a chunk, so that a huge document stays small.
 FINE_CHUNKS, _GROUPED = 1_500, 8
-_DIGITS, _SPACES, _PUNCTUATION = digits.encode(), whitespace.encode(), punctuation.encode()
+_DIGIT = re.compile(rb"\d")
+_DIGITS, _SPACES = digits.encode(), whitespace.encode()
+# Turns all punctuation into "." and every digit into "0", to be counted.
+_CLASSES = bytes.maketrans((punctuation + digits).encode(), b"." * len(punctuation) + b"0" * len(digits))
 # A byte of English takes about a quarter of a token. Tokenisers give most punctuation a token of its own, and cut
 # numbers into threes. These are the extra bytes of English that each one is worth.
 _PUNCTUATION_WEIGHT, _DIGIT_WEIGHT = 2, 0.7
@@ -94,10 +103,10 @@ class Hasher:
 
     def outline(self, text: str, searched: int) -> bytes:
         """See `records.outline`. Fields are looked for in the first `searched` characters."""
-        chunks, at, line_before = [], 0, 0
-        for line, piece in _grouped(pieces(text)):
+        chunks, at, line_before, found = [], 0, 0, pieces(text)
+        for line, piece in chain(islice(found, FINE_CHUNKS), _grouped(found)):
             while line - line_before > MOST_BREAKS:
-                chunks.append(Chunk(0, 0, 0, MOST_BREAKS, 0, 0).packed())
+                chunks.append(packed(0, 0, 0, MOST_BREAKS, 0, 0))
                 line_before += MOST_BREAKS
             chunks.append(self._chunk(piece, line - line_before, at < searched))
             at, line_before = at + len(piece) + 1, line
@@ -118,24 +127,28 @@ class Hasher:
     def _packed_chunk(self, piece: str, line_breaks: int, searched: bool) -> bytes:
         data = piece.encode()
         density = min(round(DENSITY_STEPS * (weight(data) / len(piece) - 1)), DENSEST)
-        wording = data.translate(None, _DIGITS)
-        without_digits = self.keyed(xxh3_64_intdigest(wording)) % 255 + 1 if wording != data else 0
+        has_digits = _DIGIT.search(data)
+        without_digits = self.keyed(xxh3_64_intdigest(data.translate(None, _DIGITS))) % 255 + 1 if has_digits else 0
         field = field_in(piece) if searched else 0
-        return Chunk(self.chunk_digest(piece), len(piece), density, line_breaks, field, without_digits).packed()
+        return packed(self.chunk_digest(piece), len(piece), density, line_breaks, field, without_digits)
 
 
 def weight(data: bytes) -> int:
     """The characters of English that would take about as many tokens. JSON, numbers and Japanese take many more."""
-    marks, numerals = (len(data) - len(data.translate(None, kind)) for kind in (_PUNCTUATION, _DIGITS))
-    return round(len(data) + _PUNCTUATION_WEIGHT * marks + _DIGIT_WEIGHT * numerals)
+    classes = data.translate(_CLASSES)
+    return round(len(data) + _PUNCTUATION_WEIGHT * classes.count(b".") + _DIGIT_WEIGHT * classes.count(b"0"))
 
 
 def pieces(text: str) -> Iterator[tuple[int, str]]:
     """Each sentence of each line that is not blank, with the number of line breaks before it."""
     for number, line in enumerate(text.split("\n")):
-        for sentence in _SENTENCE_END.split(line) if line and not line.isspace() else ():
-            for piece in _phrases(sentence) if len(sentence) > _LONG_SENTENCE else (sentence,):
-                yield number, piece
+        if not line or line.isspace():
+            continue
+        for sentence in _SENTENCE_END.split(line) if _MAY_END_SENTENCE.search(line) else (line,):
+            if len(sentence) > _LONG_SENTENCE:
+                yield from zip(repeat(number), _phrases(sentence))
+            else:
+                yield number, sentence
 
 
 def _phrases(sentence: str) -> Iterator[str]:
@@ -152,12 +165,12 @@ def _phrases(sentence: str) -> Iterator[str]:
 def _grouped(found: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """A group ends where its text says, so an edit changes only the groups that it touches."""
     first, group = 0, ""
-    for count, (line, piece) in enumerate(found):
+    for line, piece in found:
         if group and len(group) + len(piece) >= LONGEST_CHUNK:
             yield first, group
             group = ""
         first, group = (first, f"{group} {piece}") if group else (line, piece)
-        if count < FINE_CHUNKS or crc32(piece.encode()) % _GROUPED == 0:
+        if crc32(piece.encode()) % _GROUPED == 0:
             yield first, group
             group = ""
     if group:

@@ -31,8 +31,10 @@ class Chunk(NamedTuple):
         """The characters of English that would take as many tokens."""
         return self.size + self.size * self.density // DENSITY_STEPS
 
-    def packed(self) -> bytes:
-        return LAYOUT.pack(self.digest, self.size << 4 | self.density, self.line_breaks << 3 | self.field, self[-1])
+
+def packed(digest: int, size: int, density: int, line_breaks: int, field: int, without_digits: int) -> bytes:
+    """Takes the fields of a `Chunk`."""
+    return LAYOUT.pack(digest, size << 4 | density, line_breaks << 3 | field, without_digits)
 
 
 @lru_cache(maxsize=256)
