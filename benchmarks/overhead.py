@@ -3,8 +3,8 @@
     python -m benchmarks.overhead [--sets N] [--wait SECONDS] [--no-export] [--only CASE]
 
 Four processes make the same calls through the real Anthropic SDK: one plain, one with OpenLLMetry, and otelctx's
-decorator both by itself and forwarding to a server. No two processes run quite as fast, so this is repeated with several
-sets of them. A figure is the median, over all rounds, of the difference from the plain process.
+decorator both by itself and forwarding to a server. No two processes run quite as fast, so this is repeated with
+several sets of them. A figure is the median, over all rounds, of the difference from the plain process.
 
 Replies come from memory after `--wait`, which by default is as long as a quick model takes. Each call then finds the
 processor's caches cold and has its own write to the store. With `--wait 0` they follow at once, as on a busy server.
