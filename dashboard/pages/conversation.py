@@ -16,16 +16,17 @@ from otelctx.text import counted, period, share, when
 
 from ..markup import Content, dotted, facts, section, tag
 from ..parts import compaction
-from ..parts.call import findings, outcome, particulars
+from ..parts.call import findings, outcome, particulars, refusal
 from ..parts.cards import alert_card, folded, labelled, lead, notice
 from ..parts.controls import drawn_calls, switch
 from ..parts.prefix_map import prefix_map
-from ..parts.tables import Cell, Row, cause, money, number, seconds, table, text, time
+from ..parts.tables import BLANK, Cell, Row, cause, money, number, seconds, table, text, time
 from ..parts.timeline import billed, chart
 from ..view import View
 from ..words import amount, lost
 
 ALERTS = 2
+_BILLED = ("Tokens read", "Tokens written", "Tokens uncached", "Cost ($)")
 
 
 def page(view: View) -> Content:
@@ -68,6 +69,7 @@ def _about(about: ConversationSummary) -> Content:
     totals = about.totals
     figures = dotted(
         tag("b.bad", f"{lost(totals.waste)} lost") if totals.waste.breaks else None,
+        tag("b.bad", f"{amount(about.thrash_usd)} burnt by thrash") if about.thrash_usd else None,
         None if totals.cost_usd is None else f"{amount(totals.cost_usd, totals.unpriced + totals.unmeasured)} spent",
         None if totals.hit_rate is None else f"{share(totals.hit_rate)} read from the cache",
         counted(totals.calls, "call"),
@@ -147,11 +149,12 @@ def _calls(view: View, timeline: Timeline, chosen: Entry) -> Markup:
 def _row(view: View, timeline: Timeline, chosen: int, n: int, call: StoredCall) -> Row:
     read, written, uncached = billed(call)
     broke, link = call.cache_break, _choosing(view, call.id)
-    return {
+    row = {
         "Call": Cell(n, tag("a", f"Call {n:,}", href=link, aria_current="true" if n == chosen else "")),
         "Break": cause(broke.cause if broke else None),
-        "Paid again ($)": money(broke.lost_usd) if broke else Cell(None, None, "td.figure"),
+        "Paid again ($)": money(broke.lost_usd) if broke else BLANK,
         "Lead": text(lead(broke.trigger if broke else None, [call.server_reason])),
+        "Refused": text(refusal(call)),
         "Time": time(call.started),
         "Idle (s)": seconds(call.idle),
         "Thread": text(timeline.threads[call.thread]),
@@ -161,3 +164,5 @@ def _row(view: View, timeline: Timeline, chosen: int, n: int, call: StoredCall) 
         "Cost ($)": money(call.cost_usd),
         "Agent": text(call.agent),
     }
+    # A refusal is not billed, though a call that got no answer may have been.
+    return row | dict.fromkeys(_BILLED, BLANK) if refusal(call) and call.status else row

@@ -16,6 +16,14 @@ from ..words import lasting
 from .cards import cause_label
 
 EXCERPTED = ("system_changed", "history_changed")
+STATUSES = {
+    **dict.fromkeys((401, 403), "not allowed"),
+    **dict.fromkeys((408, 504), "timed out"),
+    **dict.fromkeys((503, 529), "overloaded"),
+    404: "not found",
+    413: "too large",
+    429: "rate-limited",
+}
 LINKS = {
     "continues": "goes on from",
     "rewinds": "rewinds to",
@@ -23,6 +31,16 @@ LINKS = {
     "side_call": "quotes the history of",
     "shares_head": "shares its tools and system prompt with",
 }
+
+
+def refusal(call: StoredCall) -> str | None:
+    """Why the call was not answered. The error's own text is not kept, since it may quote the prompt."""
+    if call.usage or (call.status and call.status < 400 and not call.overflow):
+        return None
+    if call.status is None:
+        return "no response"
+    kind = STATUSES.get(call.status, "server error" if call.status >= 500 else "bad request")
+    return f"{'too long for the window' if call.overflow else kind} (status {call.status})"
 
 
 def outcome(view: View, call: StoredCall) -> Markup:
@@ -35,7 +53,7 @@ def outcome(view: View, call: StoredCall) -> Markup:
             tag("b.sum", paid, ", deliberate" if broke.expected else " lost"),
         )
     if not call.usage:
-        return tag("h3", f"Refused with status {call.status}" if (call.status or 0) >= 400 else "No usage reported")
+        return tag("h3", f"Refused: {why}" if (why := refusal(call)) else "No usage reported")
     if call.usage.read is None:
         return tag("h3", "Unjudged: its cache reads were not reported")
     return tag("h3", "Compacted, with no cache break" if call.link == "compacts" else "No cache break")
@@ -112,7 +130,7 @@ def _window(context: Context) -> Markup:
         return joined("Its size is unknown for this model.")
     outlook = None if context.calls_left is None else f"about {counted(context.calls_left, 'call')} before compaction"
     if context.tokens >= lines.compact:
-        outlook = "past the compact line"
+        outlook = "past the compact line" if context.overdue else None
     deferred = f"{counted(context.deferred_tools, 'tool')} deferred" if context.deferred_tools else None
     full = dotted(f"{share(context.tokens / lines.window)} full", outlook, deferred)
     return joined((full, tag("div.quiet", prose(wording.window(lines)))))

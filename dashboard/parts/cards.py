@@ -24,6 +24,7 @@ THRASH = {
     "ineffective": "it frees too little",
     "failing": "it keeps failing",
     "clearing": "old content is cleared on every call",
+    "no_progress": "repeats refill the window",
 }
 ALERTS = {"waste_rate": "Fast losses", "new_problem": "New problem", "regression": "Regression"}
 

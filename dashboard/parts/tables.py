@@ -38,6 +38,7 @@ class Cell(NamedTuple):
 
 Row = dict[str, Cell]
 
+BLANK = Cell(None, None, "td.figure")  # where there is no figure to know
 _UNKNOWN = Cell(None, tag("span.quiet", "unknown"), "td.figure")
 
 

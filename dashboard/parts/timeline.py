@@ -14,6 +14,7 @@ from otelctx.text import counted, dollars, printable, when
 from ..markup import Content, tag
 from ..palette import ALARM, CHOSEN, GREY, READ, UNCACHED, WRITTEN, look, title
 from ..words import lasting, size
+from .call import refusal
 from .cards import swatch
 from .charts import AXIS, TOKENS, Spec, budget, label, lines_note, plot_calls, upright
 
@@ -43,7 +44,7 @@ def chart(timeline: Timeline, calls: dict[int, StoredCall], chosen: int, link: s
     causes = {broke.cause: _name(broke) for call in calls.values() if (broke := call.cache_break)}
 
     traces = [*_bars(calls, names), *(_breaks(calls, cause, heights, lift) for cause in causes)]
-    traces.append(compacted := _compactions(timeline, heights, 2.4 * lift))
+    traces.append(_compactions(timeline, heights, 2.4 * lift))
     shapes += [_band(chosen, chosen, CHOSEN, 0.35)] if chosen in calls else []
     for shape, words in (*_expiries(calls), *_alerts(timeline, calls)):
         shapes.append(shape)
@@ -57,7 +58,9 @@ def chart(timeline: Timeline, calls: dict[int, StoredCall], chosen: int, link: s
 
     legend = [swatch(f"background: {colour}", name) for name, colour in BILLING.items()]
     legend += [_mark(GLYPHS[look(cause).hatch.symbol], look(cause).colour, name) for cause, name in causes.items()]
-    legend += [_mark("◇", "currentColor", "Compacted")] if compacted["x"] else []
+    outcomes = {one.failed for one in timeline.compactions if timeline.number_of(one) in heights}
+    legend += [_mark("◇", "currentColor", "Compacted")] if False in outcomes else []
+    legend += [_mark("◇", ALARM, "Compaction failed")] if True in outcomes else []
     legend.append(swatch(f"background: {CHOSEN}59", "Chosen call"))
     drawn = plot_calls("Tokens read, written and uncached on each call", traces, layout, calls, link)
     return drawn, tag("div.legend", legend), lines_note(lines)
@@ -85,7 +88,10 @@ def _bars(calls: dict[int, StoredCall], names: dict[int, str]) -> Iterator[Spec]
 def _about(call: StoredCall, thread: str) -> str:
     idle = None if call.idle is None else f"{lasting(call.idle)} after its parent"
     about = ", ".join(
-        filter(None, (thread, when(call.started), idle, dollars(call.cost_usd) if call.usage else "no usage"))
+        filter(
+            None,
+            (thread, when(call.started), idle, dollars(call.cost_usd) if call.usage else refusal(call) or "no usage"),
+        )
     )
     verdict = call.server_reason and escape(printable(call.server_reason), quote=False)
     return f"{about}<br>The server said {verdict}" if verdict else about

@@ -6,7 +6,8 @@ from otelctx.analysis.cache.lengths import Caches
 from otelctx.analysis.causes import attribution, ledger, server
 from otelctx.analysis.causes.evidence import FRAMING, Evidence
 from otelctx.analysis.causes.triggers import trigger
-from otelctx.analysis.compaction import clearing, failures, reporting, thrash, tracking
+from otelctx.analysis.compaction import clearing, detection, thrash
+from otelctx.analysis.compaction.tracking import Tracker
 from otelctx.analysis.lineage.placement import Placed, branch_named, logged_branch, own_id, place
 from otelctx.analysis.lineage.request import Request, named_keys
 from otelctx.analysis.memory import Memory, StateStore, hex_key, key
@@ -30,6 +31,7 @@ class Analyser:
         self._memory = Memory(store)
         self._caches = Caches()
         self._triggers = Triggers()
+        self._tracker = Tracker(settings)
         self._alerting: set[str] = set()
         self._waste = WasteWatch(settings.waste_usd_per_hour)
 
@@ -58,12 +60,8 @@ class Analyser:
             summariser = None
         if note.summariser_id:
             summariser = memory.recall(key("id", note.summariser_id))
-        found = reporting.from_note(note, branch, before, summariser)
-        if found.kind == "summary":
-            branch = thrash.record(tracking.charged(branch, summariser), found, None, self._settings)
-        return self._finish(
-            branch if note.failed else replace(branch, pending=found), note.time, Result(None, (found,))
-        )
+        tracked = self._tracker.noted(note, branch, before, summariser)
+        return self._finish(tracked.branch, note.time, Result(None, tracked.compactions))
 
     def gap(self) -> None:
         """Calls were dropped, so those that follow must not be blamed for what happened unseen."""
@@ -99,24 +97,16 @@ class Analyser:
         self._memory.fetch([], list(self._alerting))
 
     def _refused(self, placed: Placed) -> Result:
-        call, branch = placed.request.call, placed.source or placed.branch
-        failure = failures.failure(placed.request, placed.id, branch, side_call=bool(placed.source))
-        if failure:
-            branch = thrash.record(branch, failure, None, self._settings)
-        elif call.overflow and not call.origin.compacting:
-            branch = thrash.refusal(branch, call.started, self._settings)
-        if call.overflow:
-            reserved = failures.overflows_by_output(call)
-            branch = replace(branch, failing_for="reserved_output" if reserved else "")
-            if not (failure or placed.source):
-                branch = measure.overflowed(branch, placed.request, placed.link)
+        call = placed.request.call
+        branch, failed, *_ = self._tracker.refused(placed, placed.source or placed.branch)
+        if call.overflow and not (failed or placed.source):
+            branch = measure.overflowed(branch, placed.request, placed.link)
         same_model = not placed.link or placed.link.parent.family == call.family
         overloaded = same_model and (call.status is None or call.status == 429 or call.status >= 500)
         branch = replace(
             branch, other_calls=branch.other_calls + 1, overloaded=branch.overloaded or call.family * overloaded
         )
-        result = Result(_analysed(placed), (failure,) if failure else ())
-        return self._finish(branch, call.started, result, eventful=call.overflow)
+        return self._finish(branch, call.started, Result(_analysed(placed), failed), eventful=call.overflow)
 
     def _answered(self, placed: Placed) -> Result:
         call_id, request, link, summary, branch, source = placed
@@ -133,22 +123,16 @@ class Analyser:
         reusable = lengths.read + sum([loss.lost_tokens for loss in losses]) if lengths and link else None
 
         filled = measure.filling(request, link, tuple([block.digest for block in summary.blocks]) if summary else ())
-        found = () if source else tracking.shown_by(request, call_id, link, summary, broken, branch)
+        found = detection.shown_by(placed, broken, branch)
         branch = self._triggers.learn(branch, call, found)
         context, branch = measure.context(request, filled, branch, self._settings.window, found)
         parts = context.parts if context else measure.estimated_parts(request, filled)
-        branch = tracking.applied(branch, request, found, summary, link, broken, parts, self._settings)
 
         state = measure.state(request, call_id, link, reusable, filled, branch, source)
         memory.add(state, link.parent if link and link.same_branch else None)
         if request.head:
             self._caches.add(state, request.footprint, request.rules)
-        if source:
-            branch = source
-        if retried := failures.retried(request, call_id, link, branch, side_call=bool(source)):
-            found = (*found, retried)
-            branch = replace(thrash.record(branch, retried, None, self._settings), failing_for="cut_off")
-        branch = failures.noted(branch, request, call_id, side_call=bool(source))
+        branch, found, refetched, revised = self._tracker.answered(placed, source or branch, found, losses, parts)
         branch = measure.counted(branch, request, parts, side_call=bool(source))
 
         analysed = replace(
@@ -160,6 +144,7 @@ class Analyser:
             losses=losses,
             trigger=evidence and trigger(evidence),
             ledger=ledger.account(request, link, lengths, losses, missed),
+            refetched=refetched,
         )
         alerts: list[Alert] = []
         ongoing: list[Alert] = []
@@ -167,7 +152,7 @@ class Analyser:
             if loss.reported and not loss.expected and call.started is not None:
                 fired, firing = self._waste.add(loss, call.origin, call.started)
                 alerts, ongoing = alerts + fired, ongoing + firing
-        result = Result(analysed, found, tuple(alerts), state, lessons=lessons, ongoing=tuple(ongoing))
+        result = Result(analysed, found, tuple(alerts), state, lessons=lessons, ongoing=tuple(ongoing), revised=revised)
         return self._finish(branch, call.started, result)
 
     def _judge(self, placed: Placed, branch: Branch) -> tuple[Evidence | None, tuple[Break, ...], tuple[Lesson, ...]]:

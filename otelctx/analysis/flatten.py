@@ -58,6 +58,8 @@ def flatten(analysed: Analysed, state: CallState | None) -> StoredCall:
         dropped_tags=origin.dropped_tags,
         route=call.route,
         first_byte=call.first_byte,
+        overflow=call.overflow,
+        refetched=analysed.refetched,
     )
 
 

@@ -70,7 +70,8 @@ def _piece(role: str, block: Json, where: str, hosted: dict[str, str]) -> Piece:
             call = {key: value.get(key) for key in ("id", "name", "input")}
             return Piece("tool_call", call, where, name=str(call["name"]), ref=str(call["id"]), marker=marker)
         case "tool_result":
-            return result_piece(value.get("tool_use_id"), value.get("content", ""), where, marker)
+            failed = value.get("is_error") is True
+            return result_piece(value.get("tool_use_id"), value.get("content", ""), where, marker, failed)
         case str(kind) if kind.endswith("_tool_result"):
             name = hosted.get(str(value.get("tool_use_id")), kind.removesuffix("_tool_result"))
             return Piece("hosted_result", value, where, name=name, marker=marker)
@@ -129,7 +130,7 @@ def read_answer(events: Iterable[Json]) -> Answer:
                 usage.pop("output_tokens", None)  # a placeholder, wrong for a stream that is cut short
                 opening = _usage(usage)
     read_usage(usage, answer)
-    answer.truncated = stop.get("stop_reason") in TRUNCATED
+    answer.finished, answer.truncated = bool(stop.get("stop_reason")), stop.get("stop_reason") in TRUNCATED
     if stop.get("stop_reason") == "refusal" and answer.usage and not answer.usage.output and len(answer.passes) < 2:
         answer.unbilled = dig(stop, "stop_details", "category") not in _BILLED_REFUSALS
     if opening and answer.summed > 1 and not answer.passes:

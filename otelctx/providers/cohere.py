@@ -18,6 +18,7 @@ def read_answer(events: Iterable[Json]) -> Answer:
         for call in _parts(body, "tool_calls"):
             if call_id := word(call.get("id")):
                 answer.tool_calls[call_id] = str(dig(call, "function", "name"))
+        answer.finished |= bool(body.get("finish_reason"))
         answer.truncated |= body.get("finish_reason") == "MAX_TOKENS"
         if usage := body.get("usage"):
             # `tokens` is what the model saw. `billed_units` leaves out the text that Cohere adds around a prompt.

@@ -53,7 +53,8 @@ def _piece(role: str, block: Json, where: str) -> Piece:
         case {"toolUse": dict(use)}:
             return Piece("tool_call", unmarked(use)[0], where, name=str(use.get("name")), ref=str(use.get("toolUseId")))
         case {"toolResult": dict(result)}:
-            return result_piece(result.get("toolUseId"), result.get("content", ""), where)
+            failed = result.get("status") == "error"
+            return result_piece(result.get("toolUseId"), result.get("content", ""), where, failed=failed)
         case {"reasoningContent": _}:
             return Piece("thinking", value, where)
         case {"image": _} | {"document": _} | {"video": _}:
@@ -76,6 +77,7 @@ def read_answer(events: Iterable[Json]) -> Answer:
             if call_id := word(dig(block, "toolUse", "toolUseId")):
                 answer.tool_calls[call_id] = str(dig(block, "toolUse", "name"))
         answer.fallback = answer.fallback or word(dig(event, "trace", "promptRouter", "invokedModelId"))
+        answer.finished |= bool(event.get("stopReason"))
         answer.truncated |= event.get("stopReason") in TRUNCATED
         if tier := word(dig(event, "serviceTier", "type")):
             answer.tier = {"service_tier": tier}

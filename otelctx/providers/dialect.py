@@ -37,7 +37,7 @@ _SUMMARY = re.compile(
 _HINTS = ("summar", "continued", " so far", "compacted", "session")  # `_SUMMARY` is slow, and needs one of these
 _SUMMARY_REQUEST = re.compile(
     r"\b(?:summari[sz]e|(?:create|write|provide|produce|give)\b[^.\n]{0,40}\bsummary)\b[^.\n]{0,60}"
-    r"\b(?:conversation|session|history|so far|transcript|context|above)\b|continuation summary",
+    r"\b(?:conversation|session|history|so far|transcript|context|above)\b|(?:continuation|hand-?off) summary",
     re.IGNORECASE,
 )
 
@@ -55,6 +55,7 @@ class Piece(Struct):
     marker: tuple[str, Json] | None = None
     aside: bool = False
     rest: Json | None = None  # its message's other fields
+    failed: bool = False  # a tool result that is flagged as an error
     switch: str = ""  # a setting of the whole prompt that this block turns on
 
 
@@ -81,6 +82,7 @@ class Answer(Struct):
     charged_usd: float | None = None  # what the provider says that it charged
     unbilled: bool = False  # a refusal that is free of charge, though it reports usage
     free_refusals: list[str | None] = []  # the models that refused likewise, before a fallback answered
+    finished: bool = False  # it says why the model stopped
     truncated: bool = False  # cut off at the output limit, or at the end of the window
     retention: str | None = None  # the `prompt_cache_retention` that the server applied
     texts: list[str] = []
@@ -181,7 +183,9 @@ def image_piece(value: Any, where: str, marker: tuple[str, Json] | None = None) 
     return Piece("image", value, where, "", IMAGE_SIZE, marker=marker)
 
 
-def result_piece(ref: Any, content: Any, where: str, marker: tuple[str, Json] | None = None) -> Piece:
+def result_piece(
+    ref: Any, content: Any, where: str, marker: tuple[str, Json] | None = None, failed: bool = False
+) -> Piece:
     """A tool result, whose content is a string or a list of text and images."""
     texts, media = [], []
     for _, block in listed(content if isinstance(content, str | list) else as_json(content), ""):
@@ -196,7 +200,7 @@ def result_piece(ref: Any, content: Any, where: str, marker: tuple[str, Json] | 
     text = "\n".join(texts)
     size = len(text) + IMAGE_SIZE * len(media)
     kind = "image" if size > 2 * len(text) else result_kind(text)
-    return Piece(kind, [ref, text, media], where, text, size, ref=str(ref or ""), marker=marker)
+    return Piece(kind, [ref, text, media], where, text, size, ref=str(ref or ""), marker=marker, failed=failed)
 
 
 def hosted_name(server: Any, tool: Any) -> str:

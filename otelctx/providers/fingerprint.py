@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from otelctx.providers.bodies import Body, KnownRun
+from otelctx.providers.contents import content_digest, reports_failure
 from otelctx.providers.dialect import Dialect, Json, Piece, system_piece
 from otelctx.providers.hashing import Hasher, weight
 from otelctx.records.prompt import Block, Marker, Message, Prompt, message_digest
@@ -19,6 +20,7 @@ _SLICE_OVERHEAD = 600
 _SKETCHED = 500  # shorter text is not worth recognising after an edit
 # The kinds of block that get an outline, and the characters that are searched for fields.
 _OUTLINED = {"system": 64_000, "tool": 8_000, "user": 8_000, "reminder": 2_000, "summary": 0, "summary_request": 0}
+_CALL_IDS = ("id", "call_id", "toolUseId")
 _URL = re.compile(rb'"(https?://[^"?]+)')
 _URL_WITHIN = 200  # bytes; an image's data may be megabytes long
 _LIFETIMES = {"5m": 300, "30m": 1_800, "1h": 3_600, "12h": 43_200}
@@ -199,9 +201,21 @@ def _block(hasher: Hasher, role: str, piece: Piece) -> tuple[Block, str]:
         sketch=hasher.sketch(text) if kind in ("system", "user") and len(text) >= _SKETCHED else (),
         mark=mark,
         outline=hasher.outline("\n".join(_values(value)), _OUTLINED[kind]) if kind in _OUTLINED and text else b"",
-        weight=size - len(text) + weight(text.encode()),
+        weight=size - len(text) + weight(encoded := text.encode()),
+        content=_content(hasher, piece, encoded),
+        failed=kind == "tool_result" and (piece.failed or reports_failure(encoded)),
     )
     return block, text
+
+
+def _content(hasher: Hasher, piece: Piece, text: bytes) -> int:
+    if piece.kind == "tool_call":
+        text = _encode_sorted({key: it for key, it in _opened(piece.value).items() if key not in _CALL_IDS})
+    elif piece.kind not in ("user", "reminder", "tool_result", "image"):
+        return 0
+    elif piece.size not in (None, len(piece.text or "")):  # it holds images, which `text` leaves out
+        text = _encode(piece.value[1:] if piece.ref else piece.value)
+    return content_digest(hasher, piece.kind, text)
 
 
 def _values(value: Any) -> Iterator[str]:

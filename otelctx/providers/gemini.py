@@ -78,13 +78,12 @@ def read_ask(body: Json) -> Ask:
 
 def read_answer(stream: Iterable[Json]) -> Answer:
     events = [event.get("response", event) for event in stream]  # Code Assist wraps each one
-    answer = Answer()
-    finished = len(events) == 1
+    answer = Answer(finished=len(events) == 1)
     for event in events:
         answer.id = answer.id or word(event.get("responseId"))
         answer.model = answer.model or word(event.get("modelVersion"))
         for candidate in (event.get("candidates") or ())[:1]:
-            finished |= bool(candidate.get("finishReason"))
+            answer.finished |= bool(candidate.get("finishReason"))
             answer.truncated |= candidate.get("finishReason") == "MAX_TOKENS"
             for part in dig(candidate, "content", "parts") or ():
                 if call := part.get("functionCall"):
@@ -94,9 +93,9 @@ def read_answer(stream: Iterable[Json]) -> Answer:
         usage = event.get("usageMetadata") or {}
         if prompt := count(usage.get("promptTokenCount")):
             # Zeros are left out, but only a stream's last chunk is sure to count the cached tokens.
-            read = count(usage.get("cachedContentTokenCount", 0 if finished else None))
+            read = count(usage.get("cachedContentTokenCount", 0 if answer.finished else None))
             output = sum(count(usage.get(key)) or 0 for key in ("candidatesTokenCount", "thoughtsTokenCount"))
-            answer.usage = Usage(prompt, read, None, output if finished else None)
+            answer.usage = Usage(prompt, read, None, output if answer.finished else None)
             if tier := word(usage.get("serviceTier")) or _VERTEX_TIERS.get(usage.get("trafficType", "")):
                 answer.tier = {"service_tier": tier.lower()}
             extra = count(usage.get("toolUsePromptTokenCount"))

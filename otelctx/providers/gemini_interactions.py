@@ -47,6 +47,7 @@ def read_answer(events: Iterable[Json]) -> Answer:
                 answer.tool_calls[str(step.get("id"))] = str(step.get("name"))
             elif step.get("type") == "model_output":
                 answer.texts += [part.get("text") or "" for part in step.get("content") or ()]
+        answer.finished |= whole.get("status") in ("completed", "incomplete", "requires_action")
         answer.truncated |= whole.get("status") == "incomplete"
         if tier := word(whole.get("service_tier")):
             answer.tier = {"service_tier": tier}

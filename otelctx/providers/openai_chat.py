@@ -145,6 +145,7 @@ def _read_choice(choice: Json, answer: Answer) -> None:
         answer.arguments.append(word(dig(call, "function", "arguments")) or "")
         if call_id := word(call.get("id")):
             answer.tool_calls.setdefault(call_id, str(dig(call, "function", "name") or dig(call, "custom", "name")))
+    answer.finished |= bool(choice.get("finish_reason"))
     answer.truncated |= choice.get("finish_reason") in _TRUNCATED
 
 

@@ -81,6 +81,8 @@ def read_message(item: Json) -> tuple[str, Iterable[Piece]]:
         return "tool", [result_piece(value.get("call_id"), _output(value), "", marker)]
     if kind == "reasoning":
         return "assistant", [Piece("thinking", value.get("id") or value, size=len(as_json(value)) // 2)]
+    if kind == "compaction_trigger":
+        return "other", [Piece("summary_request", value)]
     if kind == "compaction":
         sealed = value["encrypted_content"]
         return "user", [Piece("summary", sealed, text="", size=len(sealed) // 2, ref=sealed)]
@@ -132,9 +134,10 @@ def read_answer(stream: Iterable[Json]) -> Answer:
         elif kind.endswith("_call"):
             answer.summed += 1
     read_usage(response.get("usage") or {}, "input_tokens", "output_tokens", answer)
+    answer.finished = bool(answer.usage) and response.get("status") not in ("in_progress", "failed", "cancelled")
     answer.truncated = dig(response, "incomplete_details", "reason") == "max_output_tokens"
     answer.retention = word(response.get("prompt_cache_retention"))
-    if response.get("object") == "response.compaction":
+    if response.get("object") == "response.compaction" or (answer.compaction and len(output) == 1):
         answer.compaction_pass = answer.usage
     if tier := word(response.get("service_tier")):
         answer.tier = {"service_tier": tier}

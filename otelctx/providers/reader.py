@@ -23,6 +23,7 @@ from otelctx.providers import (
 )
 from otelctx.providers.bodies import Body
 from otelctx.providers.catalog import UNKNOWN, Catalog, Profile, without_account
+from otelctx.providers.contents import content_digest
 from otelctx.providers.dialect import Answer, Ask, Dialect, Json, word
 from otelctx.providers.endpoints import dialect_of, model_in
 from otelctx.providers.errors import error_within, read_overflow
@@ -160,7 +161,7 @@ class Reader:
             rules=for_request(rules, ask.params, answer.retention),
             server_reason=answer.reason,
             server_missed_tokens=answer.missed_tokens,
-            edit=_edit(ask, answer, profile, exchange.started),
+            edit=_edit(url, ask, answer, profile, exchange.started),
         )
 
     def _prompt(
@@ -247,15 +248,17 @@ def _reply(hasher: Hasher, answer: Answer, structured: bool) -> Reply:
     text = "".join(answer.texts)
     said = (structured and "".join(answer.arguments)) or text
     marks = [hasher.digest(summary) for summary in answer.summaries if summary] or hasher.reply_marks(said)
+    arguments = "".join(answer.arguments).encode(errors="replace")  # of all its calls, which are not kept apart
+    content = content_digest(hasher, "tool_call", arguments) if arguments else 0
     calls = [
-        Block("tool_call", _CALL_SIZE, name=name[:128], ref=hasher.digest(ref))
+        Block("tool_call", _CALL_SIZE, name=name[:128], ref=hasher.digest(ref), content=content)
         for ref, name in answer.tool_calls.items()
     ]
     digest = hasher.reply_digest(text, next(iter(answer.tool_calls), ""))
-    return Reply(len(text), digest, tuple(marks), tuple(calls), answer.truncated)
+    return Reply(len(text), digest, tuple(marks), tuple(calls), answer.truncated, not answer.finished)
 
 
-def _edit(ask: Ask, answer: Answer, profile: Profile, time: float | None) -> ServerEdit:
+def _edit(url: str, ask: Ask, answer: Answer, profile: Profile, time: float | None) -> ServerEdit:
     before = answer.compaction_pass
     rates = profile.rates(before.prompt, answer.tier, time) if before else None
     return ServerEdit(
@@ -264,6 +267,7 @@ def _edit(ask: Ask, answer: Answer, profile: Profile, time: float | None) -> Ser
         answer.passes[-1].prompt if before and answer.passes else None,
         prices.cost(before, rates) if before and rates else None,
         answer.cleared_tokens,
+        url.rstrip("/").endswith("/compact"),
         ask.may_clear,
         answer.dropped_thinking,
     )

@@ -70,6 +70,7 @@ class Reply(Struct, frozen=True, omit_defaults=True, gc=False):
     marks: tuple[int, ...] = ()  # recognise the reply when a later prompt quotes it
     tool_calls: tuple[Block, ...] = ()
     truncated: bool = False  # cut off at the output limit
+    unfinished: bool = False  # it broke off with no stop reason, as when the client gives up on a stream
 
 
 class OverflowSize(Struct, frozen=True, gc=False):
@@ -103,6 +104,7 @@ class ServerEdit(Struct, frozen=True, gc=False):
     post_tokens: int | None = None
     cost_usd: float | None = None  # of the compaction pass alone
     cleared_tokens: int = 0  # in all; a server reports the same edit again on later calls
+    asked_to_compact: bool = False  # the request is for a compaction and nothing else
     may_clear: bool = False  # the request lets the server drop content without saying so
     dropped_thinking: str | None = None  # the path of the first such block
 

@@ -31,6 +31,16 @@ class Compaction(Struct, frozen=True, kw_only=True):
     cost_usd: float | None = None  # the summariser call plus the cache rebuilt
     summariser: str | None = None  # the `Analysed.id` of the call that wrote the summary
     summariser_usd: float | None = None
+    failure: str | None = None  # why it failed, where that is known: a key of `analysis.compaction.culprits.FAILURES`
+    calls_since_previous: int | None = None  # turns since the branch last compacted
+    # Tokens, by tool, of the results that it took out and the agent then asked for again. None where that is not seen.
+    refetched: dict[str, int] | None = None
+    refetched_usd: float | None = None  # not part of `cost_usd`
+
+    @property
+    def lacks_summariser(self) -> bool:
+        """`cost_usd` is only the cache rebuilt, since the call that wrote the summary was not seen or not priced."""
+        return self.kind == "summary" and not self.failed and self.summariser_usd is None
 
 
 class Alert(Struct, frozen=True, kw_only=True):
@@ -38,7 +48,7 @@ class Alert(Struct, frozen=True, kw_only=True):
 
     id: str
     kind: AlertKind
-    reason: str  # "refill", "ineffective", "failing" or "clearing"; for the other kinds, the cause
+    reason: str  # "refill", "ineffective", "failing", "clearing" or "no_progress"; for the other kinds, the cause
     state: Literal["firing", "resolved"] = "firing"
     agent: str
     conversation: str | None = None
@@ -49,7 +59,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     expires: float | None = None  # when a firing alert ends if no further call comes
     culprit: str  # what refilled the window, or the place that wastes
     calls: int
-    usd: float | None
+    usd: float | None  # for thrash, what it cost beyond a healthy run
     message: str  # whole sentences that say all of the above
     fix: str
     # Of a notice:

@@ -103,6 +103,7 @@ class Lines(Struct, frozen=True, array_like=True):
     compact: int
     blocked: int
     source: str = "model"  # of `window`: a key of `analysis.window.budget.SOURCES`
+    learnt: bool = False  # `compact` is where the agent last compacted, and the lines before it follow from that
 
 
 class Context(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -120,6 +121,15 @@ class Context(Struct, frozen=True, omit_defaults=True, gc=False):
     tail_unmarked: bool = False  # the provider needs markers, and the prompt goes on after the last
 
 
+class Refetch(Struct, frozen=True, array_like=True, gc=False):
+    """A result that a compaction took out of the context, and that the agent has asked for again."""
+
+    tool: str
+    tokens: int
+    usd: float
+    whole_turn: bool  # the turn did nothing else, so the call that carries it was made only for that
+
+
 class Analysed(Struct, frozen=True, kw_only=True, gc=False):
     id: str  # the same whenever, and by whichever way in, this call is seen
     call: Call
@@ -134,6 +144,7 @@ class Analysed(Struct, frozen=True, kw_only=True, gc=False):
     losses: tuple[Break, ...] = ()  # largest first
     ledger: Ledger | None = None  # None where the call reported no usage
     trigger: str | None = None  # as in `Break`, but also where no miss followed it
+    refetched: tuple[Refetch, ...] = ()
 
     @property
     def cache_break(self) -> Break | None:
@@ -152,5 +163,6 @@ class Result(Struct, frozen=True, gc=False):
     branch: Branch | None = None
     lessons: tuple[Lesson, ...] = ()
     ongoing: tuple[Alert, ...] = ()  # alerts that fired earlier, brought up to date; nobody is notified again
+    revised: tuple[Compaction, ...] = ()  # likewise compactions, with what has been fetched again since
     report: HostReport | None = None
     service: str = ""  # of a compaction note, which has no call to name it

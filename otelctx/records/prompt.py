@@ -43,6 +43,8 @@ class Block(Struct, frozen=True, array_like=True, gc=False):
     mark: int = 0  # a hash of one clause, to see the block quoted; for an image, of its URL without the query
     outline: bytes = b""  # see `records.outline`; the model's turns and tool results have none
     weight: int = 0  # the characters of English that would take as many tokens; 0 where only `size` is known
+    content: Hash = 0  # of a tool call, a result or a user's text, without ids and timings; see `providers.contents`
+    failed: bool = False  # a tool result that reports an error
 
 
 class Message(Struct, frozen=True, array_like=True, gc=False):

@@ -120,13 +120,49 @@ class CompactionSample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pre: int | None = None
     post: int | None = None
     fillers: dict[str, int] = {}  # tokens by what put them there
+    needless: float = 0.0  # the share of its cost that a healthy run would not have paid
+    usd: float = 0.0  # its cost, as far as that is known
+
+
+class Repeats(NamedTuple):
+    times: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+
+
+class Cycle(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """What a branch has added to its context since it last compacted. `analysis.compaction.progress` explains it."""
+
+    started: float | None = None
+    calls_before: int = 0  # the branch's `all_calls` when it began
+    turns: int = 0
+    tokens: int = 0
+    new_steps: int = 0
+    repeats: dict[str, Repeats] = {}  # by "call:TOOL", "failing_call:TOOL", "message" or "continuation"
+
+
+class Steps(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The tool calls and messages that a branch has seen, as four bytes each, oldest first."""
+
+    latest: bytes = b""  # since the last one that was new
+    held: bytes = b""  # in the context
+    dropped: bytes = b""  # taken out by compactions
+    after_edit: bool = False  # the last one was new, and looked like a change rather than a read
+
+
+class Stall(Struct, frozen=True, array_like=True):
+    """Cycles in a row that made no progress."""
+
+    cycles: int
+    repeats: dict[str, Repeats]  # in all of them
+    last: Cycle
 
 
 class Episode(Struct, frozen=True, array_like=True):
     """A run of compactions, failures or costly context edits."""
 
     started: float | None
-    calls_before: int  # the branch's `all_calls` and `usd` when it began
+    calls_before: int  # the branch's `all_calls` and `burnt_usd` when it began
     usd_before: float
     events: int = 0
 
@@ -151,11 +187,11 @@ class Branch(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     other_calls: int = 0  # side calls and refusals
     missed: int = 0  # turns that went to another host
     stride: int = 1  # the most turns that have passed between two calls seen here
-    usd: float | None = None
+    burnt_usd: float | None = field(default=None, name="usd")  # beyond a healthy run; an episode takes the difference
 
     tokens: int | None = None
     shortest: int | None = None  # the tokens in its shortest prompt, which is little more than its head
-    window: int | None = None  # the model's
+    window: int | None = None  # as in its `Lines`
     compacts_at: int | None = None  # the size at which it, or its agent, last compacted by itself
     growth: float = 0.0  # tokens a call, lately
     crossed: tuple[str, ...] = ()
@@ -165,15 +201,22 @@ class Branch(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     pending: Compaction | None = None  # announced, and waiting for the call that shows its effect
     clearing: Clearing | None = None
     summarisers: tuple[str, ...] = ()  # the calls whose replies its latest compactions used
-    cut_off: tuple[str, float | None] | None = None  # the id and cost of its latest summariser, if that was cut off
+    latest: Compaction | None = None  # to which what is fetched again is put down
+    compacted_at: int | None = None  # the turn of its latest summary
+    doubtful: Compaction | None = None  # a summary that broke off, which has failed if it is asked for again
     summary_dropped: bool = False  # the provider's last summary was not sent back
-
     history_back: bool = False  # the history that its latest summary replaced has been sent again
+
+    steps: Steps = Steps()
+    cycle: Cycle = Cycle()
+    stall: Stall | None = None
     samples: tuple[CompactionSample, ...] = field(default=(), name="sheds")
     failures: int = 0  # in a row, like `refusals` and `edits`
+    quick_retries: int = 0  # those among `failures` that a client makes by itself, after an error that may pass
+    failed_size: int = 0  # characters of history in the latest summariser that failed
     refusals: int = 0
     edits: int = 0
-    failing_for: str = ""  # a key of `analysis.compaction.culprits.CULPRITS`, where the failures say more
+    failing_for: str = ""  # a key of `analysis.compaction.culprits.FAILURES`
     overloaded: str = ""  # the family of models that was last unable to serve it
     troubled: int = 0  # the turn of the latest compaction or failure
     episode: Episode | None = None

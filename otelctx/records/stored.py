@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from otelctx.records.call import Rates, Rules, Tier, Usage
 from otelctx.records.exchange import SHOWN, Aspect, Visibility
-from otelctx.records.findings import Break, Context, Ledger
+from otelctx.records.findings import Break, Context, Ledger, Refetch
 from otelctx.records.logs import SessionLabel
 from otelctx.records.prompt import Marker
 from otelctx.records.sighting import Sighting, Witness
@@ -97,6 +97,8 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
     dropped_tags: int = 0
     route: str = ""
     first_byte: float | None = None
+    overflow: bool = False
+    refetched: tuple[Refetch, ...] = ()
 
     @property
     def losses(self) -> tuple[Break, ...]:

@@ -9,6 +9,7 @@ from otelctx.report.page import Page
 from otelctx.report.wording import session
 from otelctx.storage import queries
 from otelctx.storage.queries import Filter, Snapshot
+from otelctx.storage.queries.events import Refetching
 from otelctx.text import counted, dollars, share, when
 
 FEW = 3
@@ -67,6 +68,13 @@ def _compactions(page: Page, db: Snapshot, scope: Filter, few: int | None) -> No
     floor = "at least " if totals.cost_usd and totals.unpriced else ""
     cost = "cost unknown" if totals.cost_usd is None else f"costing {floor}{dollars(totals.cost_usd)}"
     page.heading(f"{counted(totals.count, 'compaction')}{failed}, {cost}")
+    if (again := Refetching.among(queries.compactions(db, scope))).after:
+        tools = ", ".join(f"{tool} {tokens:,}" for tool, tokens in [*again.tokens.items()][:FEW])
+        apart = f", about {counted(again.calls_apart, 'call')} apart" if again.calls_apart else ""
+        cost = f", for {dollars(again.usd)} more" if again.usd else ""
+        page.say(
+            f"After {again.after:,} of {again.of:,}{apart}, results were fetched again{cost}. Tokens: {tools}.", "    "
+        )
     shown = queries.compactions(db, scope, few)
     for compaction in shown:
         page.say(_compaction(compaction), "  - ")
@@ -80,9 +88,11 @@ def _compaction(one: Compaction) -> str:
     reinjected = (one.reinjected_tokens or 0) > REINJECTED * (one.post_tokens or 0)
     facts = [
         f"{one.kind.replace('_', ' ')} " + ("failed" if one.failed else f"{before} -> {after} tokens"),
+        one.failure and one.failure.replace("_", " "),
         f"{one.reinjected_tokens:,} re-injected" if reinjected else None,
+        f"{sum(one.refetched.values()):,} fetched again" if one.refetched else None,
         one.trigger,
-        None if one.cost_usd is None else dollars(one.cost_usd),
+        None if one.cost_usd is None else f"{'at least ' * one.lacks_summariser}{dollars(one.cost_usd)}",
         when(one.time),
     ]
     return f"{one.agent}: {', '.join(filter(None, facts))}"

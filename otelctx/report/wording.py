@@ -131,7 +131,8 @@ def not_measured(overview: Overview) -> list[str]:
 
 
 def window(lines: Lines) -> str:
-    return f"The window of {lines.window:,} comes from {SOURCES[lines.source]}."
+    learnt = " The compact line is where this agent last compacted." if lines.learnt else ""
+    return f"The window of {lines.window:,} comes from {SOURCES[lines.source]}.{learnt}"
 
 
 def session(found: ConversationSummary) -> str:

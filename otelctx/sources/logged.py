@@ -5,11 +5,14 @@ from pathlib import PureWindowsPath
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from otelctx.analysis.lineage.request import FROM_MODEL
 from otelctx.providers.catalog import Catalog
+from otelctx.providers.contents import content_digest, reports_failure
 from otelctx.providers.dialect import Answer
+from otelctx.providers.hashing import Hasher
 from otelctx.providers.rules import family_of
 from otelctx.records.call import Call, Reply
 from otelctx.records.exchange import Origin
@@ -41,6 +44,7 @@ class LoggedCall(Struct, kw_only=True, gc=False):
     events: tuple[Event, ...] = ()
     params: dict[str, str] = {}
     tool_calls: tuple[Block, ...] = ()
+    truncated: bool = False
     overflow: bool = False
     agent_window: int | None = None
     agent_compacts_at: int | None = None
@@ -65,7 +69,7 @@ class LoggedCall(Struct, kw_only=True, gc=False):
             events=self.events,
             visible="usage",
             previous_id=self.previous_id,
-            reply=Reply(tool_calls=self.tool_calls),
+            reply=Reply(tool_calls=self.tool_calls, truncated=self.truncated),
             usage=bill.usage,
             passes=tuple(answer.passes),
             summed=answer.summed,
@@ -140,6 +144,14 @@ def made_up_id(program: str, *parts: object) -> str:
 def text_size(string: Raw) -> int:
     """Bytes of JSON between the quotes: near enough to characters for an estimate, and known without decoding."""
     return len(string) - 2 if string else 0
+
+
+def hashed(hasher: Hasher | None, block: Block, text: bytes | Raw) -> Block:
+    """A tool call, a result or a user's text, with the hash by which it is known if it comes again."""
+    if not hasher:
+        return block
+    failed = block.kind == "tool_result" and (block.failed or reports_failure(text))
+    return replace(block, content=content_digest(hasher, block.kind, text), failed=failed)
 
 
 def opens_with(raw: Raw, start: bytes) -> bool:

@@ -92,7 +92,6 @@ class Rekeyer:
             conversation=self.id(branch.conversation),
             pending=branch.pending and self.compaction(branch.pending),
             summarisers=tuple(map(self.id, branch.summarisers)),
-            cut_off=branch.cut_off and (self.id(branch.cut_off[0]), branch.cut_off[1]),
             samples=tuple([replace(it, id=self.id(it.id)) for it in branch.samples]),
             alert=branch.alert and self.alert(branch.alert),
         )

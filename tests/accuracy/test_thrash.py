@@ -285,12 +285,15 @@ def ask_for_a_summary(agent, answer):
     agent.send(answer, [*agent.history, [agent.wire.user("Summarise the conversation so far.")]])
 
 
-@pytest.mark.parametrize(("answer", "failures"), [(Failure(400), 1), ("", 1), (Failure(429), 0), (Failure(500), 0)])
-def test_a_summariser_fails_if_it_is_refused_or_says_nothing(world, answer, failures):
+@pytest.mark.parametrize(
+    ("answer", "why"),
+    [(Failure(400), "refused"), ("", "empty"), (Failure(429), "overloaded"), (Failure(500), "server_error")],
+)
+def test_a_summariser_fails_if_it_is_refused_or_says_nothing(world, answer, why):
     agent = small_agent(world)
     agent.steps(3)
     ask_for_a_summary(agent, answer)
-    assert [found.failed for found in world.compactions] == [True] * failures
+    assert [(found.failure, found.call) for found in world.compactions] == [(why, world.sent[-1].analysed.id)]
 
 
 @pytest.mark.parametrize(
@@ -349,11 +352,13 @@ def test_an_episode_is_reported_whole_from_its_first_compaction(summariser):
             world.restart()
     agent.steps(8, tokens=50)
     episode = world.sent[8:-7]  # from the first summariser to the call that showed the last compaction
-    usd = sum(sent.analysed.call.cost_usd for sent in episode)
 
     firing, resolved = world.thrash
     assert "3 times" in firing.message
-    assert f"20 times in quick succession, burning {len(episode)} calls and {dollars(usd)}" in resolved.message
+    assert (
+        f"20 times in quick succession, over {len(episode)} calls, burning {dollars(resolved.usd)}" in resolved.message
+    )
+    assert resolved.usd == pytest.approx(firing.usd * 19 / 2, rel=0.1), "a healthy run compacts once too"
     assert resolved.started == world.compactions[0].time
     with store.reading() as db:
         assert [alert for alert in queries.alerts(db) if alert.kind == "compaction_thrash"] == [resolved]

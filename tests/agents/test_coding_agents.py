@@ -53,5 +53,5 @@ def test_opencode_2(health):
     compactions, proxied, _, log = agents.offline(play_opencode, agents.OPENCODE_2, health, 2)
     for found in proxied, log["alone"], log["both"]:
         assert (bills(found), len(found["compactions"])) == (bills(proxied), compactions)
-    culprits = [alert["culprit"] for alert in log["alone"]["alerts"] if alert["kind"] == "compaction_thrash"]
-    assert culprits == ["results of read"] * (health == "thrashing")
+        culprits = [alert["culprit"] for alert in found["alerts"] if alert["kind"] == "compaction_thrash"]
+        assert culprits == ["results of read"] * (health == "thrashing")

@@ -52,17 +52,18 @@ def test_the_lines_move_to_where_the_agent_was_seen_to_compact():
     world = World()
     agent = small_agent(world)
     first = agent.steps(6, tokens=10_000)[0]
-    assert first.analysed.context.lines.source == "model"
+    assert not first.analysed.context.lines.learnt
     trigger = compact(agent).prompt
     agent.step()
 
     agent.new_task()
     contexts = [sent.analysed.context for sent in agent.steps(12, tokens=7_000)]
-    assert (contexts[0].lines.source, contexts[0].lines.compact) == ("compactions", trigger)
+    assert (contexts[0].lines.learnt, contexts[0].lines.compact) == (True, trigger)
+    assert {context.lines.window for context in contexts} == {first.analysed.context.lines.window}
     warned = next(context for context in contexts if "warn" in context.crossed)
     assert warned.tokens < trigger
     assert not any(context.overdue for context in contexts)
-    assert contexts[-1].lines.source == "model", "a context that grows far past the trigger shows that it was none"
+    assert not contexts[-1].lines.learnt, "a context that grows far past the trigger shows that it was none"
 
 
 def test_a_beta_in_the_request_widens_the_window():
@@ -71,3 +72,12 @@ def test_a_beta_in_the_request_widens_the_window():
     narrow = agent.step().analysed.context.lines.window
     agent.params = {"anthropic_beta": ["context-1m-2025-08-07"]}
     assert (narrow, agent.step().analysed.context.lines.window) == (200_000, 1_000_000)
+
+
+def test_a_chat_about_one_long_document_is_not_overdue():
+    agent = small_agent(world := World())
+    agent.model = "claude-sonnet-4-5"
+    agent.say(world.prose(166_000))
+    contexts = [agent.chat(500).analysed.context for _ in range(4)]
+    assert contexts[-2].tokens > contexts[-2].lines.compact
+    assert not any(context.overdue for context in contexts)

@@ -10,7 +10,7 @@ from tests.support.commands import report
 from tests.support.needs import shared
 
 FOLDERS = ["scenarios", "recordings", "transcripts", "reports", "lookalikes", "traps", "compactors", "sources"]
-FOLDERS += ["more-reports", "more-traps"]
+FOLDERS += ["more-reports", "more-traps", "loops", "traces"]
 
 
 @pytest.mark.parametrize("folder", FOLDERS)

@@ -54,7 +54,10 @@ def findings():
     rebuilt = broke("compaction", expected=True, fix="None is needed.")
     yield from (call("calmed", n, cache_break=rebuilt if n else None) for n in range(4))
     yield event(alert, "calmed", "a", 1, state="resolved", ended=START + 3)
-    yield event(compaction, "calmed", "k", 1)
+    yield event(compaction, "calmed", "k", 1, refetched={"grep": 4_200}, refetched_usd=0.25, calls_since_previous=35)
+    yield call("refused", 0)
+    yield call("refused", 1, usage=None, status=529)
+    yield event(compaction, "refused", "k", 1, failed=True, failure="overloaded", call="refused-1")
 
     yield call("idle", 0, idle=900, cache_break=broke(agent="idle"))
     yield call("idle", 1, idle=7200, cache_break=broke("ttl_expired", agent="idle"))
@@ -194,7 +197,7 @@ def test_every_call_of_a_long_conversation_can_be_reached(tab, url):
 
 def test_a_transcript_says_what_it_lacks(tab, url):
     tab.open(url, "compactions", agent="shop")
-    tab.shows(".tile", "logs lack the summariser's call")
+    tab.shows(".tile", "the summarisers that were seen")
     expect(tab.tile("Cost")).to_contain_text("≥")
     tab.follow("Context")
     expect(tab.section("MCP servers")).to_contain_text("logs lack tool schemas")
@@ -221,6 +224,22 @@ def test_an_alert_that_has_ended_leads_to_its_cause_and_fix(tab, url):
     tab.shows(".alert.ended", "It refilled.")
     expect(tab.find(".call h2")).to_have_text("Call 2")
     expect(tab.find(".fix")).to_have_text(["Fix Read less."] * 2)
+
+
+def test_thrash_that_has_ended_is_marked_and_what_was_fetched_again_is_shown(tab, url):
+    tab.open(url, "conversations", q="calmed")
+    assert [tab.column("Conversations", it) for it in ("Alerts", "Burnt by thrash")] == [["Thrash, ended"], ["$1.50"]]
+    tab.open(url, "compactions", agent="calmed")
+    tab.shows(".tile", "after 1 of 1 compaction, about 35 calls apart")
+    assert tab.column("Compactions", "Fetched again") == ["4,200 of grep"]
+
+
+def test_a_refused_call_says_why_and_a_failed_compaction_is_not_drawn_as_done(tab, url):
+    tab.open(url, "conversations", id="refused")
+    assert tab.column("Calls", "Refused") == ["", "overloaded (status 529)"]
+    assert "unknown" not in tab.rows("Calls").last.inner_text()
+    tab.shows(".legend", "Compaction failed")
+    expect(tab.find(".legend").filter(has_text="Compacted")).to_have_count(0)
 
 
 def test_only_an_expiry_is_marked_as_idle(tab, url):

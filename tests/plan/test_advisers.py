@@ -4,6 +4,7 @@ import pytest
 
 from otelctx.analysis.plan import Advice, highlights
 from tests.support.bills import advice, bill, markers, plan
+from tests.support.loops import Worker
 from tests.support.traffic import TOOL_NAMES
 from tests.support.wires import WIRES
 
@@ -202,3 +203,27 @@ def test_highlights_are_the_best_of_each_kind():
 
     clear, resume = one("old_tool_results"), one("spike_on_resume")
     assert highlights([clear, one("old_tool_results", "b"), resume]) == [clear, resume]
+
+
+def test_an_agent_that_compacts_every_few_messages_is_not_full_early(new_agent):
+    agent = new_agent()
+    for _ in range(3):
+        agent.new_task()
+        agent.steps(7, tokens=3_000)
+        agent.compact()
+        agent.step()
+    assert "full_early" not in advice(agent)
+
+
+def test_advice_to_compact_counts_what_compactions_have_made_the_agent_fetch_again(new_agent):
+    savings = []
+    for paths in "cd", "ab":
+        worker = Worker((agent := new_agent(window=100_000)).world)
+        worker.agent = agent
+        for path in "a", "b", None, *paths:
+            worker.use("read_file", {"path": path}, worker.same(path, 1_500)) if path else worker.compact()
+            worker.use("list_folder", {}, "src")
+        agent.steps(30, tokens=5_000)
+        savings.append(advice(agent)["past_compact_line"])
+    assert savings[1].saving_usd < savings[0].saving_usd
+    assert ["fetched again" in it.assumption for it in savings] == [False, True]

@@ -84,6 +84,24 @@ def test_thrash_names_the_tool_that_refills_the_window(new_log, scratch_home):
     assert [(it["reason"], it["culprit"]) for it in found["alerts"]] == [("refill", "results of read")]
 
 
+@pytest.mark.parametrize("new_log", [*LOGS.values(), Session], ids=[*LOGS, "claude code"])
+@pytest.mark.parametrize(("same", "reasons"), [(8, ["no_progress"]), (2, [])])
+def test_what_is_read_again_after_each_compaction(new_log, same, reasons, scratch_home):
+    log = new_log()
+    log.user()
+    for cycle in range(3):
+        for number in range(8):
+            log.text = f"Module {number if number < same else (cycle, number)}."
+            log.tool("read", log.text.ljust(8_000), {"path": log.text}) if new_log is Session else log.tool()
+        log.reply()
+        log.compact()
+    log.reply()
+    found = found_in(log.save(scratch_home / "session.jsonl" if new_log is Session else scratch_home))
+    assert [it["reason"] for it in found["alerts"]] == reasons
+    again = {"read": pytest.approx(same * 2_000, rel=0.05)}
+    assert [it["refetched"] for it in found["compactions"]] == [again, again, {}]
+
+
 @each_agent
 def test_a_log_that_is_imported_as_it_grows_gives_the_same(new_log, scratch_home):
     log, store = turn(new_log()), Store(None)

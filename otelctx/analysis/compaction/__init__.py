@@ -1,14 +1,13 @@
-"""Compactions: finding them, measuring them, and noticing when they go round in circles.
+"""Compactions: finding them, measuring them, and noticing when they bring no progress.
 
-| Module | Answers |
-|---|---|
-| `side_calls` | Does this request carry another conversation's history as text? |
-| `summaries` | Has a summary replaced this request's history? |
-| `replacements` | Has one, although no summariser was seen? |
-| `reporting` | What did that free, keep, put back and cost? |
-| `clearing` | Were old tool results cleared, and did that pay? |
-| `failures` | Was a summariser refused or cut off? |
-| `tracking` | Which of those does this call show? |
-| `thrash` | Do these events follow each other too closely? |
-| `culprits` | If so, what is to blame? |
+A call passes these stages once, in this order. `tracking` runs the last three.
+
+| Stage | Modules | Answers |
+|---|---|---|
+| Place | `side_calls` | Does this request carry another conversation's history as text? |
+| | `summaries`, `replacements` | Has a summary replaced its history, whether or not the summariser was seen? |
+| Detect | `detection` | Which compactions does the call show, and what did each free, keep and cost? |
+| | `clearing`, `failures` | Were old results cleared? Did a summariser fail? |
+| Measure progress | `progress` | Is what the call added to the context new, or a repeat? |
+| Judge | `thrash`, `culprits` | Has the branch stopped making progress, and what is to blame? |
 """

@@ -1,10 +1,12 @@
 """Context edits, which clear old tool results and write no summary."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from otelctx.analysis.causes import CAUSES
 from otelctx.analysis.causes.history import cleared
-from otelctx.analysis.compaction.reporting import new_record
+from otelctx.analysis.compaction.records import new_record
 from otelctx.analysis.lineage.parents import Link
 from otelctx.analysis.lineage.request import Request, history_of, size_of
 from otelctx.records.call import Call, Usage
@@ -55,6 +57,6 @@ def weigh(broken: Break, freed: int, call: Call, branch: Branch) -> tuple[Break,
     return broken, replace(branch, clearing=Clearing(branch.calls, payback, unpaid))
 
 
-def rebuilt_more_than_freed(edit: Compaction, broken: Break | None) -> bool:
+def rebuilt_more_than_freed(edit: Compaction, losses: Sequence[Break]) -> bool:
     freed = (edit.pre_tokens or 0) - (edit.post_tokens or 0)
-    return broken is not None and broken.cause == "context_edit" and broken.lost_tokens > freed
+    return any(loss.reported and loss.cause == "context_edit" and loss.lost_tokens > freed for loss in losses)

@@ -1,15 +1,21 @@
-"""What to blame for thrash: the largest part of what a compaction left behind and what was added before the next."""
+"""What to blame for thrash, and the fix that follows from it.
+
+That is why the summariser fails, or what the agent repeats, or else the largest part of what a compaction left behind
+and what was added before the next.
+"""
 
 from collections import Counter
 from typing import NamedTuple
 
+from otelctx.analysis.compaction.progress import merged, stalled_by, total
 from otelctx.analysis.window.composition import HEAD_PARTS, PARTS
 from otelctx.records.events import Compaction
-from otelctx.records.state import Branch, CompactionSample
+from otelctx.records.state import Branch, CompactionSample, Repeats
 
 _KEPT = "kept:"  # before a part's name: what the compaction left of it, rather than what was added later
 _STALE = 0.5  # of the size at which it compacted before; no fixed trigger fires at both
-_FAR_BELOW = 0.5  # of the model's window; such a trigger could be doubled
+_FAILING_SHARE = 0.25  # of all repeats
+_FAR_BELOW = 0.5  # of the window; such a trigger could be doubled
 
 _KEEP_LESS = "Keep fewer recent messages, or cap the kept tail in tokens, well under the trigger."
 _TRUNCATE = "Truncate or page that tool's results, or let a subagent read them."
@@ -43,22 +49,66 @@ CULPRITS = {
         "a summary that is not saved, so the whole history comes back",
         "Replace the stored history with the summary, not only the copy that goes into one request.",
     ),
-    "failures": (
-        "compactions that fail",
-        "Stop after a few failures. Compact earlier, so that the history still fits the summariser's window.",
-    ),
-    "cut_off": (
-        "a summary that is cut off at its output limit and retried",
-        "Ask for a shorter summary, or raise the summariser's `max_tokens`. Stop after a few failures.",
-    ),
-    "refusals": ("a prompt that no longer fits", "Do not resend it as it is: compact or truncate first."),
-    "reserved_output": (
-        "`max_tokens`, which overflows a prompt that itself fits",
-        "Lower `max_tokens` to what the window has left, or count it when deciding to compact.",
-    ),
     "clearing": (
         "clearing a little on every call",
         "Clear less often and more at a time, so that the context ends well under the trigger.",
+    ),
+}
+_BREAKER = "Stop after a few failures, and back off between attempts."
+_MESSAGE = (
+    "the same message, added again and again",
+    "Add it once: skip it while the history holds a copy, or move it into the cached system prompt.",
+)
+# By the labels in `Cycle.repeats`.
+REPEATS = {
+    "failing_call": (
+        "the same failing call of {}, run again and again",
+        "Keep recent failures in the summary: what was tried, and why it failed. Stop the agent when an identical call "
+        "has failed a few times, and keep that count across compactions.",
+    ),
+    "call": (
+        "the same results of {}, fetched again and again",
+        "Have the summary say what was already read and what it showed, or keep those results through a compaction. "
+        f"Stop the agent when identical calls keep giving identical results. {_TRUNCATE}",
+    ),
+    "message": _MESSAGE,
+    "lone_message": _MESSAGE,
+    "continuation": (
+        "replies that are cut off at the output limit, and continued",
+        "Raise `max_tokens`, or ask for less output or thinking at a time. Stop after a few continuations.",
+    ),
+}
+# By `Compaction.failure`. The last two are also why a conversation's own prompts are refused.
+FAILURES = {
+    "": ("compactions that fail", _BREAKER),
+    "overloaded": (
+        "a summariser that is overloaded or rate-limited (429, 503 or 529), and retried",
+        f"{_BREAKER} Fall back to another model, or truncate the history instead.",
+    ),
+    "server_error": (
+        "a summariser that gets a server error, and is retried",
+        f"{_BREAKER} Send it less, fall back to another model, or truncate the history instead.",
+    ),
+    "timeout": (
+        "a summariser that times out or is abandoned before it finishes, and is retried",
+        f"Give it a longer timeout, or less to read and write. {_BREAKER}",
+    ),
+    "empty": (
+        "a summariser whose reply is empty, and is retried",
+        f"Check that it is asked for text, with room for it after any thinking. {_BREAKER}",
+    ),
+    "cut_off": (
+        "a summary that is cut off at its output limit and retried",
+        f"Ask for a shorter summary, or raise the summariser's `max_tokens`. {_BREAKER}",
+    ),
+    "refused": (
+        "compactions that fail, since the summariser's request is refused",
+        "Stop after a few failures. Compact earlier, so that the history still fits the summariser's window.",
+    ),
+    "too_long": ("a prompt that no longer fits", "Do not resend it as it is: compact or truncate first."),
+    "reserved_output": (
+        "`max_tokens`, which overflows a prompt that itself fits",
+        "Lower `max_tokens` to what the window has left, or count it when deciding to compact.",
     ),
 }
 
@@ -67,6 +117,7 @@ class Culprit(NamedTuple):
     label: str
     fix: str
     tokens: int | None = None
+    times: int | None = None  # that it was repeated
 
 
 def added(branch: Branch) -> dict[str, int]:
@@ -93,22 +144,45 @@ def left(after: dict[str, int], found: Compaction) -> dict[str, int]:
 def name(branch: Branch, reason: str, recent: int) -> Culprit:
     """`recent` is the number of compactions in the episode."""
     if reason == "failing":
-        label, fix = CULPRITS[why := branch.failing_for or ("failures" if branch.failures else "refusals")]
-        if why == "refusals" and branch.parts:
-            [(part, tokens)] = Counter(branch.parts).most_common(1)
-            kind, _, name = part.partition(":")
-            fix += f" Its largest part: {PARTS[kind]}{f' ({name})' if name else ''}, about {tokens:,} tokens."
-        return Culprit(label, fix)
+        return _failure(branch)
     if reason == "clearing" or branch.summary_dropped:
         return Culprit(*CULPRITS["clearing" if reason == "clearing" else "summary_dropped"])
     if branch.history_back:
         return Culprit(*CULPRITS["history_back"])
+    stall = branch.stall
+    if stall and reason == "no_progress":
+        return _repeated(merged(stall.repeats, stalled_by(branch.cycle)))
     last, (kind, culprit) = branch.samples[-1], _largest(branch.samples)
+    if stall and 2 * total(stall.last.repeats).tokens > (culprit.tokens or 0):
+        return _with_room(_repeated(stall.repeats), last, branch)
     if last.pre and last.pre < _STALE * max(sample.pre or 0 for sample in branch.samples[-recent - 1 :]):
         # The sizes also differ when one huge result overshot the trigger, and smaller ones reach it since.
         refilled = kind == "tool_result" and 2 * (culprit.tokens or 0) > last.pre
         if not refilled:
             return Culprit(*CULPRITS["stale_count"], last.pre)
+    return _with_room(culprit, last, branch)
+
+
+def _failure(branch: Branch) -> Culprit:
+    label, fix = FAILURES.get(branch.failing_for, FAILURES[""])
+    if branch.failing_for == "too_long" and branch.parts:
+        [(part, tokens)] = Counter(branch.parts).most_common(1)
+        kind, _, name = part.partition(":")
+        fix += f" Its largest part: {PARTS[kind]}{f' ({name})' if name else ''}, about {tokens:,} tokens."
+    return Culprit(label, fix)
+
+
+def _repeated(repeats: dict[str, Repeats]) -> Culprit:
+    """A call that keeps failing is usually why the others are repeated, so it comes first unless it is rare."""
+    often = _FAILING_SHARE * total(repeats).times
+    failing = [label for label, it in repeats.items() if label.startswith("failing_call") and it.times >= often]
+    worst = max(failing or repeats, key=lambda label: repeats[label].tokens)
+    kind, _, tool = worst.partition(":")
+    label, fix = REPEATS[kind]
+    return Culprit(label.replace("{}", tool), fix, repeats[worst].tokens, repeats[worst].times)
+
+
+def _with_room(culprit: Culprit, last: CompactionSample, branch: Branch) -> Culprit:
     if last.pre and branch.window and last.pre < _FAR_BELOW * branch.window:
         room = f"It compacts at about {last.pre:,} tokens of a {branch.window:,} window, so the trigger can go higher."
         return culprit._replace(fix=f"{culprit.fix} {room}")

@@ -1,11 +1,20 @@
-"""Compactions that do not happen: a summariser that is refused, says nothing or is cut off."""
+"""Compactions that do not happen: a summariser that is refused, times out, says nothing or breaks off.
+
+A summariser is usually known by what becomes of its reply. One that fails has no reply to go by, so it is known by its
+wording, or by how much of the history it is shown.
+"""
+
+from itertools import chain
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from otelctx.analysis.cache.ruler import CHARACTERS_PER_TOKEN
-from otelctx.analysis.compaction.reporting import new_record
-from otelctx.analysis.lineage.parents import Link
-from otelctx.analysis.lineage.request import Request, last_turn, size_of
+from otelctx.analysis.compaction.records import new_record
+from otelctx.analysis.compaction.replacements import WORTH_SUMMARISING
+from otelctx.analysis.lineage.parents import Link, shared_system
+from otelctx.analysis.lineage.placement import Placed
+from otelctx.analysis.lineage.request import Request, history_of, last_turn, size_of
 from otelctx.analysis.window.composition import HEAD_PARTS
 from otelctx.records.call import Call
 from otelctx.records.events import Compaction
@@ -13,54 +22,108 @@ from otelctx.records.state import Branch
 
 _MOST = 0.5  # of a history; a kept tail is often left out of the summariser's input
 _SHORTEST_SUMMARY = 64  # tokens; a call that is allowed fewer gives a label or a score, and is meant to be cut off
-_TRANSIENT = (408, 409, 429)  # clients retry these, and they say nothing about the request
+_BY_STATUS = {None: "timeout", 408: "timeout", 504: "timeout", 429: "overloaded", 503: "overloaded", 529: "overloaded"}
+PASSING = ("overloaded", "server_error")  # SDKs retry these by themselves
 
 
-def failure(request: Request, call_id: str, branch: Branch, side_call: bool = False) -> Compaction | None:
-    """A summariser was refused, or said nothing. Inside `otelctx.compaction()`, the agent reports that itself."""
-    call = request.call
-    refused = call.status is not None and 400 <= call.status < 500 and call.status not in _TRANSIENT
-    empty = call.usage is not None and call.usage.output is not None and not call.reply.digest
-    apart = side_call or (_interrupts(request) and not request.prompt.tools)
-    summarises = _summarises(request, branch, side_call) or (apart and (request.mentions_summary or call.overflow))
-    if not ((refused or empty) and call.seen and summarises) or call.origin.compacting:
+def failure_of(call: Call) -> str | None:
+    """Why the call gave no reply to use, as a key of `culprits.FAILURES`."""
+    if call.overflow:
+        stated = call.overflow_size
+        fits = stated and stated.window and stated.prompt and stated.prompt <= stated.window
+        return "reserved_output" if fits else "refused"
+    if not call.answered:
+        return _BY_STATUS.get(call.status, "server_error" if (call.status or 0) >= 500 else "refused")
+    reply, usage = call.reply, call.usage
+    if call.edit.compaction:
         return None
-    record = new_record(branch, "summary", call_id, call_id, call.started, "reply")
-    return replace(record, failed=True, pre_tokens=branch.tokens, duration=call.duration, cost_usd=call.cost_usd)
+    if reply.truncated:
+        room = (usage and usage.output) or call.max_tokens or _SHORTEST_SUMMARY
+        return "cut_off" if room >= _SHORTEST_SUMMARY else None
+    return "timeout" if reply.unfinished else "empty" if call.seen and not reply.digest else None
 
 
-def _summarises(request: Request, branch: Branch, side_call: bool) -> bool:
-    """A failed call's reply is never used, so go by its words, or by its being shown most of the history."""
-    if not side_call:
-        return request.asks_for_summary
-    history = sum(tokens for part, tokens in branch.parts.items() if part.partition(":")[0] not in HEAD_PARTS)
-    return request.mentions_summary or size_of(request.history) >= _MOST * CHARACTERS_PER_TOKEN * history > 0
-
-
-def noted(branch: Branch, request: Request, call_id: str, side_call: bool) -> Branch:
-    """The branch, knowing whether its latest summariser was cut off. The agent may go on before it asks again."""
-    call = request.call
-    if not (branch.cut_off or call.reply.truncated) or not _summarises(request, branch, side_call):
-        return branch
-    room = (call.usage and call.usage.output) or call.max_tokens or _SHORTEST_SUMMARY
-    cut_off = call.reply.truncated and room >= _SHORTEST_SUMMARY
-    return replace(branch, cut_off=(call_id, call.cost_usd) if cut_off else None)
-
-
-def retried(request: Request, call_id: str, link: Link | None, branch: Branch, side_call: bool) -> Compaction | None:
-    """The last summary was cut off at its output limit, and this call asks for it again."""
-    if request.call.origin.compacting:
-        return None
-    resent = link is not None and link.diverges is None and not link.direct
-    if branch.cut_off and _summarises(request, branch, side_call):
-        summariser, usd = branch.cut_off
-    elif link and resent and link.parent.reply.truncated and (side_call or _interrupts(request)):
-        summariser, usd = link.parent.id, link.parent.cost_usd
-    else:
-        return None
-    record = new_record(branch, "summary", summariser, call_id, request.call.started, "reply")
+def record_of(call: Call, call_id: str, branch: Branch) -> Compaction:
+    """For a summariser that failed."""
+    why = failure_of(call)
     return replace(
-        record, failed=True, pre_tokens=branch.tokens, cost_usd=usd, summariser=summariser, summariser_usd=usd
+        new_record(branch, "summary", call_id, call_id, call.started, "reply"),
+        failed=True,
+        failure=why,
+        pre_tokens=branch.tokens,
+        duration=call.duration,
+        cost_usd=call.cost_usd if call.answered or why == "timeout" else 0.0,
+        summariser=call_id,
+        summariser_usd=call.cost_usd,
+    )
+
+
+class Attempt(NamedTuple):
+    """What a summariser's call shows."""
+
+    failed: tuple[Compaction, ...]  # the attempt before it, now that it is asked for again, and its own
+    doubtful: Compaction | None  # its own summary broke off, but may still be used
+    size: int  # the characters of history that it was shown
+    succeeded: bool
+
+
+def attempt_by(placed: Placed, branch: Branch) -> Attempt | None:
+    """None if the call is no summariser. Inside `otelctx.compaction()`, the agent reports a failure itself."""
+    request, call = placed.request, placed.request.call
+    why, resent = failure_of(call), _resent(placed, branch)
+    if not (why or resent or branch.doubtful or branch.failures) or not call.seen or call.origin.compacting:
+        return None
+    if not (resent or _summarises(placed, branch, why)):
+        return None
+    own = record_of(call, placed.id, branch) if why else None
+    doubtful = own if call.answered and call.reply.digest else None
+    failed = filter(None, (branch.doubtful or resent, None if doubtful else own))
+    return Attempt(tuple(failed), doubtful, size_of(request.history), succeeded=not why)
+
+
+def _summarises(placed: Placed, branch: Branch, why: str | None) -> bool:
+    request, link = placed.request, placed.link
+    if request.summarises:
+        return True
+    if not (link and (placed.source or (_interrupts(request) and not request.prompt.tools))):
+        return False
+    if request.mentions_summary or request.call.overflow:
+        return True
+    shown = size_of(request.history)
+    if link.kind != "side_call" and request.same_head(link.parent) and (branch.doubtful or branch.failures):
+        return 2 * shown >= branch.failed_size  # it goes on from the summariser that failed
+    if not placed.source and 2 * shared_system(request, link.parent) >= size_of(link.parent.prompt.system):
+        return False  # the agent itself, told to answer without its tools
+    tokens = sum([n for part, n in branch.parts.items() if part.partition(":")[0] not in HEAD_PARTS])
+    history = tokens * CHARACTERS_PER_TOKEN
+    if why in (*PASSING, "timeout") and history < WORTH_SUMMARISING:
+        return False  # an outage strikes any call, such as the one that gives a new conversation its title
+    return shown >= _MOST * history > 0 or (shown >= WORTH_SUMMARISING and _quotes_older_half(request, link))
+
+
+def _quotes_older_half(request: Request, link: Link) -> bool:
+    """A summariser may be shown only the start of each result. A judge is shown only the latest turns."""
+    history, marks = history_of(link.parent.prompt), set(chain.from_iterable(request.call.quotes.values()))
+    older = [block for block in history[: len(history) // 2] if block.ref]
+    return any(block.mark in marks or block.digest in request.digests for block in older)
+
+
+def _resent(placed: Placed, branch: Branch) -> Compaction | None:
+    """In any language: the very same instruction again, after its reply was cut off."""
+    link = placed.link
+    if not (link and link.parent.reply.truncated and link.diverges is None and not link.direct):
+        return None
+    if not (placed.source or _interrupts(placed.request)):
+        return None
+    parent = link.parent
+    return replace(
+        new_record(branch, "summary", parent.id, parent.id, parent.started, "reply"),
+        failed=True,
+        failure="cut_off",
+        pre_tokens=branch.tokens,
+        cost_usd=parent.cost_usd,
+        summariser=parent.id,
+        summariser_usd=parent.cost_usd,
     )
 
 
@@ -68,9 +131,3 @@ def _interrupts(request: Request) -> bool:
     """Whether the request puts an instruction after a tool's results, as a summariser does in any language."""
     question = last_turn(request.prompt)[1]
     return any(block.ref for block in question) and not question[-1].ref
-
-
-def overflows_by_output(call: Call) -> bool:
-    """Whether a prompt that was refused as too long would fit, but for the room reserved for the reply."""
-    stated = call.overflow_size
-    return bool(stated and stated.window and stated.prompt and stated.prompt <= stated.window)

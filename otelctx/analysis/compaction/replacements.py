@@ -9,7 +9,7 @@ from typing import NamedTuple
 from otelctx.analysis.lineage import differences
 from otelctx.analysis.lineage.parents import DISTINCTIVE, Link
 from otelctx.analysis.lineage.request import FROM_MODEL, Request, history_of, size_of
-from otelctx.analysis.memory import Memory, key
+from otelctx.analysis.memory import Memory, hex_key, key
 from otelctx.records.prompt import Block
 from otelctx.records.state import Branch, CallState
 
@@ -82,6 +82,17 @@ def _notes_in_a_tool_call(kept: list[Block], known: set[int]) -> list[Block]:
 
 def _declared(branch: Branch | None) -> bool:
     return bool(branch and branch.pending and branch.pending.kind == "summary")
+
+
+def logged(request: Request, memory: Memory) -> Replacement | None:
+    """An agent's log has said that this thread compacted, so the requests need not resemble each other at all."""
+    origin = request.call.origin
+    if origin.via != "log" or origin.compacting:
+        return None
+    before = memory.recall(key("thread", branch := hex_key(origin.conversation, origin.thread)))
+    if not (before and _declared(memory.branch(branch))):
+        return None
+    return Replacement(before, "declared", [block for block in request.history if block.kind == "summary"][:1])
 
 
 def with_nothing_kept(request: Request, memory: Memory) -> Replacement | None:

@@ -56,6 +56,8 @@ def find(request: Request, link: Link | None, quoted: list[CallState], memory: M
             return replace(_summary(request, Replacement(before, "provider", [block])), summarisers=(summariser,))
         if not _could_summarise(summariser, before, request, block, memory):
             continue
+        if not (summariser.source or _asked(summariser)) and handed_on(request, before):
+            continue
         if tail:
             gone = _replaces(request, before, summariser, block)
         else:
@@ -70,7 +72,18 @@ def find(request: Request, link: Link | None, quoted: list[CallState], memory: M
         found = replacements.before_kept_tail(request, tail, memory)
     else:
         found = replacements.with_nothing_kept(request, memory)
+    found = found or replacements.logged(request, memory)
     return _summary(request, found) if found else None
+
+
+def handed_on(request: Request, before: CallState) -> bool:
+    """Whether a talk without tools has become the next step's brief. That frees nothing, so it is no summary."""
+    old = history_of(before.prompt)
+    if request.turns or request.mentions_summary or before.summary or before.reply.tool_calls:
+        return False
+    talk = any(block.kind in FROM_MODEL for block in old) and not any(block.ref for block in old)
+    kept = any(block.digest in request.digests for block in old)
+    return talk and not kept and size_of(request.history) >= size_of(old) + before.reply.size
 
 
 def _summary(request: Request, found: Replacement) -> Summary:

@@ -59,13 +59,17 @@ def _parent(request: Request, memory: Memory) -> tuple[Link | None, Summary | No
     memory.fetch([key("thread", state.source or state.branch) for state in quoted[:2]])
     if summary := summaries.find(request, link, quoted, memory):
         return summary.link, summary
+    if link and link.kind == "continues" and summaries.handed_on(request, link.parent):
+        return Link(link.parent, "shares_head", diverges=0), None
     # One summariser quotes the last one's reply, and still belongs to the conversation, not to that summariser.
-    if link and link.same_branch and (request.turns or not link.parent.source):
+    # Another keeps the conversation's opening as it is, but drops its tools and flattens its turns.
+    stripped = link and link.parent.prompt.tools and not request.prompt.tools
+    if link and link.same_branch and (request.turns or not (link.parent.source or stripped)):
         return link, None
     side_call = side_calls.find(request, quoted, memory)
     # An agent that keeps its history in its system prompt quotes its own last call, and is no side call.
     own = link and side_call and link.parent is side_call.parent and link.parent.head != request.head
-    return link if own else side_call or link, None
+    return link if own and not stripped else side_call or link, None
 
 
 def _branch_for(memory: Memory, request: Request, link: Link | None, call_id: str) -> Branch:

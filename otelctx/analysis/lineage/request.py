@@ -155,7 +155,7 @@ class Request:
     @property
     def summarises(self) -> bool:
         """By the agent's word or the request's wording. Most summarisers are known only once their reply is used."""
-        return self.call.origin.compacting or self.asks_for_summary
+        return self.call.origin.compacting or self.call.edit.asked_to_compact or self.asks_for_summary
 
     @property
     def mentions_summary(self) -> bool:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import ceil, inf
+from statistics import median_low
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -32,7 +33,6 @@ SUMMARY_SHARE = 0.02  # of a context, that a summariser writes
 WINDOW = 200_000  # tokens, at which most agents compact, and so are known to work
 RENEWED_AT = 0.9  # of a lifetime, when a keep-alive call is sent
 
-_COMPACTION = f"A compaction leaves {KEPT_SHARE:.0%} of the history. Its own cost is taken off."
 _REMEDIES = {
     "mcp": "Defer MCP tools, or connect fewer servers",
     "tools": "Defer the tools that are seldom used",
@@ -118,7 +118,9 @@ def full_early(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
         if first.call.link not in (None, "shares_head") or not early or not early.lines:
             continue
         # One that opens with the model's words in it was first seen half-way, and may not be short at all.
-        if 2 * early.tokens >= early.lines.compact and not _part(first, "assistant", "tool_result", "summary"):
+        # A line that was only learnt says nothing of size, if the agent compacts by its count of messages.
+        line = early.lines.blocked if early.lines.learnt else early.lines.compact
+        if 2 * early.tokens >= line and not _part(first, "assistant", "tool_result", "summary"):
             key = max(early.parts, key=early.parts.__getitem__)
             full[key].append(early.parts[key])
     for key, sizes in full.items():
@@ -127,8 +129,9 @@ def full_early(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
         yield Idea(
             _REMEDIES.get(kind, "Open conversations with less"),
             _resized(calls, {billed.call.id: (_start(billed, kind), _part(billed, key) // 2) for billed in calls}),
-            f"{counted(len(sizes), 'conversation')} got half-way to compaction within {SHORT} calls. The largest part: "
-            f"{PARTS.get(kind, kind)}{f' ({name})' if name else ''}, about {sum(sizes) // len(sizes):,} tokens{each}.",
+            f"{counted(len(sizes), 'conversation')} filled half of the usable window within {SHORT} calls. "
+            f"The largest part: {PARTS.get(kind, kind)}{f' ({name})' if name else ''}, "
+            f"about {sum(sizes) // len(sizes):,} tokens{each}.",
             "That part is halved on every call, and compactions come no later for it.",
         )
 
@@ -144,9 +147,8 @@ def past_compact_line(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
         detail = (
             f"{counted(len(set(late)), 'conversation')} went on past the compact line for {counted(len(late), 'call')}."
         )
-        yield Idea(
-            "Check that compaction is on, and neither blocked nor failing", _compacted(calls, due), detail, _COMPACTION
-        )
+        title = "Check that compaction is on, and neither blocked nor failing"
+        yield Idea(title, _compacted(calls, due), detail, _assumed_compaction(calls))
 
 
 def compact_window(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
@@ -158,7 +160,7 @@ def compact_window(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
             f"Compact at {WINDOW:,} tokens",
             _compacted(calls, lambda _, before: before >= WINDOW),
             f"{counted(len(beyond), 'call')} in {conversations} sent more. {setting}".strip(),
-            f"{_COMPACTION} The model works as well from the summary.",
+            f"{_assumed_compaction(calls)} The model works as well from the summary.",
         )
 
 
@@ -180,8 +182,38 @@ def spike_on_resume(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
             _compacted(calls, due),
             f"{counted(len(resumed), 'call')} resumed after the cache had expired, and paid again for about "
             f"{mean:,} tokens of history{each}.{changed}",
-            _COMPACTION,
+            _assumed_compaction(calls),
             overlaps="ttl_expired",
+        )
+
+
+def fetched_again(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
+    """A slow loop: each compaction takes out results that the agent still needs."""
+    cuts: dict[str | None, Cut] = {}
+    tools, spared, after = Counter[str](), set(), 0
+    for strand in _strands(calls):
+        gone, struck = 0, False
+        for billed in strand:
+            refetched = billed.call.refetched
+            struck = struck and not _follows_compaction(billed)
+            after, struck = after + bool(refetched and not struck), struck or bool(refetched)
+            for each in refetched:
+                tools[each.tool] += each.tokens
+                gone += each.tokens
+            if gone := min(gone, _part(billed, "tool_result")):  # the agent may clear them again
+                cuts[billed.call.id] = (billed.head, gone)
+            if refetched and refetched[0].whole_turn:
+                spared.add(billed.call.id)
+    if tools:
+        gaps = [len(strand) for strand in _strands(calls) if strand[0].call.link == "compacts"][:-1]
+        apart = f", about {counted(median_low(gaps), 'call')} apart" if gaps else ""
+        compactions = counted(max(sum(map(_follows_compaction, calls)), after), "compaction")
+        yield Idea(
+            "Keep what the agent fetches again after a compaction",
+            [billed for billed in _resized(calls, cuts) if billed.call.id not in spared],
+            f"After {after:,} of {compactions}{apart}, the agent repeated calls whose results had been taken out: "
+            f"{listing([f'{tool} ({tokens:,} tokens)' for tool, tokens in tools.most_common()])}.",
+            "The summary says what the agent needs from them, so they are not read again.",
         )
 
 
@@ -234,7 +266,16 @@ def _pauses(calls: Calls) -> Iterator[_Pause]:
 
 
 # An adviser's name is the `kind` of its advice. Of the ideas that it gives, the one that saves most is taken.
-ADVISERS = (unused_tools, old_tool_results, full_early, past_compact_line, compact_window, spike_on_resume, keep_alive)
+ADVISERS = (
+    unused_tools,
+    old_tool_results,
+    full_early,
+    past_compact_line,
+    compact_window,
+    spike_on_resume,
+    fetched_again,
+    keep_alive,
+)
 
 
 def _resized(calls: Calls, cuts: Mapping[str | None, Cut], rewritten: Mapping[str, int] = {}) -> list[Billed]:
@@ -256,17 +297,32 @@ def _resized(calls: Calls, cuts: Mapping[str | None, Cut], rewritten: Mapping[st
 def _compacted(calls: Calls, due: Callable[[Billed, int], bool]) -> list[Billed]:
     """Compact straight after the parent of each call that is due, given the parent's length."""
     by_id, cuts = {billed.call.id: billed for billed in calls}, dict[str | None, Cut]()
-    rewritten, summarisers = {}, []
+    rewritten, summarisers, refetched = {}, [], _refetched_per_compaction(calls)
     for billed in calls:
         if billed.call.link == "continues" and (parent := by_id.get(billed.call.parent or "")):
             gone = min(cuts.get(parent.call.id, (0, 0))[1], billed.prompt - billed.head)
             if due(billed, size := parent.prompt - gone):
                 summarisers.append(Billed(parent.call, size, 0, 0, size, 0, 0, round(SUMMARY_SHARE * size)))
-                gone += round((1 - KEPT_SHARE) * (size - parent.head))
+                gone += max(round((1 - KEPT_SHARE) * (size - parent.head)) - refetched, 0)
                 rewritten[billed.call.id] = billed.head
             if gone:
                 cuts[billed.call.id] = (billed.head, gone)
     return _resized(calls, cuts, rewritten) + summarisers
+
+
+def _follows_compaction(billed: Billed) -> bool:
+    return billed.call.link == "compacts" or any(loss.cause == "context_edit" for loss in billed.call.losses)
+
+
+def _refetched_per_compaction(calls: Calls) -> int:
+    tokens = sum([each.tokens for billed in calls for each in billed.call.refetched])
+    return tokens and tokens // max(sum(map(_follows_compaction, calls)), 1)
+
+
+def _assumed_compaction(calls: Calls) -> str:
+    tokens = _refetched_per_compaction(calls)
+    again = f", and {tokens:,} tokens are fetched again, as after those that were seen" if tokens else ""
+    return f"A compaction leaves {KEPT_SHARE:.0%} of the history{again}. Its own cost is taken off."
 
 
 def _strands(calls: Calls) -> list[list[Billed]]:

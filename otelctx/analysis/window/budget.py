@@ -14,9 +14,9 @@ LINES = ("precompute", "warn", "compact", "blocked")
 # Where the window that the lines stand in comes from, the most trusted first.
 SOURCES = {
     "setting": "the `window` setting",
-    "compactions": "where this agent has been seen to compact",
     "agent": "the agent's own request or log",
     "model": "the model's listed window",
+    "compactions": "where this agent has been seen to compact",  # only in calls that 0.2.0 stored
 }
 # Claude Code's margins, in tokens.
 _OUTPUT_RESERVE, _COMPACT_MARGIN, _WARN_MARGIN, _BLOCKED_MARGIN = 20_000, 13_000, 20_000, 3_000
@@ -55,14 +55,19 @@ def lines_of(call: Call, tokens: int, limit: int | None, compacts_at: int | None
     rules = call.rules
     # A prompt that was answered although it is past a window shows that the window is wrong.
     listed, own = (window if window and tokens <= window else None for window in (rules.window, call.agent_window))
-    learnt = compacts_at and _window_that_compacts_at(compacts_at, rules.max_output)
-    windows = {"setting": limit, "compactions": learnt, "agent": own, "model": listed}
+    windows = {"setting": limit, "agent": own, "model": listed}
     source = next((name for name, window in windows.items() if window), "model")
     lines = lines_for(listed, rules.max_output, windows[source], source)
-    if lines and source == "agent" and (compact := call.agent_compacts_at):
-        precompute, warn = min(lines.precompute, compact * 4 // 5), compact - min(_WARN_MARGIN, compact // 10)
-        return replace(lines, precompute=precompute, warn=warn, compact=compact, blocked=max(lines.blocked, compact))
-    return lines
+    if not lines or source == "setting":
+        return lines
+    stated = call.agent_compacts_at if source == "agent" else None
+    # A compaction is seen a call before or after its trigger, so a line that is stated and nearly met is the better.
+    learnt = compacts_at if not stated or (compacts_at and _OUTGROWN * compacts_at < stated) else None
+    if not (compact := learnt or stated):
+        return lines
+    precompute, warn = min(lines.precompute, compact * 4 // 5), compact - min(_WARN_MARGIN, compact // 10)
+    blocked = max(lines.blocked, compact)
+    return replace(lines, precompute=precompute, warn=warn, compact=compact, blocked=blocked, learnt=bool(learnt))
 
 
 @lru_cache(maxsize=256)
@@ -81,11 +86,6 @@ def _lines(window: int, max_output: int) -> tuple[int, ...]:
     budget = window - min(max_output, _OUTPUT_RESERVE)
     compact = budget - _COMPACT_MARGIN
     return min(budget * 4 // 5, compact), compact - _WARN_MARGIN, compact, budget - _BLOCKED_MARGIN
-
-
-def _window_that_compacts_at(tokens: int, max_output: int) -> int:
-    window = tokens + _COMPACT_MARGIN + min(max_output, _OUTPUT_RESERVE)
-    return window if window >= _SMALLEST else tokens * _REFERENCE // _lines(_REFERENCE, _OUTPUT_RESERVE)[2]
 
 
 def passed(lines: Lines | None, tokens: int) -> tuple[str, ...]:

@@ -11,8 +11,9 @@ from otelctx.analysis.lineage.differences import length, units
 from otelctx.analysis.lineage.parents import Link
 from otelctx.analysis.lineage.request import Request, size_of
 from otelctx.analysis.window import budget, composition
+from otelctx.records.call import Reply
 from otelctx.records.events import Compaction
-from otelctx.records.findings import Context
+from otelctx.records.findings import Context, Lines
 from otelctx.records.prompt import Prompt
 from otelctx.records.state import Branch, CallState
 
@@ -55,22 +56,19 @@ def advanced(branch: Branch, missed: int) -> Branch:
 
 
 def counted(branch: Branch, request: Request, parts: dict[str, int], side_call: bool) -> Branch:
-    """The branch with this call added. A side call is paid for by its conversation, but is no turn of it."""
+    """The branch with this call added. A side call belongs to its conversation, but is no turn of it."""
     call = request.call
-    usd = branch.usd if call.cost_usd is None else (branch.usd or 0) + call.cost_usd
     if side_call:
-        return replace(branch, other_calls=branch.other_calls + 1, usd=usd)
+        return replace(branch, other_calls=branch.other_calls + 1)
     # The call after a refusal may be a summariser that is shown less, so the refused prompt still says what built up.
     tokens, parts = (None, {}) if branch.refusals else (request.tokens, parts)
     return replace(
         branch,
         calls=branch.calls + 1,
-        usd=usd,
         refusals=0,
         overloaded="" if branch.overloaded == call.family else branch.overloaded,
         tokens=tokens or branch.tokens,
         shortest=min(filter(None, (branch.shortest, request.tokens)), default=None),
-        window=call.rules.window,
         parts=parts or branch.parts,
     )
 
@@ -109,6 +107,7 @@ def state(
     )
     if not call.seen:
         # The rest serves only to compare requests.
+        measured = replace(measured, reply=Reply(truncated=True)) if call.reply.truncated else measured
         return replace(measured, prompt=Prompt(params=call.prompt.params)) if call.prompt.params else measured
     goes_on = parent and link and link.kind in ("continues", "rewinds")
     return replace(
@@ -234,8 +233,16 @@ def context(
         measured,
         crossed=crossed,
         calls_left=budget.calls_left(lines, tokens, growth),
-        overdue=stuck and lines is not None and lines.source != "compactions",
+        overdue=stuck and lines is not None and _should_compact(request, lines),
         deferred_tools=sum([block.kind == "tool" for block in prompt.aside]),
         tail_unmarked=bool(request.call.shows("markers") and rules.needs_marker and not request.marked_to_the_end),
     )
-    return measured, replace(branch, growth=growth, crossed=before + crossed)
+    return measured, replace(branch, growth=growth, crossed=before + crossed, window=lines.window if lines else None)
+
+
+def _should_compact(request: Request, lines: Lines) -> bool:
+    """A line that was only learnt may be wrong, and a chat about one long document has no history to summarise."""
+    if lines.learnt or lines.source != "model":
+        return not lines.learnt
+    sizes = [size_of(request.prompt.system), *(size_of(message.blocks) for message in request.prompt.messages)]
+    return not request.call.seen or 2 * max(sizes) < sum(sizes)

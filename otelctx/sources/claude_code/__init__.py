@@ -39,7 +39,7 @@ class TranscriptReader:
 
     def read(self, line: bytes, number: int, batch: Batch) -> None:
         known = len(self._transcript.calls)
-        record = self._transcript.read(line, number, self._found)
+        record = self._transcript.read(line, number, self._found, self._file.hasher)
         batch.release = word(record.version) or batch.release
         if not is_understood(record) and holds_usage(line):
             batch.unread.append((f"line {number}", 1))

@@ -1,9 +1,10 @@
-"""What a transcript's records add to the context, as kinds and sizes."""
+"""What a transcript's records add to the context, as kinds, sizes and hashes."""
 
 from otelctx.providers.dialect import IMAGE_SIZE
+from otelctx.providers.hashing import Hasher
 from otelctx.records.prompt import Block, Kind
 from otelctx.sources.claude_code.format import Part, Record, attachment_of, parts
-from otelctx.sources.logged import opens_with, text_size
+from otelctx.sources.logged import hashed, opens_with, text_size
 
 _MEDIA = ("image", "document")
 _REMINDER = "<system-reminder>"
@@ -14,7 +15,7 @@ _UNSENT = frozenset(
 )
 
 
-def reply(content: list[Part] | str | None, tools: dict[str, str]) -> list[Block]:
+def reply(content: list[Part] | str | None, tools: dict[str, str], hasher: Hasher | None) -> list[Block]:
     """Also notes each call's tool in `tools`, by its id, for the result that follows."""
     if isinstance(content, str):
         return [Block("assistant", len(content))]
@@ -22,7 +23,7 @@ def reply(content: list[Part] | str | None, tools: dict[str, str]) -> list[Block
     for part in content or ():
         if part.type == "tool_use":
             tools[part.id or ""] = name = part.name or ""
-            blocks.append(Block("tool_call", len(part.input), name=name))
+            blocks.append(hashed(hasher, Block("tool_call", len(part.input), name=name), part.input))
         elif part.type.endswith("_tool_result"):
             blocks.append(Block("hosted_result", len(part.content), name=part.type.removesuffix("_tool_result")))
         elif part.type == "thinking":
@@ -33,27 +34,36 @@ def reply(content: list[Part] | str | None, tools: dict[str, str]) -> list[Block
     return blocks
 
 
-def user(record: Record, tools: dict[str, str]) -> list[Block]:
+def user(record: Record, tools: dict[str, str], hasher: Hasher | None) -> list[Block]:
     content = record.message.content if record.message else None
     if isinstance(content, str):
-        return [Block(_text_kind(record, content.startswith(_REMINDER)), len(content))]
+        return [
+            hashed(
+                hasher,
+                Block(_text_kind(record, content.startswith(_REMINDER)), len(content)),
+                content.encode(errors="replace"),
+            )
+        ]
     blocks = []
     for part in content or ():
         if part.type == "tool_result":
             result = part.content
             size = sum(map(_part_size, parts(result))) if opens_with(result, b"[") else text_size(result)
-            blocks.append(Block("tool_result", size, name=tools.pop(part.tool_use_id or "", "")))
+            name = tools.pop(part.tool_use_id or "", "")
+            blocks.append(hashed(hasher, Block("tool_result", size, name=name, failed=part.is_error is True), result))
         elif part.type in _MEDIA:
             blocks.append(Block("image", IMAGE_SIZE))
         else:
-            blocks.append(Block(_text_kind(record, opens_with(part.text, _QUOTED_REMINDER)), text_size(part.text)))
+            kind = _text_kind(record, opens_with(part.text, _QUOTED_REMINDER))
+            blocks.append(hashed(hasher, Block(kind, text_size(part.text)), part.text))
     return blocks
 
 
-def attachment(record: Record) -> list[Block]:
-    if record.rendered:
-        return [Block("reminder", len(record.rendered))]
-    return [] if attachment_of(record.attachment).type in _UNSENT else [Block("reminder", len(record.attachment))]
+def attachment(record: Record, hasher: Hasher | None) -> list[Block]:
+    if not record.rendered and attachment_of(record.attachment).type in _UNSENT:
+        return []
+    text = record.rendered or record.attachment
+    return [hashed(hasher, Block("reminder", len(text)), text)]
 
 
 def _text_kind(record: Record, tagged: bool) -> Kind:

@@ -29,6 +29,7 @@ class Part(Struct, gc=False):
     input: Raw = ABSENT
     tool_use_id: str | None = None
     content: Raw = ABSENT
+    is_error: Any = None
 
 
 class LoggedMessage(Struct, gc=False):
@@ -37,6 +38,7 @@ class LoggedMessage(Struct, gc=False):
     content: list[Part] | str | None = None
     usage: Raw = ABSENT
     diagnostics: Raw = ABSENT
+    stop_reason: Any = None
 
 
 class Boundary(Struct, rename="camel", gc=False):

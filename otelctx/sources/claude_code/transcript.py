@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from otelctx.providers.dialect import count, word
+from otelctx.providers.hashing import Hasher
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.logs import MAIN, Event, SessionLabel
 from otelctx.records.prompt import Block
@@ -70,20 +71,20 @@ class Transcript(Struct):
     clues: WindowClues = field(default_factory=WindowClues)
     requests: RequestIndex = field(default_factory=RequestIndex)
 
-    def read(self, line: bytes, number: int, found: Found) -> Record:
+    def read(self, line: bytes, number: int, found: Found, hasher: Hasher | None = None) -> Record:
         """Add what the line shows to `found`, or to a call that is there already."""
         outer = record(line)
         if self.agent is None and outer.cwd:
             self.agent = agent_name(self.project, outer.cwd)
-        self._take(outer, number, found)
+        self._take(outer, number, found, hasher)
         if (progress := outer.data) and progress.agent_id and isinstance(inner := progress.message, Record):
             inner.session_id, inner.agent_id, inner.parent_uuid = outer.session_id, progress.agent_id, UNSTATED
             inner.timestamp, inner.version = inner.timestamp or outer.timestamp, outer.version
             inner.git_branch = outer.git_branch
-            self._take(inner, number, found)
+            self._take(inner, number, found, hasher)
         return outer
 
-    def _take(self, record: Record, number: int, found: Found) -> None:
+    def _take(self, record: Record, number: int, found: Found, hasher: Hasher | None) -> None:
         kind = record.type
         if kind == "cost-state" and MAIN in self.latest:  # written as Claude Code exits
             self.segments[self.latest[MAIN]].events.append("resume")
@@ -95,14 +96,15 @@ class Transcript(Struct):
         if kind != "assistant" and not again:
             self._note_events(record, self.segments[index])
         if kind == "assistant" and record.message:
-            index = self._reply(record, record.message, index, again, number, found)
+            index = self._reply(record, record.message, index, again, number, found, hasher)
         elif again:
             return
         elif kind == "user" or kind == "attachment":
             segment = self.segments[index]
             if (time := moment(record.timestamp)) and time > (segment.time or 0.0):
                 segment.time = time
-            segment.blocks.extend(blocks.user(record, self.tools) if kind == "user" else blocks.attachment(record))
+            added = blocks.user(record, self.tools, hasher) if kind == "user" else blocks.attachment(record, hasher)
+            segment.blocks.extend(added)
         elif kind == "system" and record.subtype in _NOTES:
             segment = self.segments[index]
             found[number] = self._note(record, segment, number)
@@ -140,7 +142,16 @@ class Transcript(Struct):
         self.latest.setdefault(thread, len(self.segments) - 1)
         return len(self.segments) - 1
 
-    def _reply(self, record: Record, message: LoggedMessage, index: int, again: bool, number: int, found: Found) -> int:
+    def _reply(
+        self,
+        record: Record,
+        message: LoggedMessage,
+        index: int,
+        again: bool,
+        number: int,
+        found: Found,
+        hasher: Hasher | None,
+    ) -> int:
         """Add a record of a reply to its call. Returns the index of the segment that the reply begins."""
         id, model, before = message.id, message.model, self.segments[index]
         if model == "<synthetic>":  # written by Claude Code itself
@@ -174,14 +185,14 @@ class Transcript(Struct):
         elif not (turn or kept):  # it began in an earlier batch, and may now count more output
             turn = found[id] = self._turn(record, LogSegment(before.thread), id, model, number)
 
-        said = [] if again else blocks.reply(message.content, self.tools)
+        said = [] if again else blocks.reply(message.content, self.tools, hasher)
         self.segments[own].blocks.extend(said)
         self.segments[own].events.extend(filter(None, [event_of_tool(block.name) for block in said]))
         if turn and not kept:
             if usage and _output(usage) >= _output(turn.usage):
                 turn.usage = usage
             turn.diagnostics |= {name: value for name, value in parsed(message.diagnostics).items() if value}
-            turn.ended = time
+            turn.ended, turn.truncated = time, message.stop_reason == "max_tokens"
             for block in said:
                 if block.kind == "tool_call":
                     turn.tool_calls += (block,)

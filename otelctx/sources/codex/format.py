@@ -7,10 +7,11 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from otelctx.providers.dialect import IMAGE_SIZE, as_json, hosted_name
+from otelctx.providers.hashing import Hasher
 from otelctx.providers.openai_responses import qualified, read_tools
 from otelctx.records.prompt import Block, Kind
 from otelctx.sources.jsonl import decode
-from otelctx.sources.logged import ABSENT, Count, opens_with, text_size
+from otelctx.sources.logged import ABSENT, Count, hashed, opens_with, text_size
 from otelctx.sources.source import Damaged
 
 # A write that is cut off just before its newline leaves two records on one line.
@@ -126,12 +127,12 @@ class ResponseItem(Struct, gc=False):
     def from_model(self) -> bool:
         return self.role == "assistant" or self.type == "reasoning" or self.type.endswith("_call")
 
-    def blocks(self, tools: dict[str, str]) -> list[Block]:
+    def blocks(self, tools: dict[str, str], hasher: Hasher | None) -> list[Block]:
         """Also keeps each call's tool in `tools`, by its id, for the result that follows."""
         sealed = len(self.encrypted_content) // 2  # roughly its text, as `providers.openai_responses` counts it
         if self.type.endswith("_call"):
             tools[self.call_id or ""] = name = qualified(self.namespace, self.name or self.type)
-            return [Block("tool_call", len(self.arguments) + len(self.input), name=name)]
+            return [hashed(hasher, Block("tool_call", len(asked := self.arguments or self.input), name=name), asked)]
         if self.type == "tool_search_output":
             found = read_tools(decode(_tools, bytes(self.tools)) if self.tools else None)
             try:
@@ -141,12 +142,12 @@ class ResponseItem(Struct, gc=False):
         if self.type.endswith("_output"):
             listed = opens_with(self.output, b"[")
             size = sum(map(_size, decode(_parts, self.output))) if listed else text_size(self.output)
-            return [Block("tool_result", size, name=tools.pop(self.call_id or "", ""))]
+            return [hashed(hasher, Block("tool_result", size, name=tools.pop(self.call_id or "", "")), self.output)]
         if self.type in ("reasoning", "compaction"):
             return [Block("thinking" if self.from_model else "summary", sealed)]
         if isinstance(self.content, str):
             return [Block("assistant" if self.from_model else "user", len(self.content))]
-        return [Block(self._kind(part), _size(part)) for part in self.content or ()]
+        return [hashed(hasher, Block(self._kind(part), _size(part)), part.text) for part in self.content or ()]
 
     def _kind(self, part: ContentPart) -> Kind:
         if self.from_model:

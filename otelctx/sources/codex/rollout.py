@@ -66,7 +66,7 @@ class Rollout(Struct):
 
 class RolloutReader:
     def __init__(self, rollout: Rollout, file: OpenFile) -> None:
-        self._state, self._log, self._catalog = rollout, rollout.log, file.catalog
+        self._state, self._log, self._catalog, self._hasher = rollout, rollout.log, file.catalog, file.hasher
 
     def read(self, line: bytes, number: int, batch: Batch) -> None:
         self._number, self._items = number, batch.items
@@ -78,7 +78,7 @@ class RolloutReader:
             match payload:
                 case ResponseItem():
                     add = self._log.add_reply if payload.from_model else self._log.add
-                    add(self._with_scripted(payload.blocks(self._state.tools)), self._time)
+                    add(self._with_scripted(payload.blocks(self._state.tools, self._hasher)), self._time)
                 case EventMessage():
                     self._event(payload)
                 case UsageRecord():
@@ -191,7 +191,7 @@ class RolloutReader:
 
     def _compacted(self, compacted: Compacted) -> None:
         state, log = self._state, self._log
-        blocks = [block for item in compacted.replacement_history or () for block in item.blocks({})]
+        blocks = [block for item in compacted.replacement_history or () for block in item.blocks({}, self._hasher)]
         if local := text_size(compacted.message):  # the summary is the history's last message
             blocks[-1:] = [Block("summary", local)]
         log.replace_history(blocks, self._time)

@@ -4,7 +4,7 @@ A message is written again whenever it changes, so each is taken once, by its id
 the history, but their calls were paid for all the same.
 """
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from otelctx.providers.dialect import IMAGE_SIZE, Answer
@@ -13,9 +13,9 @@ from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.logs import MAIN
 from otelctx.records.prompt import Block, Kind
 from otelctx.sources.drift import holds_usage
-from otelctx.sources.gemini_cli.format import ChatRecord, ChatTokens, ChatToolUse, parts, record_of, result_size
+from otelctx.sources.gemini_cli.format import ChatRecord, ChatTokens, ChatToolUse, parts, record_of, result_of
 from otelctx.sources.jsonl import moment
-from otelctx.sources.logged import LinearLog, opens_with, text_size, vendor_host
+from otelctx.sources.logged import LinearLog, hashed, opens_with, text_size, vendor_host
 from otelctx.sources.source import Batch, OpenFile
 
 _COMPRESSES_AT = 0.5  # of the window: the default of the setting `model.compressionThreshold`
@@ -37,6 +37,7 @@ class Chat(Struct):
 class ChatReader:
     def __init__(self, chat: Chat, file: OpenFile) -> None:
         self._chat, self._log, self._path, self._catalog = chat, chat.log, file.path, file.catalog
+        self._hasher = file.hasher
 
     def read(self, data: bytes, line: int | None, batch: Batch) -> None:
         """In a file that is one object, a message's number stands for its line."""
@@ -71,12 +72,12 @@ class ChatReader:
             elif message.type == "user":
                 self._prompt(message, origin, time, batch)
         uses = message.tool_calls or []
-        asked = [block for use in uses for block in self._tool_use("tool_call", use, len(use.args))]
+        asked = [block for use in uses for block in self._tool_use("tool_call", use, use.args)]
         (log.sent if id in chat.calls else log.reply).extend(asked)
         if message.tokens and message.tokens.input and id not in chat.calls:
             self._call(message, message.tokens, origin, time, batch)
         for use in uses:
-            if result := use.result and self._tool_use("tool_result", use, result_size(use.result)):
+            if result := use.result and self._tool_use("tool_result", use, *result_of(use.result)):
                 log.abandon_reply()
                 log.add(result, moment(use.timestamp))
                 if use.status == "cancelled":
@@ -109,20 +110,23 @@ class ChatReader:
         blocks = []
         for part in parts(message.content):
             if use := part.function_call:
-                blocks += self._tool_use("tool_call", use, len(use.args))
+                blocks += self._tool_use("tool_call", use, use.args)
             elif use := part.function_response:
-                blocks += self._tool_use("tool_result", use, len(use.response))
+                blocks += self._tool_use("tool_result", use, use.response)
             elif part.inline_data:
                 blocks.append(Block("image", IMAGE_SIZE))
             elif message.type == "gemini":
                 blocks.append(Block("assistant", text_size(part.text)))
             else:
                 kinds = [kind for start, kind in _OPENINGS.items() if opens_with(part.text, start)]
-                blocks.append(Block(kinds[0] if kinds else "user", text_size(part.text)))
+                blocks.append(
+                    hashed(self._hasher, Block(kinds[0] if kinds else "user", text_size(part.text)), part.text)
+                )
         return blocks
 
-    def _tool_use(self, kind: Kind, use: ChatToolUse, size: int) -> list[Block]:
+    def _tool_use(self, kind: Kind, use: ChatToolUse, text: bytes | Raw, images: int = 0) -> list[Block]:
         if (key := f"{kind} {use.id}") in self._chat.tool_uses and use.id:
             return []
         self._chat.tool_uses.add(key)
-        return [Block(kind, size, name=use.name)]
+        block = Block(kind, len(text) + IMAGE_SIZE * images, name=use.name, failed=use.status == "error")
+        return [hashed(self._hasher, block, text)]

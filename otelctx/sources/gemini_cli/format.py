@@ -3,7 +3,6 @@
 from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
-from otelctx.providers.dialect import IMAGE_SIZE
 from otelctx.sources.jsonl import decode
 from otelctx.sources.logged import ABSENT, Count, opens_with
 
@@ -66,11 +65,11 @@ def parts(content: Raw) -> list[ChatPart]:
     return _listed(decode(_parts, bytes(content))) if structured else [ChatPart(content)]
 
 
-def result_size(result: list[ChatPart | str] | ChatPart | str) -> int:
-    return sum(
-        len(it.function_response.response) if it.function_response else IMAGE_SIZE if it.inline_data else len(it.text)
-        for it in _listed(result)
-    )
+def result_of(result: list[ChatPart | str] | ChatPart | str) -> tuple[bytes, int]:
+    """Its text, and the number of its images."""
+    found = _listed(result)
+    text = b"".join([bytes(it.function_response.response if it.function_response else it.text) for it in found])
+    return text, sum([bool(it.inline_data) for it in found])
 
 
 def _listed(parts: list[ChatPart | str] | ChatPart | str) -> list[ChatPart]:

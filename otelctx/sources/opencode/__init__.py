@@ -74,7 +74,7 @@ def _batch(
     parse: Callable[[StoredMessage], list[SessionMessage]],
     file: OpenFile,
 ) -> Batch:
-    batch, reader = Batch(started=True, release=session.version), SessionReader(session, file.catalog)
+    batch, reader = Batch(started=True, release=session.version), SessionReader(session, file.catalog, file.hasher)
     for number, stored in enumerate(messages, 1):
         with batch.record(number):
             found = [item for message in parse(stored) for item in reader.read(message, number)]

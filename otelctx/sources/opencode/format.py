@@ -55,6 +55,7 @@ class MessageInfo(Struct, gc=False):
     cost: Annotated[float, Meta(ge=0, lt=10**5)] | None = None
     summary: Any = None  # true if the reply is a compaction's summary
     error: MessageError | None = None
+    finish: Any = None  # why the model stopped
     done: bool = False  # in version 2, a summary is complete even if its usage was not kept
 
 

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from otelctx.providers.catalog import Catalog
 from otelctx.providers.dialect import IMAGE_SIZE, Answer
+from otelctx.providers.hashing import Hasher
 from otelctx.records.call import Call, Usage
 from otelctx.records.exchange import CompactionNote, Origin
 from otelctx.records.logs import MAIN, Event, SessionLabel
 from otelctx.records.prompt import Block
-from otelctx.sources.logged import LinearLog, LoggedCall, folder_name, made_up_id, text_size
+from otelctx.sources.logged import LinearLog, LoggedCall, folder_name, hashed, made_up_id, text_size
 from otelctx.sources.opencode.format import (
     ABORTED,
     OVERFLOW,
@@ -37,7 +38,7 @@ _HOSTS = {
 
 
 class SessionReader:
-    def __init__(self, session: SessionInfo, catalog: Catalog) -> None:
+    def __init__(self, session: SessionInfo, catalog: Catalog, hasher: Hasher | None) -> None:
         project = folder_name((session.location or session).directory)
         self._origin = Origin(
             f"opencode/{project}",
@@ -46,7 +47,7 @@ class SessionReader:
             release=session.version,
             session=SessionLabel("OpenCode", project),
         )
-        self._catalog, self._log = catalog, LinearLog()
+        self._catalog, self._hasher, self._log = catalog, hasher, LinearLog()
         self._model = "", ""  # the latest, with its provider
         self._mode: str | None = None
         self._trigger: str | None = None  # of the latest compaction
@@ -62,7 +63,7 @@ class SessionReader:
         for part in message.parts:
             if part.type == "compaction":
                 self._trigger = "auto" if part.auto else "manual"
-            self._log.add(_prompt_blocks(part), None)
+            self._log.add(_prompt_blocks(part, self._hasher), None)
         return []
 
     def _reply(self, message: SessionMessage, origin: Origin) -> list[Call | CompactionNote]:
@@ -70,7 +71,7 @@ class SessionReader:
         if self._mode not in (None, info.mode):
             log.events.append("mode")
         self._mode, error = info.mode, info.error.name if info.error else None
-        log.add_reply([block for part in message.parts for block in _reply_blocks(part)], None)
+        log.add_reply([block for part in message.parts for block in _reply_blocks(part, self._hasher)], None)
         calls: list[Call | CompactionNote] = []
         if _prompt_tokens(info.tokens):
             calls.append(self._call(log.take(origin, _id(info), info.model, None), message))
@@ -117,6 +118,7 @@ class SessionReader:
         ended = max(starts, default=info.time.completed)
         logged.started, logged.ended, logged.local_id = info.time.created / 1000, ended and ended / 1000, True
         logged.params = {"variant": str(info.variant)} if info.variant not in (None, "", "default") else {}
+        logged.truncated = info.finish == "length"
         prompt, output = _prompt_tokens(tokens), tokens.output
         if tokens.total != prompt + output:
             output += tokens.reasoning
@@ -133,14 +135,16 @@ def _prompt_tokens(tokens: MessageTokens) -> int:
     return tokens.input + tokens.cache.read + tokens.cache.write
 
 
-def _prompt_blocks(part: MessagePart) -> list[Block]:
+def _prompt_blocks(part: MessagePart, hasher: Hasher | None) -> list[Block]:
     if part.type == "text":
-        return [Block("reminder" if part.synthetic else "user", text_size(part.text))]
+        return [hashed(hasher, Block("reminder" if part.synthetic else "user", text_size(part.text)), part.text)]
     return [Block("image", IMAGE_SIZE)] if (part.mime or "").startswith("image/") else []
 
 
-def _reply_blocks(part: MessagePart) -> list[Block]:
+def _reply_blocks(part: MessagePart, hasher: Hasher | None) -> list[Block]:
     if state := part.state:
-        result = Block("tool_result", text_size(state.output) + text_size(state.error), name=part.tool)
-        return [Block("tool_call", len(state.input), name=part.tool), result]
+        size = text_size(state.output) + text_size(state.error)
+        result = Block("tool_result", size, name=part.tool, failed=not state.output and bool(state.error))
+        call = Block("tool_call", len(state.input), name=part.tool)
+        return [hashed(hasher, call, state.input), hashed(hasher, result, state.output or state.error)]
     return [Block("thinking" if part.type == "reasoning" else "assistant", text_size(part.text))] if part.text else []

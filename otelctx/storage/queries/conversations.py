@@ -24,7 +24,7 @@ from otelctx.storage.queries.tables import (
     unindexed,
 )
 from otelctx.storage.queries.totals import Totals, call_count
-from otelctx.storage.rows import LABELS, MEASURES
+from otelctx.storage.rows import LABELS, MEASURES, decode_alert
 
 Order = Literal["waste", "cost", "recent"]
 
@@ -50,6 +50,8 @@ class ConversationSummary(Struct, frozen=True):
     peak_tokens: int  # the largest prompt
     compactions: int
     open_alerts: int
+    thrash_episodes: int  # firing or ended
+    thrash_usd: float | None  # what they burnt
     totals: Totals  # of its calls with the filter's labels, whatever the filter's times
 
 
@@ -126,6 +128,11 @@ def _summaries(db: Snapshot, scope: Filter, ids: Collection[str]) -> list[Conver
         releases[id].add(release)
     sessions = _sessions(db, ids)
     compactions, firing = counts(COMPACTIONS), counts(ALERTS, ALERTS.c.ends > time.time())
+    thrash = defaultdict(list)
+    alerts = select(ALERTS.c.record).where(ALERTS.c.conversation.in_(ids), event_labelled(ALERTS, scope))
+    for alert in map(decode_alert, db.scalars(alerts)):
+        if alert.kind == "compaction_thrash":
+            thrash[alert.conversation].append(alert.usd or 0)
     extremes = func.min(row.first), func.max(row.last), func.max(row.peak)
     query = select(row.conversation, *extremes, *sums(rows, MEASURES)).where(*chosen)
     found = {
@@ -140,6 +147,8 @@ def _summaries(db: Snapshot, scope: Filter, ids: Collection[str]) -> list[Conver
             peak_tokens=peak,
             compactions=compactions.get(id, 0),
             open_alerts=firing.get(id, 0),
+            thrash_episodes=len(thrash[id]),
+            thrash_usd=sum(thrash[id]) or None,
             totals=Totals.of(values),
         )
         for id, first, last, peak, *values in db.execute(query.group_by(row.conversation))

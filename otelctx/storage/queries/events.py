@@ -1,6 +1,9 @@
 """Compactions and alerts."""
 
 import time
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median_low
 
 from msgspec import Struct
 from sqlalchemy import func, or_, select
@@ -17,7 +20,31 @@ class CompactionTotals(Struct, frozen=True):
     count: int
     failed: int
     cost_usd: float | None
-    unpriced: int  # compactions that `cost_usd` leaves out
+    unpriced: int  # compactions that `cost_usd` leaves out, in whole or in part
+
+
+class Refetching(Struct, frozen=True):
+    """What agents asked for again after some compactions."""
+
+    after: int  # compactions that were followed by any
+    of: int  # compactions after which it would have been seen
+    tokens: dict[str, int]  # by tool, most first
+    compactions: dict[str, int]  # by tool, those after which it was
+    usd: float | None
+    calls_apart: int | None  # between two compactions, at the median
+
+    @classmethod
+    def among(cls, found: Sequence[Compaction]) -> "Refetching":
+        seen = [one.refetched for one in found if one.refetched is not None]
+        gaps = [one.calls_since_previous for one in found if one.calls_since_previous is not None]
+        return cls(
+            after=sum(map(bool, seen)),
+            of=len(seen),
+            tokens=dict(sum(map(Counter, seen), Counter[str]()).most_common()),
+            compactions=Counter([tool for tools in seen for tool in tools]),
+            usd=sum([one.refetched_usd or 0 for one in found]) or None,
+            calls_apart=median_low(gaps) if gaps else None,
+        )
 
 
 def compactions(
@@ -35,7 +62,7 @@ def compaction_totals(db: Snapshot, scope: Filter = EVERYTHING) -> CompactionTot
     columns = [func.count(), *sums(COMPACTIONS, ("failed", "cost", "unpriced"))]
     query = select(*columns).where(timed(COMPACTIONS, scope), event_labelled(COMPACTIONS, scope))
     count, failed, cost, unpriced = list(db.execute(query).one())
-    return CompactionTotals(count, failed, None if 0 < count == unpriced else cost / NANODOLLARS, unpriced)
+    return CompactionTotals(count, failed, None if 0 < count == unpriced and not cost else cost / NANODOLLARS, unpriced)
 
 
 def alerts(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 200) -> list[Alert]:

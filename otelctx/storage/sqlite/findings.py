@@ -30,7 +30,8 @@ def add_compaction(db: Connection, compaction: Compaction, labels: Labels, now: 
     if old := db.execute("SELECT record FROM compactions WHERE id = ?", (compaction.id,)).fetchone():
         compaction = revised_compaction(rows.decode_compaction(old[0]), compaction)
     cost = compaction.cost_usd
-    figures = {"failed": compaction.failed, "unpriced": cost is None, "cost": round((cost or 0) * NANODOLLARS)}
+    unpriced = cost is None or compaction.lacks_summariser
+    figures = {"failed": compaction.failed, "unpriced": unpriced, "cost": round((cost or 0) * NANODOLLARS)}
     _put(db, "compactions", compaction, compaction.time, labels, now, figures)
 
 

@@ -99,9 +99,9 @@ class SqliteSink:
         def save(db: Connection) -> int:
             new = _add_calls(db, [call for call in calls if call])
             for result, encoded in zip(results, calls, strict=True):
-                if result.compactions or result.alerts or result.ongoing:
+                if result.compactions or result.revised or result.alerts or result.ongoing:
                     labels = rows.Labels.of(encoded.call) if encoded else rows.Labels("", "", result.service, "", "")
-                    for compaction in result.compactions:
+                    for compaction in (*result.compactions, *result.revised):
                         findings.add_compaction(db, compaction, labels, now)
                     for alert in (*result.alerts, *result.ongoing):
                         findings.add_alert(db, alert, labels, now)

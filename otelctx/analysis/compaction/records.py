@@ -1,5 +1,7 @@
 """The record of each compaction: what it freed, kept, put back and cost."""
 
+from collections import Counter
+from collections.abc import Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -12,6 +14,7 @@ from otelctx.analysis.lineage.request import FROM_MODEL, Request, history_of, si
 from otelctx.records.call import Call, Usage
 from otelctx.records.events import Compaction
 from otelctx.records.exchange import CompactionNote
+from otelctx.records.findings import Refetch
 from otelctx.records.prompt import Block
 from otelctx.records.state import Branch, CallState
 
@@ -39,9 +42,9 @@ def from_note(
     if note.failed or not after or (branch.pending and branch.pending.id == f"{note.kind}:{after}"):
         after = f"{branch.id}:{note.time}:{branch.version}"
     evidence = "transcript" if note.origin.via == "log" else "declared"
-    measured = before.tokens if before else None
+    measured, shown_by = before.tokens if before else None, summariser if note.failed and summariser else before
     return replace(
-        new_record(branch, note.kind, after, before.id if before else None, note.time, evidence),
+        new_record(branch, note.kind, after, shown_by.id if shown_by else None, note.time, evidence),
         settled=note.failed,
         failed=note.failed,
         trigger=note.trigger,
@@ -71,6 +74,8 @@ def by_provider(request: Request, call_id: str, branch: Branch) -> Compaction | 
         post_tokens=None if failed else edit.post_tokens,
         messages_summarised=None if request.history_on_server or failed else len(request.prompt.messages),
         cost_usd=edit.cost_usd,
+        summariser=None if edit.cost_usd is None else call_id,
+        summariser_usd=edit.cost_usd,
     )
 
 
@@ -129,6 +134,14 @@ def _kept_and_put_back(summary: Summary, request: Request) -> tuple[list[Block],
         elif block not in summary.blocks and (index < last_turn or block.kind == "reminder" or block.digest in known):
             put_back.append(block)
     return kept, put_back
+
+
+def with_refetches(record: Compaction, refetched: Sequence[Refetch]) -> Compaction:
+    tokens = Counter(record.refetched)
+    for each in refetched:
+        tokens[each.tool] += each.tokens
+    usd = (record.refetched_usd or 0) + sum([each.usd for each in refetched])
+    return replace(record, refetched=dict(tokens.most_common()), refetched_usd=usd or None)
 
 
 def settled(record: Compaction, call: Call, call_id: str, usage: Usage | None) -> Compaction:

@@ -1,0 +1,39 @@
+"""`Block.content`: a hash of what a block says, by which the same call, result or message is known when it recurs.
+
+`Block.digest` cannot serve. It covers a tool call's id, and the timings that programs print around a result, and both
+are new each time.
+"""
+
+import re
+
+from msgspec import Raw
+
+from otelctx.providers.hashing import Hasher
+from otelctx.records.prompt import Kind
+
+_EDGE = 300  # bytes at each end, where a wrapper puts its header and footer
+_NUDGE = 200  # bytes; a message this short, such as "Continue (attempt 3)", is the same whatever its figures
+_INCIDENTAL = re.compile(rb"\d[\d.]* ?(?:ms|s|secs?|seconds)\b|\d\d:\d\d:\d\d[\d.]*|\bID: \w+")
+_COMMENT = re.compile(rb'"(?:description|explanation|justification)": ?"[^"]*"')  # the model rewords these each time
+_FIGURES = re.compile(rb"\d+")
+_FAILURE = re.compile(
+    rb'^\W*\w*(?:error|exception|fatal|failed)(?:\\?"?:|>| \d)(?! ?(?:null|false|0)\b)'  # "ValueError:", "Error 400"
+    rb"|^\W*traceback \(|exit(?:ed with)?[ _]code\W{1,4}[1-9]",
+    re.IGNORECASE,
+)
+
+
+def content_digest(hasher: Hasher, kind: Kind, text: bytes | Raw) -> int:
+    """`text` is a tool call's arguments, a result or a message."""
+    data = bytes(text)
+    if kind == "tool_call":
+        return hasher.digest(_COMMENT.sub(b"", data))
+    if kind in ("user", "reminder") and len(data) < _NUDGE:
+        return hasher.digest(_FIGURES.sub(b"", data))
+    end = max(_EDGE, len(data) - _EDGE)
+    return hasher.digest(_INCIDENTAL.sub(b"", data[:_EDGE]) + data[_EDGE:end] + _INCIDENTAL.sub(b"", data[end:]))
+
+
+def reports_failure(result: bytes | Raw) -> bool:
+    """By its opening words, since most formats have no field for it."""
+    return bool(_FAILURE.search(memoryview(result)[:_EDGE]))
