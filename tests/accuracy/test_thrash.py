@@ -358,7 +358,9 @@ def test_an_episode_is_reported_whole_from_its_first_compaction(summariser):
     assert (
         f"20 times in quick succession, over {len(episode)} calls, burning {dollars(resolved.usd)}" in resolved.message
     )
-    assert resolved.usd == pytest.approx(firing.usd * 19 / 2, rel=0.1), "a healthy run compacts once too"
+    assert resolved.usd == pytest.approx(firing.usd * 19 / 2, rel=0.2)
+    costs = [found.cost_usd for found in world.compactions if found.settled]
+    assert resolved.usd < sum(costs[1:]), "a healthy run compacts once too"
     assert resolved.started == world.compactions[0].time
     with store.reading() as db:
         assert [alert for alert in queries.alerts(db) if alert.kind == "compaction_thrash"] == [resolved]

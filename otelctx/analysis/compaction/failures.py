@@ -39,7 +39,7 @@ def failure_of(call: Call) -> str | None:
         return None
     if reply.truncated:
         room = (usage and usage.output) or call.max_tokens or _SHORTEST_SUMMARY
-        return "cut_off" if room >= _SHORTEST_SUMMARY else None
+        return None if room < _SHORTEST_SUMMARY else "cut_off" if reply.digest else "empty"
     return "timeout" if reply.unfinished else "empty" if call.seen and not reply.digest else None
 
 
