@@ -143,9 +143,13 @@ def states(path):
 
 
 def fingerprints(found):
-    blocks = [replace(block, outline=b"", weight=0) for block in found.prompt.blocks()]
+    def as_in_format_2(blocks):
+        return [replace(block, outline=b"", weight=0, content=0, failed=False) for block in blocks]
+
+    blocks = as_in_format_2(found.prompt.blocks())
+    reply = replace(found.reply, tool_calls=as_in_format_2(found.reply.tool_calls))
     messages = [(message.digest, message.reply) for message in found.prompt.messages]
-    return blocks, messages, found.prompt.params, found.head, found.reply, found.route, found.model, found.summary
+    return blocks, messages, found.prompt.params, found.head, reply, found.route, found.model, found.summary
 
 
 def test_upgraded_fingerprints_are_those_that_would_be_made_today(tmp_path):

@@ -58,7 +58,7 @@ def record_of(call: Call, call_id: str, branch: Branch) -> Compaction:
     )
 
 
-class Attempt(NamedTuple):
+class SummaryAttempt(NamedTuple):
     """What a summariser's call shows."""
 
     failed: tuple[Compaction, ...]  # the attempt before it, now that it is asked for again, and its own
@@ -67,7 +67,7 @@ class Attempt(NamedTuple):
     succeeded: bool
 
 
-def attempt_by(placed: Placed, branch: Branch) -> Attempt | None:
+def attempt_by(placed: Placed, branch: Branch) -> SummaryAttempt | None:
     """None if the call is no summariser. Inside `otelctx.compaction()`, the agent reports a failure itself."""
     request, call = placed.request, placed.request.call
     why, resent = failure_of(call), _resent(placed, branch)
@@ -78,7 +78,7 @@ def attempt_by(placed: Placed, branch: Branch) -> Attempt | None:
     own = record_of(call, placed.id, branch) if why else None
     doubtful = own if call.answered and call.reply.digest else None
     failed = filter(None, (branch.doubtful or resent, None if doubtful else own))
-    return Attempt(tuple(failed), doubtful, size_of(request.history), succeeded=not why)
+    return SummaryAttempt(tuple(failed), doubtful, size_of(request.history), succeeded=not why)
 
 
 def _summarises(placed: Placed, branch: Branch, why: str | None) -> bool:

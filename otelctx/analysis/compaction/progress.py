@@ -50,7 +50,7 @@ class _Step(NamedTuple):
     block: Block  # the result, or the message
 
 
-class Turn(NamedTuple):
+class Judged(NamedTuple):
     """What is known after one more call."""
 
     steps: Steps
@@ -58,11 +58,11 @@ class Turn(NamedTuple):
     refetched: tuple[Refetch, ...] = ()
 
 
-def after_turn(steps: Steps, cycle: Cycle, request: Request, link: Link, usd: float) -> Turn:
+def after_turn(steps: Steps, cycle: Cycle, request: Request, link: Link, usd: float) -> Judged:
     """Judge what the request has added to its parent's. `usd` is what the call cost, less its cache misses."""
     added, call, parent = _added(request, link), request.call, link.parent
     if not added:
-        return Turn(steps, cycle)
+        return Judged(steps, cycle)
     found = list(_steps_in(added))
     tool_uses = sum([step.call is not None for step in found])
     # An agent without tools gives its commands in words, and a lone message is their result.
@@ -98,7 +98,7 @@ def after_turn(steps: Steps, cycle: Cycle, request: Request, link: Link, usd: fl
         new_steps=cycle.new_steps + len(new),
         repeats=repeats,
     )
-    return Turn(steps, cycle, tuple(refetched))
+    return Judged(steps, cycle, tuple(refetched))
 
 
 def _judge_action(step: _Step, steps: Steps, pause: float) -> Verdict:

@@ -20,7 +20,7 @@ _SUMMARISERS_KEPT = 4  # a reply that has been used as a summary is no new compa
 _RUNS_KEPT = 1_000  # whose refused summarisers await their note; a note may be lost on its way to a server
 
 
-class Outcome(NamedTuple):
+class Tracked(NamedTuple):
     branch: Branch
     compactions: tuple[Compaction, ...]
     refetched: tuple[Refetch, ...] = ()
@@ -39,11 +39,11 @@ class Tracker:
         found: Sequence[Compaction],
         losses: Sequence[Break],
         parts: dict[str, int],
-    ) -> Outcome:
+    ) -> Tracked:
         """`branch` is the one that pays for the call, and has yet to count it. `parts` are what fills its window."""
         branch, failed = self._failures(placed, branch)
         if placed.source:
-            return Outcome(branch, failed)
+            return Tracked(branch, failed)
         if not branch.calls:
             branch = replace(branch, cycle=Cycle(started=placed.request.call.started, calls_before=branch.all_calls))
         branch, refetched = _with_turn(_with_summary(branch, placed), placed, losses)
@@ -55,7 +55,7 @@ class Tracker:
             branch, each = _as_latest(branch, each)
             branch = self._compacted(branch, each, placed, losses, parts)
             shown.append(each)
-        return Outcome(_with_history(branch, placed, found), tuple(shown), refetched, revised)
+        return Tracked(_with_history(branch, placed, found), tuple(shown), refetched, revised)
 
     def _compacted(
         self, branch: Branch, found: Compaction, placed: Placed, losses: Sequence[Break], parts: dict[str, int]
@@ -69,24 +69,24 @@ class Tracker:
         turn_usd = branch.growth * rates.write if rates and not found.lacks_summariser else 0
         return thrash.summarised(branch, found, parts if found.settled else None, calls, self._settings, turn_usd)
 
-    def refused(self, placed: Placed, branch: Branch) -> Outcome:
+    def refused(self, placed: Placed, branch: Branch) -> Tracked:
         call = placed.request.call
         if call.origin.compacting:
             if len(self._attempts) > _RUNS_KEPT:
                 self._attempts.clear()
             self._attempts.setdefault(call.origin.run, []).append(failures.record_of(call, placed.id, branch))
-            return Outcome(branch, ())
+            return Tracked(branch, ())
         branch, failed = self._failures(placed, branch)
         if call.overflow and not failed:
             reserved = failures.failure_of(call) == "reserved_output"
             branch = thrash.overflowed(
                 branch, call.started, "reserved_output" if reserved else "too_long", self._settings
             )
-        return Outcome(branch, failed)
+        return Tracked(branch, failed)
 
     def noted(
         self, note: CompactionNote, branch: Branch, before: CallState | None, summariser: CallState | None
-    ) -> Outcome:
+    ) -> Tracked:
         found, attempts = records.from_note(note, branch, before, summariser), self._attempts.pop(note.origin.run, [])
         untied = [it for it in attempts if it.thread != branch.id]
         branch = _charged(replace(branch, other_calls=branch.other_calls + len(untied)), summariser)
@@ -97,11 +97,11 @@ class Tracker:
                 found = replace(
                     found, call=last.call, time=attempts[0].time, failure=last.failure, cost_usd=last.cost_usd
                 )
-            return Outcome(thrash.failed(branch, found, self._settings, calls), (found,))
+            return Tracked(thrash.failed(branch, found, self._settings, calls), (found,))
         branch, found = _as_latest(branch, found)
         if found.kind == "summary":
             branch = thrash.summarised(branch, found, None, calls, self._settings)
-        return Outcome(branch, (found,))
+        return Tracked(branch, (found,))
 
     def _failures(self, placed: Placed, branch: Branch) -> tuple[Branch, tuple[Compaction, ...]]:
         if not (attempt := failures.attempt_by(placed, branch)):
