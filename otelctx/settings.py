@@ -1,4 +1,7 @@
-"""Settings: arguments to `instrument()`, else `OTELCTX_*` variables, else defaults."""
+"""Settings: arguments to `instrument()`, else `OTELCTX_*` variables, else defaults.
+
+The comment beside each field is its entry in the manual: see docs/generate.py.
+"""
 
 import multiprocessing
 import os
@@ -22,49 +25,49 @@ _SECRET = ("db", "token", "hash_key", "webhook")  # a URL may hold a password
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A user's own figures for a model. Prices are dollars per million tokens."""
 
-    input: Price | None = None
-    output: Price | None = None
-    read: Price | None = None
-    write: Price | None = None
-    write_long: Price | None = None
-    window: Count | None = None
-    max_output: Count | None = None
-    minimum: Count | None = None
-    step: Count | None = None
-    lifetime: Count | None = None
-    lookback: Count | None = None
-    needs_marker: bool | None = None
-    best_effort: bool | None = None
+    input: Price | None = None  # the price of uncached prompt tokens
+    output: Price | None = None  # of output. Without it, losses are priced, but not a whole call
+    read: Price | None = None  # of tokens read from the cache
+    write: Price | None = None  # of tokens written to it
+    write_long: Price | None = None  # the same, for the long lifetime
+    window: Count | None = None  # the context window, in tokens
+    max_output: Count | None = None  # the longest reply
+    minimum: Count | None = None  # the shortest prefix that is cached
+    step: Count | None = None  # how many tokens short a healthy read may fall
+    lifetime: Count | None = None  # seconds that an unused entry lasts
+    lookback: Count | None = None  # positions that a marker searches for an earlier entry
+    needs_marker: bool | None = None  # nothing is cached without a marker
+    best_effort: bool | None = None  # entries may vanish early, or outlive their lifetime
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    disabled: bool = False
-    db: str | None = None
-    store: bool = True
-    retention_days: Annotated[float, Meta(gt=0, le=36_500)] | None = None
-    server: str | None = None
-    token: str | None = None
-    hash_key: str | None = None
-    excerpts: bool = False
-    release: str | None = None
-    tags: Tags = {}
-    tag_keys: list[str] = []  # to take from baggage, or from the attributes of spans
-    metric_tags: list[str] = []
-    window: Count | None = None
-    models: dict[str, ModelSettings] = {}  # by name or glob
+    disabled: bool = False  # patch, start, store and send nothing, here or under `otelctx run`
+    db: str | None = None  # the store's file, or a `clickhouse://` URL
+    store: bool = True  # write live calls to it, by which processes follow each other's conversations
+    retention_days: Annotated[float, Meta(gt=0, le=36_500)] | None = None  # delete calls older than this
+    server: str | None = None  # the URL of an `otelctx serve`, in place of the store, exporters and webhook
+    token: str | None = None  # the secret that a server shares with its hosts, or a dashboard with its readers
+    hash_key: str | None = None  # the secret that fingerprints are keyed with
+    excerpts: bool = False  # keep the text around each change, which lets prompt text into the outputs
+    release: str | None = None  # unset, it is OpenTelemetry's `service.version`
+    tags: Tags = {}  # for every call of this process. In a variable: `tenant=acme,team=search`
+    tag_keys: list[str] = []  # keys to take as tags from baggage, or from the attributes of spans
+    metric_tags: list[str] = []  # keys of the tags that go on metrics
+    window: Count | None = None  # the tokens that your agent works to, if fewer than the model's
+    models: dict[str, ModelSettings] = {}  # your own prices and cache rules, by name or glob
     hosts: dict[str, str] = {}  # a gateway's host, and the provider whose rules and prices it passes on
-    refill_compactions: Count = 3
-    refill_calls: Count = 5
-    ineffective_compactions: Count = 2
-    ineffective_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2
-    failing_compactions: Count = 3
-    waste_usd_per_hour: Annotated[float, Meta(gt=0)] = 5.0
-    notify_usd_per_month: Price = 10.0
-    calls_per_month: Annotated[int, Meta(gt=0, le=10**15)] | None = None
-    webhook: str | None = None
-    on_alert: Callable[[Alert], object] | None = None
-    max_body_bytes: Count = 64 * 2**20
-    max_queue_bytes: Count = 128 * 2**20
+    refill_compactions: Count = 3  # compactions in a row for `refill`, or edits for `clearing`
+    refill_calls: Count = 5  # the most model calls between two of those
+    ineffective_compactions: Count = 2  # compactions in a row for `ineffective`
+    ineffective_share: Annotated[float, Meta(gt=0, lt=1)] = 0.2  # each frees less of the context than this
+    failing_compactions: Count = 3  # failures or overflow refusals in a row for `failing`
+    waste_usd_per_hour: Annotated[float, Meta(gt=0)] = 5.0  # one problem's losses, for `waste_rate`
+    notify_usd_per_month: Price = 10.0  # what a problem must cost to be announced
+    calls_per_month: Annotated[int, Meta(gt=0, le=10**15)] | None = None  # your volume, for figures a month
+    webhook: str | None = None  # a URL to post alerts to
+    on_alert: Callable[[Alert], object] | None = None  # is given each alert. It has no variable
+    max_body_bytes: Count = 64 * 2**20  # a larger request or response is counted, and not analysed
+    max_queue_bytes: Count = 128 * 2**20  # what may wait for analysis, and as much again for a server
     strict: bool = False  # raise otelctx's own faults from `flush()`, for tests
 
     def __post_init__(self) -> None:

@@ -8,7 +8,8 @@ from otelctx.simulator import Simulator
 from tests.support.live import finish, report, start
 from tests.support.needs import ROOT
 
-PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text() and page.stem != "testing"]
+PAGES = [page for page in sorted(ROOT.glob("docs/**/*.md")) if "```python" in page.read_text()]
+PAGES.remove(ROOT / "docs/testing.md")
 
 
 def blocks(page, language):

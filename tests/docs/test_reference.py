@@ -7,18 +7,16 @@ from collections import Counter
 from itertools import chain
 
 import pytest
-from msgspec.structs import asdict
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import otelctx
-from otelctx.analysis.causes import CAUSES
+from docs import generate
 from otelctx.providers.catalog import PROVIDERS
-from otelctx.settings import ModelSettings, Settings
 from tests.support import commands
 from tests.support.needs import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("grafana/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("grafana/*.md")]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
@@ -34,24 +32,28 @@ def listed(text):
 PACKAGES = listed(page("architecture").partition("## Packages")[2])
 
 
-def test_every_setting_is_listed_with_its_default():
-    settings, models = page("settings").split("## Your own models")
-    defaults = dict(re.findall(r"^\| `(\w+)` \| `(.+?)` \|", settings, re.MULTILINE))
-    assert defaults == {name: repr(value) for name, value in asdict(Settings()).items()}
-    assert set(listed(models)) == set(ModelSettings.__struct_fields__)
+@pytest.mark.parametrize("source", generate.PAGES, ids=lambda path: path.name)
+def test_generated_tables_are_fresh(source):
+    """If this fails, run `python -m docs.generate`."""
+    assert source.read_text() == generate.refreshed(source.read_text())
+
+
+def test_each_generated_table_is_shown_once():
+    shown = [name for source in generate.PAGES for _, name, _ in generate.GENERATED.findall(source.read_text())]
+    assert sorted(shown) == sorted(generate.pieces())
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [source for source in generate.PAGES if f"]({source.relative_to(ROOT)}" not in readme] == []
 
 
 def test_every_public_name_is_listed():
-    assert sorted(listed(page("python").partition("\n## ")[0])) == otelctx.__all__
-
-
-def test_every_cause_is_listed_with_its_look_and_its_fix():
-    rows = [line for line in page("causes").partition("\n## ")[0].splitlines() if line.startswith("| `")]
-    assert rows == [f"| `{name}` | {cause.looks_like} | {cause.fix} |" for name, cause in CAUSES.items()]
+    assert sorted(listed(page("reference/python").partition("\n## ")[0])) == otelctx.__all__
 
 
 def test_every_provider_named_is_known():
-    sentence = page("providers").partition("The providers are ")[2].partition("\n\n")[0]
+    sentence = page("reference/settings").partition("The providers are ")[2].partition("\n\n")[0]
     named = set(re.findall(r"`(.+?)`", sentence))
     assert named and named <= set(PROVIDERS)
 

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-from gzip import compress
 from pathlib import Path
 
 import pytest
@@ -13,8 +12,9 @@ import pytest
 from otelctx.simulator import Simulator
 from tests.sources.chat import chat
 from tests.sources.test_captures import FORMS
+from tests.support.live import MANUAL
 from tests.support.needs import ROOT
-from tests.support.results import alert, broke, compaction, result
+from tests.support.results import alert, compaction
 from tests.support.transcripts import Session
 
 
@@ -29,11 +29,9 @@ def blocks(name, language):
 @pytest.fixture
 def shell(tmp_path, scratch_home):
     """A folder with the files that the examples name. Its `claude` stands in for the real one."""
-    (tmp_path / "calls.jsonl").write_text(line := blocks("recordings", "json"))
-    (tmp_path / "calls.jsonl.gz").write_bytes(compress(line.encode()))
+    (tmp_path / "calls.jsonl").write_text(blocks("reference/formats", "json"))
     (tmp_path / "tests/cassettes").mkdir(parents=True)
     (tmp_path / "tests/cassettes/test_chat.yaml").write_text(FORMS["cassette"](chat([{}, {}])))
-    (tmp_path / "agent.py").write_text(blocks("recordings", "python"))
     (tmp_path / "claude").write_text("#!/bin/sh\n")
     (tmp_path / "claude").chmod(0o755)
     session = Session()
@@ -52,25 +50,26 @@ def shell(tmp_path, scratch_home):
 @pytest.mark.parametrize(
     ("name", "says"),
     [
-        ("report", "for 1 call."),
-        ("store", "prune"),
+        ("misses", "for 1 call."),
+        ("testing", "for 2 calls."),
+        ("reference/store", "prune"),
         ("coding-agents", "Imported 1 new call"),
-        ("recordings", "for 1 call."),
     ],
 )
 def test_the_shell_examples_run(shell, name, says):
     assert says in shell(blocks(name, "sh"))
 
 
-def test_the_recorder_writes_a_recording(shell):
-    calls = json.loads(shell("python agent.py && otelctx report calls.jsonl --json"))["calls"]
-    assert [bool(call["time"] and call["duration"] and call["cost_usd"]) for call in calls] == [True, True]
-
-
-def test_the_json_has_every_field_that_is_promised(cli, store):
-    store(result(1, cache_break=broke()), compaction(), alert())
+def test_the_json_has_every_field_that_is_promised(cli, store, tmp_path):
+    turns = [{"system": f"{MANUAL}\nIt is 09:4{minute}.\n{MANUAL}"} for minute in range(6)]
+    (tmp_path / "chat.yaml").write_text(FORMS["cassette"](chat(turns)))
+    cli("import", tmp_path / "chat.yaml")
+    store(compaction(), alert())
     found = json.loads(cli("report", "--json").stdout)
-    found["break"] = [found["calls"][0]["break"]]
-    rows = [re.findall(r"`(\w+)`", row) for row in page("report").partition("## JSON")[2].splitlines() if "| `" in row]
-    assert len(rows) == 5
-    assert [field for under, *fields in rows for field in fields if field not in found[under][0]] == []
+    found |= {"break": found["calls"][1]["break"], "steps": found["plan"]["steps"]}
+    found["regions"] = found["templates"][0]["regions"]
+    first = {name: it[0] if it and isinstance(it, list) else it for name, it in found.items()}
+    section = page("reference/commands").partition("## JSON")[2]
+    rows = [re.findall(r"`(\w+)`", row) for row in section.splitlines() if row.startswith("| `")]
+    assert len(rows) == 11
+    assert [(under, field) for under, *fields in rows for field in fields if field not in first[under]] == []

@@ -6,7 +6,6 @@ from otelctx.analysis.causes.triggers import TRIGGERS
 from tests.sources.found import found_in, waste
 from tests.support.commands import otelctx
 from tests.support.logs import Codex, OpenCode
-from tests.support.needs import ROOT
 from tests.support.transcripts import HEAD, Session
 
 EVENTS = {
@@ -128,11 +127,6 @@ def test_other_agents_logs_give_leads_too(new_log, happen, trigger, tmp_path):
     log.user()
     log.reply(read=0)
     assert waste(found_in(log.save(tmp_path)), "trigger") == {1: trigger}
-
-
-def test_the_manual_lists_every_trigger():
-    rows = [f"| `{name}` | {it.event} | {it.fix} |" for name, it in TRIGGERS.items()]
-    assert "\n".join(rows) in (ROOT / "docs/coding-agents.md").read_text()
 
 
 @pytest.mark.parametrize(

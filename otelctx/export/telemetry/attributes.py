@@ -1,4 +1,4 @@
-"""Every span and event attribute, and the field it is read from. docs/telemetry.md is checked against these tables."""
+"""Every span and event attribute, and the field it is read from. The manual's list is generated from these tables."""
 
 from operator import attrgetter
 from typing import Any

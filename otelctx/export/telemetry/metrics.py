@@ -1,4 +1,4 @@
-"""Every metric, and how results move it. docs/telemetry.md and grafana/ are checked against `METRICS`."""
+"""Every metric, and how results move it. The manual's table and grafana/ follow `METRICS`."""
 
 import time
 from collections import defaultdict

@@ -1,4 +1,11 @@
-"""The tables of the current format. `storage/queries/tables.py` says what the queries expect of them."""
+"""The tables of the current format. `storage/queries/tables.py` says what the queries expect of them.
+
+To change a released format:
+
+1. Raise `FORMAT`, and teach `upgrade.py` the one before. It keys every hash, which suits only formats 1 and 2.
+2. In a record that is stored by position, add fields last, with a default.
+3. On release, run `python -m tests.storage.test_format`, and commit the new folder in `tests/storage/formats/`.
+"""
 
 from sqlite3 import Connection
 
