@@ -34,7 +34,7 @@ class AroundFix(NamedTuple):
     states: dict[str, CallState]
 
 
-class Saved(NamedTuple):
+class Proven(NamedTuple):
     """For each later call."""
 
     tokens: float
@@ -42,7 +42,7 @@ class Saved(NamedTuple):
     fall: float  # of the bill, whatever brought it about
     priced: bool  # otherwise these costs are nominal
 
-    def among(self, together: Sequence["Saved"]) -> "Saved":
+    def among(self, together: Sequence["Proven"]) -> "Proven":
         """One change may cure several problems, and the bill falls only once. `together` includes this one."""
         part = min(max(it.fall for it in together) / sum(it.cost for it in together), 1)
         return self._replace(tokens=self.tokens * part, cost=self.cost * part)
@@ -66,7 +66,7 @@ def fix(
     return AroundFix(problem, calls[:fixed], calls[fixed:], states)
 
 
-def saved(fix: AroundFix) -> Saved | None:
+def saved(fix: AroundFix) -> Proven | None:
     """None unless the bill shows it."""
     problem, states = fix.problem.problem, fix.states
     before = [*dropwhile(lambda call: not _shows(call, problem), fix.before)]
@@ -85,7 +85,7 @@ def saved(fix: AroundFix) -> Saved | None:
     fall = old_cost * (1 if resized else new_size / old_size) - new_cost
     shown = min((cost(faulty) - cost(fixed)) / len(after), fall)
     tokens = fmean([now.read - then.read for now, then in zip(fixed, faulty, strict=True)])
-    return Saved(tokens, shown, fall, bool(after[-1].rates)) if shown > NOTICEABLE * new_cost else None
+    return Proven(tokens, shown, fall, bool(after[-1].rates)) if shown > NOTICEABLE * new_cost else None
 
 
 def _continues(call: StoredCall) -> bool:

@@ -110,7 +110,7 @@ def _proved(
         return replace(agent, since=math.nextafter(spells[fault].last, math.inf))
 
     @cache
-    def proved(fault: Fault) -> tuple[Spell, proof.Saved | None]:
+    def proved(fault: Fault) -> tuple[Spell, proof.Proven | None]:
         if not status.resolved(spell := spells[fault]):
             return spell, None
         fix = fix_of(db, agent, fault, spell, later(fault))
