@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from otelctx.analysis.plan import Locate
 from otelctx.records.tags import written
@@ -15,13 +16,15 @@ from otelctx.storage.rows import LABELS
 from otelctx.text import printable
 
 from .markup import tag
-from .pages import PAGES, body
+from .pages import PAGES, body, subject
 from .parts.cards import notice
 from .view import SHARED, CannotShow, View, address, shared
 from .words import shortened
 
 AGES = {"1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
 LONGEST_CHOICE = 44  # characters that fit in a filter's list
+LETTER_PIXELS = 7  # a little over the mean width of a letter in a filter
+BUTTON_PIXELS = 22  # of each of its buttons, and of its padding
 TAG_CHOICES = 50  # values of each tag that are on offer; any other can be typed
 REFRESH_SECONDS = 3
 CLOCK_SECONDS = 15  # "the last hour" moves on, and alerts expire, even when no call comes
@@ -44,13 +47,13 @@ def frame(store: Store, locate: Locate, page: str) -> None:
     with st.container(key="unseen"):
         if params.get("live") != "off":
             _refresh(store, _stamp(store))
-    bar = st.container(key="bar", horizontal=True, vertical_alignment="center", gap="xsmall")
-    subject = address(page, {"id": params.get("id")})
+    bar = _row("bar")
+    about = address(page, subject(page, params))
     try:
         with store.reading() as db:
             with bar:
                 _bar(db, page, params)
-            content = body(View.of(db, page, params, _pins(subject, shared(params) | {"live": ""}), locate))
+            content = body(View.of(db, page, params, _pins(about, shared(params) | {"live": ""}), locate))
     except CannotShow as error:
         content = notice(*error.args, " ", tag("a", "Show everything", href=f"/{page}"))
     except StoreError as error:
@@ -59,9 +62,13 @@ def frame(store: Store, locate: Locate, page: str) -> None:
     footer = tag("footer", f"From {store.name}. {zone} Dollars are worked out from usage and list prices.")
     # Streamlit replaces an element whenever it changes, and with it all that the reader opened, scrolled or zoomed.
     draw = st.components.v2.component("page", js=(ASSETS / "page.js").read_text(), isolate_styles=False)
-    html = str(tag("div.otelctx", content, footer, data_key=subject))
+    html = str(tag("div.otelctx", content, footer, data_key=about, tabindex="-1"))
     # The time makes each run's data new, so that the script hears of every one.
     draw(key="page", data={"html": html, "path": f"/{page}", "params": params, "time": time.time()})
+
+
+def _row(key: str) -> DeltaGenerator:
+    return st.container(key=key, horizontal=True, vertical_alignment="center", gap="xsmall")
 
 
 def _pins(*subject: object) -> dict[str, str]:
@@ -76,6 +83,11 @@ def _bar(db: Snapshot, page: str, params: dict[str, str]) -> None:
     shown = [to for to in PAGES if to != "hosts" or to == page or queries.hosts(db)]
     links = [tag("a.here" if to == page else "a", PAGES[to][0], href=address(to, shared(params))) for to in shown]
     st.html(tag("nav.otelctx", tag("b", "otelctx"), links))
+    with _row("filters"):
+        _filters(db, params)
+
+
+def _filters(db: Snapshot, params: dict[str, str]) -> None:
     _choice("since", "Time", AGES, "All time")
     for label in LABELS:
         found = queries.call_counts(db, label)
@@ -100,6 +112,7 @@ def _labels(names: list[str]) -> dict[str, str]:
 def _choice(name: str, label: str, options: dict[str, str], unset: str, typed: bool = False) -> None:
     """A drop-down list tied to one parameter of the address. A value that is not on offer is kept."""
     st.session_state[name] = value = st.query_params.get(name) or None
+    shown, buttons = (printable(options.get(value, value)), 2) if value else (unset, 1)
     st.selectbox(
         label,
         [*options] if value is None or value in options else [*options, value],
@@ -110,6 +123,7 @@ def _choice(name: str, label: str, options: dict[str, str], unset: str, typed: b
         placeholder=unset,
         label_visibility="collapsed",
         accept_new_options=typed,
+        width=round(LETTER_PIXELS * len(shown) + BUTTON_PIXELS * (buttons + 1)),
     )
 
 

@@ -3,6 +3,7 @@
 Users' text reaches a page through `tag` alone, and never through Streamlit's labels, which read Markdown.
 """
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from html import escape
@@ -13,6 +14,9 @@ from markupsafe import Markup
 from otelctx.text import printable
 
 Content: TypeAlias = "str | Iterable[Content] | None"
+
+# A backtick within a word, or without a partner, is part of some name of the user's.
+_CODE = re.compile(r"(?<![\w`])`([^`]+)`(?![\w`])")
 
 
 def tag(spec: str, *content: Content, **attributes: str) -> Markup:
@@ -63,4 +67,4 @@ def tile(label: str, value: str, note: str, bad: bool = False) -> Markup:
 
 def prose(text: str) -> Markup:
     """One of otelctx's own sentences, with `code` set as code."""
-    return joined(tag("code", piece) if n % 2 else piece for n, piece in enumerate(text.split("`")))
+    return joined(tag("code", piece) if n % 2 else piece for n, piece in enumerate(_CODE.split(text)))

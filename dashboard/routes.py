@@ -12,15 +12,16 @@ from starlette.routing import Route
 from otelctx.analysis.plan import Locate
 from otelctx.storage import Store, StoreError
 
-from .pages import BY_ID, PAGES, body
+from .pages import ONE_THING, PAGES, body
 from .view import CannotShow, View, address
 
 CHUNK = 2**16  # bytes
 
 
 def routes(store: Store, locate: Locate) -> list[Route]:
-    by_id = [Route(f"/{page}/{{id:path}}", partial(_by_id, page)) for page in BY_ID]
-    return [Route("/download", partial(_download, store, locate)), Route("/plotly.js", _plotly), *by_id]
+    by_id = [Route(f"/{page}/{{id:path}}", partial(_by_id, page)) for page in ONE_THING]
+    overview = Route("/overview", lambda request: RedirectResponse(address("", request.query_params)))
+    return [Route("/download", partial(_download, store, locate)), Route("/plotly.js", _plotly), overview, *by_id]
 
 
 def _download(store: Store, locate: Locate, request: Request) -> Response:
@@ -45,7 +46,7 @@ def _download(store: Store, locate: Locate, request: Request) -> Response:
 def _by_id(page: str, request: Request) -> Response:
     if (id := request.path_params["id"]).startswith("_stcore/"):  # Streamlit tries this, to learn its base path
         return Response(status_code=404)
-    return RedirectResponse(address(page, {**request.query_params, "id": id}))
+    return RedirectResponse(address(page, {**request.query_params, ONE_THING[page][0]: id}))
 
 
 def _plotly(_: Request) -> Response:

@@ -1,23 +1,53 @@
 // Draws a page's HTML by changing only what differs from the last time. What the reader has opened, scrolled, focused,
 // typed or zoomed is in elements that stay, so a refresh moves none of it.
 
-const CHART = { displayModeBar: false, showTips: false, doubleClick: "autosize" };
+const DOUBLE_CLICK = 300; // milliseconds
+const CHART = { displayModeBar: false, showTips: false, doubleClick: "autosize", doubleClickDelay: DOUBLE_CLICK };
 const scroller = () => document.querySelector("[data-testid=stMain]");
 const RETRIES = 3;
+const SIGN_IN_CHECK = 2000; // milliseconds
+const scrolled = new Map(); // by address, how far down the reader was
 let plotly; // loaded with the first chart
 let bound; // where the reader is going, until that page is drawn
+let shown = {}; // the address, subject and call that were last drawn
+let clicked; // the timer of a click on a chart, which may yet be half of a double click
 
 export default function draw({ data, parentElement }) {
   const root = parentElement.querySelector(".page") ?? parentElement.appendChild(document.createElement("div"));
   const fresh = Object.assign(document.createElement("template"), { innerHTML: data.html }).content;
-  const [before, focused] = [root.firstChild, document.activeElement];
+  const focused = document.activeElement;
   root.className = "page";
   updateChildren(root, fresh);
-  if (root.firstChild !== before) scroller().scrollTo(0, 0);
-  if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  place(root.firstChild, data);
+  // Keys scroll only what holds the focus, and Streamlit scrolls an element and not the document.
+  const keeps = focused.isConnected && focused !== document.body;
+  (keeps ? focused : root.firstChild).focus({ preventScroll: true });
   root.querySelectorAll(".chart").forEach(plot);
   root.dataset.params = JSON.stringify(data.params);
   if (bound) checkArrival(data.path);
+}
+
+// Back and Forward return to where the reader was. A new subject opens at its top, and a newly chosen call is shown.
+function place(page, { path, params }) {
+  const before = shown;
+  shown = { address: addressOf(path, params), subject: page.dataset.key, call: params.call };
+  if (shown.address === before.address) return;
+  const moved = shown.subject !== before.subject;
+  if (bound?.returning && scrolled.has(shown.address)) return scroller().scrollTo(0, scrolled.get(shown.address));
+  if (moved) scroller().scrollTo(0, 0);
+  if (shown.call && (moved || (shown.call !== before.call && !bound?.still))) {
+    page.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
+  }
+  scrolled.set(shown.address, scroller().scrollTop);
+}
+
+// Once the reader is bound elsewhere, Streamlit may empty the page, which scrolls it to the top.
+function remember() {
+  if (!bound) scrolled.set(shown.address, scroller().scrollTop);
+}
+
+function addressOf(path, params) {
+  return JSON.stringify([path, Object.entries(params).filter(([, value]) => value).sort()]);
 }
 
 function updateChildren(parent, fresh) {
@@ -36,8 +66,11 @@ function update(node, fresh) {
     if (node.data !== fresh.data) node.data = fresh.data;
     return node;
   }
-  // A box keeps what is being typed, unless the address now gives it another value.
-  if (node.matches("input") && node.defaultValue !== fresh.defaultValue) node.value = fresh.defaultValue;
+  // A box takes a new value from the address, unless the reader is typing in it.
+  if (node.matches("input") && node.defaultValue !== fresh.defaultValue) {
+    const typing = node === document.activeElement && node.value !== node.defaultValue;
+    if (!typing) node.value = fresh.defaultValue;
+  }
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     const readers = name === "open" || (name === "class" && node.matches(".chart"));
@@ -66,42 +99,64 @@ async function plot(chart) {
   await Plotly.react(chart, data, layout, CHART);
   if (!first || !chart.isConnected) return;
   resizing.observe(chart);
-  chart.on("plotly_click", ({ points }) => chart.calls && go(chart.dataset.link, { call: chart.calls[points[0].x] }));
+  thinLabels(chart);
+  chart.on("plotly_afterplot", () => thinLabels(chart));
+  chart.on("plotly_click", ({ points, event }) => {
+    if (!chart.calls || event.detail > 1) return;
+    const call = chart.calls[points[0].x];
+    clicked = setTimeout(() => go(chart.dataset.link, { call }, { still: true }), DOUBLE_CLICK);
+  });
+}
+
+// Only the browser knows how wide a chart and its labels are. The first label to claim some room keeps it.
+function thinLabels(chart) {
+  const taken = [];
+  for (const [index, { name }] of (chart.layout.annotations ?? []).entries()) {
+    const label = name === "label" && chart.querySelector(`.annotation[data-index="${index}"]`);
+    if (!label) continue;
+    const box = label.getBoundingClientRect();
+    const fits = taken.every(({ left, right }) => box.right < left || box.left > right);
+    label.style.visibility = fits ? "" : "hidden";
+    if (fits) taken.push(box);
+  }
 }
 
 // Follow a link without loading the page again: Streamlit treats a step in the history as a change of page.
-function go(href, params = {}) {
+function go(href, params = {}, state = {}) {
   const url = new URL(href, location);
   for (const [name, value] of Object.entries(params)) {
     value ? url.searchParams.set(name, value) : url.searchParams.delete(name);
   }
+  remember();
   history.pushState(null, "", url);
-  dispatchEvent(new PopStateEvent("popstate"));
+  dispatchEvent(new PopStateEvent("popstate", { state }));
 }
 
 // A refresh that crosses a step to another page makes Streamlit go back to the old one. So take the step again.
 function checkArrival(path) {
-  if (bound.url.pathname === path || bound.retries === RETRIES) {
+  const current = shown.address === addressOf(path, Object.fromEntries(new URLSearchParams(location.search)));
+  if ((bound.url.pathname === path && current) || bound.retries === RETRIES) {
     bound = document.body.ariaBusy = null;
   } else if (bound.url.pathname !== location.pathname) {
     history.replaceState(null, "", bound.url);
-    dispatchEvent(new PopStateEvent("popstate", { state: { retries: bound.retries + 1 } }));
+    dispatchEvent(new PopStateEvent("popstate", { state: { ...bound, retries: bound.retries + 1 } }));
   }
 }
 
-addEventListener("popstate", ({ state }) => {
-  bound = { url: new URL(location), retries: state?.retries ?? 0 };
+// Only the browser's own Back and Forward make a trusted event.
+addEventListener("popstate", ({ state, isTrusted }) => {
+  bound = { retries: 0, returning: isTrusted, ...state, url: new URL(location) };
   document.body.ariaBusy = "true";
 });
+
+document.addEventListener("scroll", remember, { capture: true });
+document.addEventListener("pointerdown", () => clearTimeout(clicked), { capture: true });
 
 document.addEventListener("click", (event) => {
   const link = event.target.closest(".otelctx a[href]:not([download])");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
-  const [from, to] = [location, link].map((url) => new URLSearchParams(url.search).get("call"));
-  const chooses = to && to !== from && link.pathname === location.pathname && !link.closest(".chosen");
-  if (chooses) document.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
-  go(link.href);
+  go(link.href, {}, { still: Boolean(link.closest(".chosen")) });
 });
 
 document.addEventListener("submit", (event) => {
@@ -109,3 +164,15 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   go(event.target.getAttribute("action"), Object.fromEntries(new FormData(event.target)));
 });
+
+// Emptying the search box, as its own button does, ends the search.
+document.addEventListener("input", ({ target }) => {
+  if (target.matches(".otelctx [type=search]") && target.defaultValue && !target.value) target.form.requestSubmit();
+});
+
+// A sign-in ends when the dashboard restarts. Loading the address again shows the form, which leads back here.
+setInterval(async () => {
+  if (document.querySelector("[data-test-connection-state=CONNECTED]")) return;
+  const answer = await fetch("/_stcore/health").catch(() => null);
+  if (answer?.status === 401) location.reload();
+}, SIGN_IN_CHECK);

@@ -1,6 +1,6 @@
 """One module a page. A page turns a `View` into HTML, and holds layout only: figures come from the queries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from msgspec import structs
@@ -25,17 +25,28 @@ PAGES: dict[str, tuple[str, Page]] = {
     "compare": ("Compare", compare.page),
     "hosts": ("Hosts", hosts.page),
 }
-BY_ID: dict[str, Page] = {"problems": problem.page, "conversations": conversation.page}
+# With this parameter, a page shows the one thing that it names.
+ONE_THING: dict[str, tuple[str, Page]] = {
+    "problems": ("id", problem.page),
+    "conversations": ("id", conversation.page),
+    "context": ("call", context.of_call),
+}
 # The filters that a page has no use for. They stay in the address, for the next page.
 UNUSED: dict[Page, tuple[str, ...]] = {
     conversation.page: FILTERS,
+    context.of_call: FILTERS,
     compare.page: ("since", "until", "release"),
-    hosts.page: ("until", "agent", "model", "release", "tag"),
+    hosts.page: ("since", "until", "agent", "model", "release", "tag"),
 }
 
 
+def subject(page: str, params: Mapping[str, str]) -> dict[str, str]:
+    """The parameter that names the one thing to show, if there is one."""
+    return {name: params[name] for name in ONE_THING.get(page, ())[:1] if params.get(name)}
+
+
 def body(view: View) -> Content:
-    page = BY_ID[view.page] if "id" in view.params and view.page in BY_ID else PAGES[view.page][1]
+    _, page = (ONE_THING if subject(view.page, view.params) else PAGES)[view.page]
     unused = UNUSED.get(page, ())
     clear = tag("a", "Clear the filters", href=view.here(**dict.fromkeys(FILTERS)))
     chosen = [
@@ -50,7 +61,7 @@ def body(view: View) -> Content:
 
 def _content(view: View, page: Page) -> Content:
     # A link to one thing says why that is missing, and a host may have dropped every call.
-    if page in (*BY_ID.values(), hosts.page) or queries.call_count(view.db, view.scope):
+    if subject(view.page, view.params) or page is hosts.page or queries.call_count(view.db, view.scope):
         return page(view)
     if queries.call_count(view.db):
         return notice("No calls match these filters", "Choose a longer time, or fewer filters.")

@@ -22,11 +22,14 @@ REFETCHED = "results that a compaction took out, and the agent then asked for ag
 
 def page(view: View) -> Content:
     db, scope, needle = view.db, view.scope, view.params.get("q", "")
-    totals = queries.compaction_totals(db, scope)
-    episodes = [alert for alert in queries.alerts(db, scope, None) if alert.kind == "compaction_thrash"]
+    totals = queries.compaction_totals(db, scope, needle)
+    episodes = [alert for alert in queries.alerts(db, scope, None, needle) if alert.kind == "compaction_thrash"]
+    box = tag("div.controls", search(view))
     if not totals.count and not episodes:
+        if needle:
+            return box, notice("No compaction matches", "Try fewer words.")
         return notice("No compactions", "They appear here when an agent summarises its history or clears old results.")
-    latest = queries.compactions(db, scope)
+    latest = queries.compactions(db, scope, search=needle)
     freed = [part for one in latest if (part := compaction.freed(one)) is not None]
     firing, again = sum(alert.state == "firing" for alert in episodes), Refetching.among(latest)
     unseen = any(one.lacks_summariser for one in latest)
@@ -38,6 +41,7 @@ def page(view: View) -> Content:
     pager = Pager.of(view, "episodes", EPISODES)
     cards = [alert_card(view, alert) for alert in episodes[pager.offset :][:EPISODES]]
     return (
+        box,
         tag(
             "div.tiles",
             tile("Compactions", f"{totals.count:,}", f"{totals.failed:,} failed"),
@@ -56,10 +60,8 @@ def page(view: View) -> Content:
             "Compactions",
             partial(compaction.row, view),
             partial(queries.compactions, db, scope, search=needle),
-            count=None if needle else totals.count,
+            count=totals.count,
             note="latest first; sizes are in tokens",
-            empty="No compaction matches.",
-            controls=search(view, "Search by conversation, agent, project or branch"),
         ),
     )
 

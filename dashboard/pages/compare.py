@@ -8,13 +8,17 @@ from otelctx.storage import queries
 from otelctx.storage.queries import Comparison, Problem, Release
 
 from ..markup import Content, dotted, prose, section, tag
-from ..parts.cards import cause_label, labelled, lead
+from ..parts.cards import cause_label, labelled, lead, notice
 from ..parts.tables import Cell, Row, money, number, percent, table, text, time
 from ..view import View
 
 RELEASES = 100
 SIDES = ("before", "after")
 HINT = "Each is a release, a day such as `2026-12-01`, or a period such as `14d..7d` or `7d..`."
+HOW = (
+    "Enter two days or periods above. To compare deploys, set `OTELCTX_RELEASE` in each, to a version or a commit. "
+    "The latest two releases of an agent then appear here."
+)
 
 
 def page(view: View) -> Content:
@@ -22,7 +26,7 @@ def page(view: View) -> Content:
     pairs = [(release.previous, release.name) for release in releases if release.previous]
     latest = pairs[-1] if pairs else ("", "")
     names = [view.params.get(side) or view.pinned(side, name) for side, name in zip(SIDES, latest, strict=True)]
-    found: Content = None
+    found: Content = notice("Nothing to compare yet", prose(HOW))
     if all(names):
         try:
             before, after = (comparison.chosen(view.db, name, view.scope) for name in names)
@@ -79,7 +83,7 @@ def _card(view: View, found: Comparison, problem: Problem, outcome: str) -> Mark
     return tag(
         "article.card.problem",
         tag("div.top", title, tag("span.quiet.grow", about)),
-        tag("p", problem.detail),
+        tag("p", prose(problem.detail)),
         [labelled(label, text) for label, text in comparison.showings(found, problem).items()],
         None if outcome == "fixed" else labelled("Fix", problem.fix),
         data_key=problem.id,

@@ -1,6 +1,6 @@
 """What fills the window, and how that grows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from markupsafe import Markup
@@ -10,17 +10,18 @@ from otelctx.records.stored import StoredCall
 from otelctx.report import wording
 from otelctx.storage import queries
 from otelctx.storage.queries import Composition, ContextPart, ServerPart, ToolResult
-from otelctx.text import counted, share
+from otelctx.text import counted, share, when
 
 from ..markup import Content, dotted, prose, section, tag
 from ..palette import GREY, PART_COLOURS
 from ..parts import charts
 from ..parts.cards import notice
 from ..parts.controls import drawn_calls
-from ..parts.tables import Row, bar, number, percent, sentence, table, text, time
+from ..parts.tables import Cell, Row, bar, number, percent, sentence, table, text, time
 from ..view import View
 
 SHORT = 10  # rows on a page, since there are many tables
+ESTIMATES = "Parts are estimates, scaled to the provider's own count"
 NO_SCHEMAS = "Agents' logs lack tool schemas. To see them, start the agent with `otelctx run`."
 
 
@@ -29,83 +30,114 @@ def page(view: View) -> Content:
     found = queries.composition(db, scope)
     if not found.parts:
         return notice("Nothing is known about the context", "None of these calls could be measured.")
-    top, logged = found.parts[0], queries.overview(db, scope).totals.from_transcripts
+
+    def allowed(id: str) -> StoredCall | None:
+        call = queries.call(db, id)
+        return call if call and scope.covers(call) else None
+
+    fullest = allowed(view.pinned("call", found.fullest[0].id, allowed)) or found.fullest[0]
     short: Callable[..., Markup] = partial(table, view, length=SHORT)
     late = queries.overdue(db, scope, None)
     return (
-        tag("h1", f"{PARTS.get(top.name, top.name)}: about {share(top.share)} of the context"),
+        tag("h1", _headline(found, "the context")),
         tag(
             "p.quiet",
-            f"A call sends {counted(found.mean_tokens, 'token')} on average. Parts are estimates, scaled to the "
-            f"provider's own count, from {counted(found.sampled, 'call')}. A part's mean is of the calls that hold it.",
+            f"A call sends {counted(found.mean_tokens, 'token')} on average. {ESTIMATES}, from "
+            f"{counted(found.sampled, 'call')}. A part's mean is of the calls that hold it.",
         ),
-        tag(
-            "div.columns", table(view, "What fills the window", partial(_part, top), found.parts), _growth(view, found)
-        ),
-        tag(
-            "div.columns",
-            short("Results by tool", partial(_tool, found.tools), found.tools, empty="No tool results were sent."),
-            short(
-                "MCP servers",
-                partial(_server, found.servers),
-                found.servers,
-                note=prose(NO_SCHEMAS) if logged else "schemas and results together",
-                empty="No MCP results were seen." if logged else "No MCP schemas or results were seen.",
-            ),
-        ),
+        _parts(view, found, _growth(view, fullest), logged=bool(queries.overview(db, scope).totals.from_transcripts)),
         short(
             "Largest tool results",
             partial(_result, view),
             partial(queries.largest_tool_results, db, scope),
             empty="No tool result is large.",
         ),
-        short("Fullest conversations", partial(_full, view), found.fullest, note="choose one to see how it grew"),
+        short("Fullest conversations", partial(_full, view), found.fullest, note="choose one to see its fullest call"),
         short("Past the compact line", partial(_late, view), late, note="and not compacted") if late else None,
     )
 
 
-def _part(largest: ContextPart, part: ContextPart) -> Row:
-    return {"Part": text(PARTS.get(part.name, part.name)), **_sizes(part, largest, part.name)}
+def of_call(view: View) -> Content:
+    call, every = queries.call(view.db, view.params["call"]), tag("a", "See all calls", href=view.link("context"))
+    if not call:
+        return notice("This call is not in the store", "The link may be wrong, or the call was pruned. ", every)
+    back = tag("a", "Open this call", href=view.link_to(call))
+    if not (found := queries.composition_of([call])).parts:
+        return notice("Nothing is known about this call's context", "It could not be measured. ", dotted(back, every))
+    sent = f"It sent {counted(found.mean_tokens, 'token')}. {ESTIMATES}."
+    return (
+        tag("h1", _headline(found, "this call's context")),
+        tag("p.quiet", dotted(call.agent, call.model, when(call.started), back, every)),
+        tag("p.quiet", sent),
+        _parts(view, found, _growth(view, call, marked=True), logged=not call.seen),
+    )
 
 
-def _tool(tools: list[ContextPart], tool: ContextPart) -> Row:
-    return {"Tool": text(tool.name or "unknown"), **_sizes(tool, tools[0], "tool_result")}
+def _headline(found: Composition, whole: str) -> str:
+    top = found.parts[0]
+    return f"{PARTS.get(top.name, top.name)}: about {share(top.share)} of {whole}"
 
 
-def _server(servers: list[ServerPart], server: ServerPart) -> Row:
-    sizes = _sizes(server, servers[0], "mcp")
-    split = {
+def _parts(view: View, found: Composition, growth: Content, logged: bool) -> Content:
+    short: Callable[..., Markup] = partial(table, view, length=SHORT)
+    return (
+        tag("div.columns", table(view, "What fills the window", partial(_part, found), found.parts), growth),
+        tag(
+            "div.columns",
+            short("Results by tool", partial(_tool, found), found.tools, empty="No tool results were sent."),
+            short(
+                "MCP servers",
+                partial(_server, found),
+                found.servers,
+                note=prose(NO_SCHEMAS) if logged else "schemas and results together",
+                empty="No MCP results were seen." if logged else "No MCP schemas or results were seen.",
+            ),
+        ),
+    )
+
+
+def _part(found: Composition, part: ContextPart) -> Row:
+    name = text(PARTS.get(part.name, part.name))
+    return {"Part": name, "Share (%)": _share(part, found.parts, part.name), **_sizes(found, part)}
+
+
+def _tool(found: Composition, tool: ContextPart) -> Row:
+    name = text(tool.name or "unknown")
+    return {"Tool": name, "Share (%)": _share(tool, found.tools, "tool_result"), **_sizes(found, tool)}
+
+
+def _server(found: Composition, server: ServerPart) -> Row:
+    return {
+        "Server": text(server.name),
+        "Share (%)": _share(server, found.servers, "mcp"),
         "Results (%)": percent(server.share - server.schema_share),
         "Schemas (%)": percent(server.schema_share or None),
-    }
-    return {"Server": text(server.name), "Share (%)": sizes["Share (%)"], **split, "Peak tokens": sizes["Peak tokens"]}
-
-
-def _sizes(part: ContextPart, largest: ContextPart, kind: str) -> Row:
-    rare = bar(0, 1, GREY)._replace(shown="rare", value=None)  # no call of the sample holds it
-    return {
-        "Share (%)": bar(part.share, largest.share, PART_COLOURS.get(kind, GREY)) if part.calls else rare,
-        "Mean tokens": number(part.mean_tokens),
-        "Peak tokens": number(part.peak_tokens, floor=part.peak_is_floor),
+        **{label: cell for label, cell in _sizes(found, server).items() if label != "Mean tokens"},
     }
 
 
-def _growth(view: View, found: Composition) -> Markup | None:
-    """The thread of the call in the address, if the filters allow it, or else of the fullest call."""
+def _share(part: ContextPart, ranked: Sequence[ContextPart], kind: str) -> Cell:
+    if not part.calls:  # no call of the sample holds it
+        return bar(0, 1, GREY)._replace(shown="rare", value=None)
+    return bar(part.share, ranked[0].share, PART_COLOURS.get(kind, GREY))
 
-    def allowed(id: str) -> StoredCall | None:
-        call = queries.call(view.db, id)
-        return call if call and call.context and view.scope.covers(call) else None
 
-    chosen = allowed(view.params.get("call", "")) or allowed(view.pinned("call", found.fullest[0].id, allowed))
-    if not (chosen and (timeline := queries.timeline(view.db, chosen.conversation))):
+def _sizes(found: Composition, part: ContextPart) -> Row:
+    peak = number(part.peak_tokens, floor=part.peak_is_floor)
+    return {"Tokens": peak} if found.sampled == 1 else {"Mean tokens": number(part.mean_tokens), "Peak tokens": peak}
+
+
+def _growth(view: View, chosen: StoredCall, marked: bool = False) -> Markup | None:
+    """The thread that the call is in."""
+    if not (timeline := queries.timeline(view.db, chosen.conversation)):
         return None
-    entries, steps = drawn_calls(view, timeline.entries, timeline.numbers[chosen.id])
+    entries, steps = drawn_calls(view, timeline.entries, n := timeline.numbers[chosen.id])
     calls = queries.records(view.db, [entry for entry in entries if entry.thread == chosen.thread])
     name = wording.session(timeline.conversation) or f"{chosen.agent}: {chosen.conversation}"
-    note = dotted(tag("a", name, href=view.link_to(chosen)), timeline.threads[chosen.thread], steps)
-    drawn = charts.growth(calls, view.link("conversations", id=chosen.conversation))
-    return tag("div.chosen", section("How it grows", note, drawn))
+    this = f"this is call {n:,}" if marked else None
+    note = dotted(tag("a", name, href=view.link_to(chosen)), timeline.threads[chosen.thread], this, steps)
+    drawn = charts.growth(calls, view.link("conversations", id=chosen.conversation), n if marked else None)
+    return section("How it grows", note, drawn)
 
 
 def _result(view: View, result: ToolResult) -> Row:
@@ -120,7 +152,7 @@ def _result(view: View, result: ToolResult) -> Row:
 
 def _full(view: View, call: StoredCall) -> Row:
     return {
-        "Conversation": text(call.conversation, view.here(call=call.id, **{"chart-page": None})),
+        "Conversation": text(call.conversation, view.link("context", call=call.id)),
         "Peak tokens": number(call.context.tokens if call.context else None),
         "Agent": text(call.agent),
         "Reached": time(call.started),

@@ -14,7 +14,7 @@ from otelctx.storage.queries import ConversationSummary, Entry, Timeline
 from otelctx.storage.queries.tables import BATCH
 from otelctx.text import counted, period, share, when
 
-from ..markup import Content, dotted, facts, section, tag
+from ..markup import Content, dotted, facts, prose, section, tag
 from ..parts import compaction
 from ..parts.call import findings, outcome, particulars, refusal
 from ..parts.cards import alert_card, folded, labelled, lead, notice
@@ -31,8 +31,9 @@ _BILLED = ("Tokens read", "Tokens written", "Tokens uncached", "Cost ($)")
 
 def page(view: View) -> Content:
     if not (timeline := queries.timeline(view.db, view.params["id"])):
-        others = tag("a", "See all conversations", href=view.link("conversations"))
-        return notice("This conversation is not in the store", "Its calls may have been pruned. ", others)
+        similar = tag("a", "Search for it", href=view.link("conversations", q=view.params["id"]))
+        others = dotted(similar, tag("a", "See all conversations", href=view.link("conversations")))
+        return notice("This conversation is not in the store", "The id may be mistyped, or its calls pruned. ", others)
     asked = view.params.get("alert")
     alerts = sorted(timeline.alerts, key=lambda it: (it.id != asked, it.state != "firing", -(it.started or 0)))
     chosen = _chosen(view, timeline, next((alert for alert in alerts if alert.id == asked), None))
@@ -122,7 +123,7 @@ def _explanation(broke: Break, timeline: Timeline, entry: Entry) -> Content:
         and alert.thread in (None, entry.thread)
         and timeline.number_at(alert.started) <= entry.number <= timeline.number_at(alert.ended)
     ]
-    return tag("p.detail", broke.detail), labelled("Fix", next(iter(fixes), broke.fix))
+    return tag("p.detail", prose(broke.detail)), labelled("Fix", next(iter(fixes), broke.fix))
 
 
 def _calls(view: View, timeline: Timeline, chosen: Entry) -> Markup:

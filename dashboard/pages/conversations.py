@@ -10,7 +10,7 @@ from otelctx.storage.rows import LABELS
 
 from ..markup import Content, tag
 from ..parts.controls import search, switch
-from ..parts.tables import BLANK, Cell, Row, captioned, money, number, percent, table, text, time, unshown
+from ..parts.tables import BLANK, Cell, Row, captioned, money, names, number, percent, table, text, time, unshown
 from ..view import View
 
 ORDERS: dict[Order, str] = {"waste": "Most lost", "cost": "Most spent", "recent": "Latest"}
@@ -27,7 +27,7 @@ def page(view: View) -> Content:
         partial(queries.conversations, view.db, view.scope, order, view.params.get("q", "")),
         note=f"figures cover {covered}",
         empty="No conversation matches.",
-        controls=(search(view, "Search by id, agent, model, project or branch"), switch(view, "order", ORDERS, order)),
+        controls=(search(view), switch(view, "order", ORDERS, order)),
     )
 
 
@@ -43,12 +43,12 @@ def _row(view: View, one: ConversationSummary) -> Row:
         "Hit rate (%)": percent(totals.hit_rate),
         "Project": unshown(session.project if session else None),
         "Branch": unshown(session.branch if session else None),
-        "Agent": text(", ".join(one.agents)),
+        "Agent": names(one.agents),
         "Started": unshown(time(one.first).value),
         "Last call": time(one.last),
         "Calls": number(totals.calls),
         "Compactions": number(one.compactions),
         "Peak tokens": number(one.peak_tokens or None),
-        "Model": text(", ".join(one.models)),
+        "Model": names(one.models),
         "Release": unshown(", ".join(one.releases)),
     }

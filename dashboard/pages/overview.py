@@ -32,7 +32,8 @@ def page(view: View) -> Content:
     firing = [alert_card(view, alert) for alert in alerts if alert.state == "firing"]
     # Once it is over, an alert about waste says nothing that its problem does not.
     over = [alert_card(view, alert) for alert in alerts if alert.state != "firing" and not alert.problem]
-    trend = charts.waste("Lost, by cause", queries.waste_over_time(db, scope), queries.releases(db, scope))
+    releases = queries.release_starts(db, scope, charts.RELEASES)
+    trend = charts.waste("Lost, by cause", queries.waste_over_time(db, scope), releases)
     return (
         tag("h1", wording.bill(totals, appraisal)),
         _verdict(view, queries.verdict(db, scope, overview, standings, appraisal.plan), problems),

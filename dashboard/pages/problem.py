@@ -28,14 +28,13 @@ from ..words import lost
 
 def page(view: View) -> Content:
     db, scope, asked = view.db, view.scope, view.params["id"]
-    named = [id for id in queries.problem_ids(db) if id.startswith(asked)]
+    named = queries.problem_ids(db, asked)
     if not (problem := queries.problem(db, named[0] if len(named) == 1 else asked, scope, view.ignores)):
-        why = "It is outside these filters. " if len(named) == 1 else "Its calls may have been pruned. "
-        every = tag("a", "See all problems", href=view.link("problems"))
-        return notice("This problem has no breaks here", why, every)
+        return _missing(view, asked, named)
     appraisal = queries.appraisal(db, scope, queries.standings(db, scope, view.ignores), view.locate)
     template, regions = templates.of_problem(appraisal.templates, problem.id)
     own = replace(scope, agent=problem.agent)
+    releases = queries.release_starts(db, own, charts.RELEASES)
     alerts = [alert_card(view, it, linked=False) for it in queries.alerts(db, own) if it.problem == problem.id]
     advice = [advice_card(view, it) for it in appraisal.advice if it.problem == problem.id]
     return (
@@ -44,7 +43,7 @@ def page(view: View) -> Content:
         _example(view, problem),
         tag(
             "div.columns",
-            charts.waste("Trend", queries.waste_over_time(db, scope, problem.id), queries.releases(db, own)),
+            charts.waste("Trend", queries.waste_over_time(db, scope, problem.id), releases),
             _conversations(view, problem),
         ),
         alerts and section("Alerts", "", folded(alerts, 1)),
@@ -58,6 +57,17 @@ def page(view: View) -> Content:
             note="latest first",
         ),
     )
+
+
+def _missing(view: View, asked: str, named: list[str]) -> Markup:
+    """`named` are the stored ids that begin with what was asked for."""
+    every = tag("a", "See all problems", href=view.link("problems"))
+    if len(named) == 1:
+        return notice("This problem has no breaks here", "It is outside these filters. ", every)
+    if named:
+        return notice("Several problems' ids begin like this", "Give more of it than ", tag("code", asked), ". ", every)
+    why = " against the report. A problem also goes once all its calls are pruned. "
+    return notice("No problem has this id", "Check ", tag("code", asked), why, every)
 
 
 def _summary(problem: Problem, appraisal: Appraisal, regions: list[Region]) -> Content:

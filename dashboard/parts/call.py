@@ -68,8 +68,8 @@ def findings(call: StoredCall) -> dict[str, Content]:
     if not broke:
         return {"Server's verdict": verdict}
     others = [
-        tag("div", cause_label(other.cause), other.where and (" at ", tag("code", other.where)), ": ", other.detail)
-        for other in broke.also
+        tag("div", cause_label(it.cause), it.where and (" at ", tag("code", it.where)), ": ", prose(it.detail))
+        for it in broke.also
     ]
     return {
         **_excerpt(broke, call.seen),

@@ -65,7 +65,7 @@ def remedy(problem: Problem, appraisal: Appraisal | None, whole: bool = False) -
         return tag("p.quiet", wording.status(problem)), saved
     reasons = dotted(*(tag("code", reason) for reason in problem.server_reasons))
     return (
-        tag("p", problem.detail),
+        tag("p", prose(problem.detail)),
         reasons and tag("p", tag("span.quiet", "The server said "), reasons),
         labelled("Waiting", waiting.added(problem.wait)) if problem.wait or whole else None,
         labelled("Fix", problem.fix),
@@ -143,7 +143,7 @@ def advice_card(view: View, advice: Advice) -> Markup:
         tag("p.quiet", dotted(advice.agent, advice.model, overlap)),
         tag("p", prose(advice.detail)),
         tag("details", tag("summary", f"All {len(advice.names):,}"), ", ".join(advice.names)) if cut_short else None,
-        tag("p.quiet", "Assumption: ", advice.assumption),
+        tag("p.quiet", "Assumption: ", prose(advice.assumption)),
         data_key=f"{advice.kind} {advice.agent} {advice.model}",
     )
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
 from typing import Any
@@ -15,11 +15,11 @@ from otelctx.records.events import Compaction
 from otelctx.records.findings import Lines
 from otelctx.records.stored import StoredCall
 from otelctx.report import wording
-from otelctx.storage.queries import Point, Release, Trend, by_part
+from otelctx.storage.queries import Point, Trend, by_part
 from otelctx.text import counted, printable, when
 
 from ..markup import Content, dotted, prose, section, tag
-from ..palette import ALARM, GREY, PART_COLOURS, READ, UNCACHED, WRITTEN, look, title
+from ..palette import ALARM, CHOSEN, GREY, PART_COLOURS, READ, UNCACHED, WRITTEN, look, title
 from ..words import lasting, lost, shortened
 from .cards import cause_label, swatch
 
@@ -39,7 +39,7 @@ LAYOUT = {
     "uirevision": "kept",  # the reader's zoom outlasts new figures, as long as they set no range of their own
 }
 FEWEST_BARS = 8  # that an axis has room for
-RELEASE_LABELS = 6  # that fit across a chart
+RELEASES = 60  # marked on a trend; with more, their lines would merge
 RELEASE_NAME = 12  # characters
 
 
@@ -66,8 +66,15 @@ def upright(x: object, dash: str) -> Spec:
 
 
 def label(x: object, text: str, **more: object) -> Spec:
-    """Above the chart."""
-    return {"x": x, "yref": "paper", "y": 1, "yanchor": "bottom", "text": text, "showarrow": False} | more
+    """Above the chart. Where two would overprint, assets/page.js shows only the first, until the reader zooms in."""
+    at = {"x": x, "yref": "paper", "y": 1, "yanchor": "bottom"}
+    return at | {"name": "label", "text": text, "showarrow": False} | more
+
+
+def band(first: int, last: int, colour: str, opacity: float) -> Spec:
+    """Behind these calls."""
+    at = {"x0": first - 0.5, "x1": last + 0.5, "yref": "paper", "y0": 0, "y1": 1}
+    return at | {"type": "rect", "fillcolor": colour, "opacity": opacity, "line": {"width": 0}, "layer": "below"}
 
 
 def budget(lines: Lines | None, peak: int) -> Spec:
@@ -95,7 +102,8 @@ def lines_note(lines: Lines | None) -> Markup | None:
     return tag("p.quiet.lines", "Token lines: ", limits, ". ", prose(wording.window(lines))) if lines else None
 
 
-def waste(name: str, trend: Trend, releases: Sequence[Release]) -> Markup | None:
+def waste(name: str, trend: Trend, releases: Mapping[str, float]) -> Markup | None:
+    """`releases` are when each began, latest first."""
     if not trend.points or trend.first is None or trend.last is None:
         return None
     priced = any(point.loss.usd for point in trend.points)
@@ -124,33 +132,34 @@ def waste(name: str, trend: Trend, releases: Sequence[Release]) -> Markup | None
     digits = 0 if largest >= 10 else 2 if largest >= 0.05 else 4
     margin = trend.step * max(1, 6 - (trend.last - trend.first) / trend.step)
     room = {"include": [clock(trend.first - margin), clock(trend.last + margin)]}
-    marks = list(_release_marks(releases, trend.last - trend.first + 2 * margin)) if len(releases) > 1 else []
+    marks = {printable(it): clock(at) for it, at in releases.items()} if len(releases) > 1 else {}
+    traces += [_release_marks(marks)] if marks else []
     layout = {
         "height": 230,
         "xaxis": AXIS | {"type": "date", "autorangeoptions": room, "showgrid": False},
         "yaxis": TOKENS | ({"tickprefix": "$", "tickformat": f",.{digits}f"} if priced else {}),
-        "shapes": [upright(clock(at), "dash") for at, _ in marks],
-        "annotations": [label(clock(at), xanchor="left", **words) for at, words in marks],
+        "yaxis2": {"overlaying": "y", "visible": False, "range": [0, 1.03], "fixedrange": True},
+        "shapes": [upright(at, "dash") | {"layer": "below", "opacity": 0.5} for at in marks.values()],
+        "annotations": [label(at, escape(shortened(it, RELEASE_NAME), quote=False)) for it, at in marks.items()],
     }
     unit = f"{'dollars' if priced else 'tokens'} per {lasting(trend.step).removeprefix('1 ')}"
-    legend = tag("div.legend", map(cause_label, by_cause), tag("span.key", "┆ Release") if marks else None)
+    marked = f"▾ The latest {RELEASES} releases" if len(marks) >= RELEASES else "▾ Release"
+    legend = tag("div.legend", map(cause_label, by_cause), tag("span.key", marked) if marks else None)
     return section(name, unit, plot(name, traces, layout, str(trend.step)), legend)
 
 
-def _release_marks(releases: Sequence[Release], seconds: float) -> Iterator[tuple[float, Spec]]:
-    """A release with no room for its name, before the next, shows it on hover."""
-    for release, following in zip(releases, [*releases[1:], None], strict=True):
-        name, at = printable(release.name), release.first_seen
-        crowded = following and following.first_seen - at < seconds / RELEASE_LABELS * min(len(name) / RELEASE_NAME, 1)
-        text = "·" if crowded else shortened(name, RELEASE_NAME)
-        yield at, {"text": escape(text, quote=False), "hovertext": escape(f"{name}, from {when(at)}", quote=False)}
+def _release_marks(starts: Mapping[str, datetime]) -> Spec:
+    """Each tells its name on hover, since not all have room for a label."""
+    at = {"x": [*starts.values()], "y": [1] * len(starts), "yaxis": "y2"}
+    hover = {"hovertext": [escape(f"Release {name}", quote=False) for name in starts], "hoverinfo": "text+x"}
+    return at | hover | {"type": "scatter", "mode": "markers", "marker": {"color": GREY, "symbol": "triangle-down"}}
 
 
 def _hatch(cause: str) -> Spec:
     return {"shape": look(cause).hatch.shape, "fillmode": "overlay", "fgcolor": "white", "size": 5, "solidity": 0.25}
 
 
-def growth(calls: Mapping[int, StoredCall], link: str) -> Content:
+def growth(calls: Mapping[int, StoredCall], link: str, chosen: int | None) -> Content:
     """The parts of one thread's context, by the numbers that its calls have in their conversation."""
     contexts = {n: call.context for n, call in calls.items() if call.context}
     if not contexts:
@@ -169,7 +178,10 @@ def growth(calls: Mapping[int, StoredCall], link: str) -> Content:
         }
         for part in present
     ]
-    layout = budget(lines, max(context.tokens for context in contexts.values())) | {"height": 300, "yaxis": TOKENS}
+    layout = budget(lines, max(context.tokens for context in contexts.values()))
+    layout |= {"height": 300, "yaxis": TOKENS}
+    if chosen in contexts:
+        layout["shapes"].append(band(chosen, chosen, CHOSEN, 0.35))
     return (
         plot_calls("Tokens in each part of the context, call by call", traces, layout, calls, link),
         tag("div.legend", [swatch(f"background: {PART_COLOURS[part]}", PARTS[part]) for part in present]),

@@ -60,8 +60,8 @@ def switch(view: View, name: str, options: Mapping[Key, str], chosen: Key) -> Ma
     return tag("span.switch", links)
 
 
-def search(view: View, label: str) -> Markup:
-    text = view.params.get("q", "")
+def search(view: View) -> Markup:
+    text, label = view.params.get("q", ""), "Search by id, agent, model, release, branch or date"
     box = tag("input", type="search", name="q", value=text, placeholder=label, aria_label=label)
     return tag("form.search", box, action=_from_the_top(view))
 

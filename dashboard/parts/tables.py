@@ -23,6 +23,7 @@ T = TypeVar("T")
 Fetch: TypeAlias = Callable[[int | None, int], Iterable[T]]  # takes a limit and an offset
 
 LENGTH = 25  # rows on a page
+LONG_NAME = 20  # characters; a longer name wraps, to leave room for the other columns
 
 # Where a spreadsheet would see a formula begin. In many countries it also starts a new cell at a semicolon.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
@@ -34,6 +35,7 @@ class Cell(NamedTuple):
     value: str | float | None  # for the download
     shown: Content
     spec: str = "td"
+    beneath: bool = False  # it has a line of its own under the row, and no column
 
 
 Row = dict[str, Cell]
@@ -43,7 +45,16 @@ _UNKNOWN = Cell(None, tag("span.quiet", "unknown"), "td.figure")
 
 
 def text(value: str | None, href: str = "") -> Cell:
-    return Cell(value, value and tag("a.name" if href else "span.name", value, href=href))
+    return Cell(value, value and _name("a" if href else "span", value, href))
+
+
+def names(values: Sequence[str]) -> Cell:
+    """One to a line."""
+    return Cell(", ".join(values), [_name("span", it) for it in values])
+
+
+def _name(spec: str, name: str, href: str = "") -> Markup:
+    return tag(f"{spec}.name{'.long' * (len(name) > LONG_NAME)}", name, href=href)
 
 
 def unshown(value: str | float | None) -> Cell:
@@ -52,11 +63,11 @@ def unshown(value: str | float | None) -> Cell:
 
 
 def captioned(cell: Cell, caption: str | None) -> Cell:
-    return cell._replace(shown=(cell.shown, tag("span.name.quiet", caption))) if caption else cell
+    return cell._replace(shown=(cell.shown, _name("span.quiet", caption))) if caption else cell
 
 
 def sentence(value: str) -> Cell:
-    return Cell(value, prose(value), "td.wrapped")
+    return Cell(value, prose(value), beneath=True)
 
 
 def number(value: int | None, floor: bool = False) -> Cell:
@@ -131,14 +142,23 @@ def table(
     return section(title, about, controls and tag("div.controls", controls), drawn)
 
 
-def _drawn(rows: list[Row]) -> Markup:
-    """A column that is empty on every row is left out."""
-    labels = [label for label in rows[0] if any(row[label].shown for row in rows)]
-    head = [tag("th.figure" if "figure" in rows[0][it].spec else "th", _UNIT.sub("", it)) for it in labels]
-    body = [
-        tag("tr", [tag(row[it].spec, row[it].shown) for it in labels], data_key=_key(row[labels[0]])) for row in rows
-    ]
-    return tag("div.rows", tag("table", tag("thead", tag("tr", head)), tag("tbody", body)))
+def _drawn(rows: list[Row]) -> Content:
+    """A column that is empty on every row is left out. One that is unknown on every row is only named."""
+    filled = [label for label in rows[0] if any(row[label].shown for row in rows)]
+    unknown = [label for label in filled if all(row[label] == _UNKNOWN or not row[label].shown for row in rows)]
+    beneath = [label for label in filled if any(row[label].beneath for row in rows)]
+    columns = [label for label in filled if label not in unknown + beneath]
+    head = [tag("th.figure" if "figure" in rows[0][it].spec else "th", _UNIT.sub("", it)) for it in columns]
+
+    def lines(row: Row) -> Iterator[Markup]:
+        key = _key(row[columns[0]])
+        yield tag("tr", [tag(row[it].spec, row[it].shown) for it in columns], data_key=key)
+        if said := [tag("p", tag("span.quiet", f"{it} "), row[it].shown) for it in beneath if row[it].shown]:
+            yield tag("tr.beneath", tag("td", said, colspan=str(len(columns))), data_key=f"{key} beneath")
+
+    drawn = tag("div.rows", tag("table", tag("thead", tag("tr", head)), tag("tbody", map(lines, rows))))
+    left_out = ", ".join(_UNIT.sub("", it).lower() for it in unknown)
+    return drawn, left_out and tag("p.quiet.unknown", f"Unknown on every row: {left_out}.")
 
 
 def _key(first: Cell) -> str:

@@ -16,11 +16,11 @@ from ..palette import ALARM, CHOSEN, GREY, READ, UNCACHED, WRITTEN, look, title
 from ..words import lasting, size
 from .call import refusal
 from .cards import swatch
-from .charts import AXIS, TOKENS, Spec, budget, label, lines_note, plot_calls, upright
+from .charts import AXIS, TOKENS, Spec, band, budget, label, lines_note, plot_calls, upright
 
 BILLING = {"Read from the cache": READ, "Written to the cache": WRITTEN, "Uncached": UNCACHED}
 GLYPHS = {"triangle-down": "▼", "circle": "●", "square": "■", "cross": "✚"}
-LABELLED_GAPS = 8
+LABELLED_GAPS = 30  # the longest; each label slows the drawing
 NAMED_LANES = 8
 
 
@@ -45,8 +45,8 @@ def chart(timeline: Timeline, calls: dict[int, StoredCall], chosen: int, link: s
 
     traces = [*_bars(calls, names), *(_breaks(calls, cause, heights, lift) for cause in causes)]
     traces.append(_compactions(timeline, heights, 2.4 * lift))
-    shapes += [_band(chosen, chosen, CHOSEN, 0.35)] if chosen in calls else []
-    for shape, words in (*_expiries(calls), *_alerts(timeline, calls)):
+    shapes += [band(chosen, chosen, CHOSEN, 0.35)] if chosen in calls else []
+    for shape, words in (*_alerts(timeline, calls), *_expiries(calls)):
         shapes.append(shape)
         labels += [words] if words else []
     lanes = [name for name in dict.fromkeys(timeline.threads.values()) if name in names.values()]
@@ -134,21 +134,13 @@ def _lane_axis(lanes: list[str], height: float) -> Spec:
     return AXIS | ticks | {"domain": [0, height], "range": [len(lanes) - 0.5, -0.5], "fixedrange": True}
 
 
-def _band(first: int, last: int, colour: str, opacity: float) -> Spec:
-    at = {"x0": first - 0.5, "x1": last + 0.5, "yref": "paper", "y0": 0, "y1": 1}
-    return at | {"type": "rect", "fillcolor": colour, "opacity": opacity, "line": {"width": 0}, "layer": "below"}
-
-
 def _expiries(calls: dict[int, StoredCall]) -> Iterator[tuple[Spec, Spec | None]]:
     """Only a pause that caused a miss has a line, or any miss after one would look like an expiry."""
     gaps = {
         n: call.idle or 0 for n, call in calls.items() if call.cache_break and call.cache_break.cause == "ttl_expired"
     }
-    labelled: list[int] = []
-    for n in sorted(gaps, key=lambda n: -gaps[n]):
-        room = all(abs(n - other) >= len(calls) / LABELLED_GAPS for other in labelled)
-        labelled += [n] if room else []
-        yield upright(n - 0.5, "dot"), label(n - 0.5, f"idle {lasting(gaps[n])}") if room else None
+    for rank, n in enumerate(sorted(gaps, key=lambda n: -gaps[n])):
+        yield upright(n - 0.5, "dot"), label(n - 0.5, f"idle {lasting(gaps[n])}") if rank < LABELLED_GAPS else None
 
 
 def _alerts(timeline: Timeline, calls: dict[int, StoredCall]) -> Iterator[tuple[Spec, Spec]]:
@@ -159,4 +151,4 @@ def _alerts(timeline: Timeline, calls: dict[int, StoredCall]) -> Iterator[tuple[
         )
         text = "Alert firing" if alert.state == "firing" else "Alert, ended"
         if first <= last:
-            yield _band(first, last, ALARM, 0.1), label(last + 0.5, text, xanchor="right", font={"color": ALARM})
+            yield band(first, last, ALARM, 0.1), label(last + 0.5, text, xanchor="right", font={"color": ALARM})

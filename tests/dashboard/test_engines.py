@@ -17,7 +17,8 @@ VIEWS = [
     ("problems", {"id": "coder:tools_changed", "host": "a"}),
     ("conversations", {"id": "coder-2"}),
     ("conversations", {"conversations-page": "2", "order": "cost"}),
-    ("compactions", {"q": "ärg"}),
+    ("conversations", {"q": "haiku v1 2026-09"}),
+    ("compactions", {"q": "ärg 2026-09"}),
 ]
 
 

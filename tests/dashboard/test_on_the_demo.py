@@ -10,7 +10,7 @@ from playwright import sync_api as playwright
 from playwright.sync_api import expect
 
 from otelctx.text import dollars, share
-from tests.support.browser import serving
+from tests.support.browser import CHARTS_FIT, serving
 from tests.support.commands import otelctx
 
 
@@ -91,10 +91,17 @@ def test_a_fixed_release_shows_its_status_its_saving_and_its_comparison(tab, dem
     names = [release["name"] for release in demo.releases]
     fixed = next(one for one in demo.problems if one["status"] == "resolved")
     tab.open(demo.url)
-    expect(tab.find(".chart .annotation")).to_have_text(names)
+    expect(tab.find(".chart .annotation")).to_have_text(names[::-1])
     tab.follow("Problems")
     assert tab.column("Problems", "Status") == [one["status"].capitalize() for one in demo.problems]
     assert tab.column("Problems", "Id") == [one["id"][:8] for one in demo.problems]
+    saves = [dollars(one["saving_usd"]) if one["saving_usd"] else "" for one in demo.problems]
+    assert tab.column("Problems", "Fix saves") == saves
+    rows = tab.download("Problems")
+    assert [row["Model"] for row in rows] == [", ".join(one["models"]) for one in demo.problems]
+    assert sum(float(row["Fix saves ($)"] or 0) for row in rows) == pytest.approx(
+        sum(one["saving_usd"] or 0 for one in demo.problems)
+    )
     tab.shows("td", f"saves about {dollars(fixed['fix_saves']['usd_per_call'])} a call")
 
     tab.follow("Compare")
@@ -166,8 +173,6 @@ FAULTS = """() => {
     }
     return faults;
 }"""
-CHARTS_FIT = """() => [...document.querySelectorAll(".chart")].every(
-    (chart) => Math.abs(chart.querySelector("svg").clientWidth - chart.clientWidth) < 2)"""
 BRIGHTNESS = "one => getComputedStyle(one).color.match(/\\d+/g).slice(0, 3).reduce((sum, it) => sum + +it, 0) / 3"
 
 

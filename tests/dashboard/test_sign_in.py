@@ -8,11 +8,14 @@ from types import SimpleNamespace
 from urllib.parse import urlencode, urlsplit
 
 import pytest
+from otelctx_dashboard import access
 from playwright.sync_api import expect
+from starlette.testclient import TestClient
 
 from tests.support import needs
-from tests.support.browser import serving, store
+from tests.support.browser import Tab, serving, store
 from tests.support.commands import otelctx
+from tests.support.receivers import free_port
 from tests.support.results import broke, result
 
 TOKEN = "canary tökén+1"
@@ -83,6 +86,45 @@ def test_signing_in_leads_on_to_the_link_and_shows_the_token_nowhere(tab, served
     assert cookie["httpOnly"]
     assert cookie["secure"]
     assert "canary" not in f"{tab.page.content()} {tab.requests} {cookie}"
+
+
+def test_two_tabs_sign_in_and_are_asked_again_after_a_restart(browser, tmp_path):
+    def sign_in(tab, token=TOKEN):
+        tab.page.get_by_label("OTELCTX_TOKEN").fill(token)
+        with tab.page.expect_navigation():
+            tab.page.get_by_role("button", name="Sign in").click()
+
+    with browser.new_context() as context:
+        first, second = Tab(context.new_page()), Tab(context.new_page())
+        with serving(tmp_path, "dashboard", "--port", port := free_port(), OTELCTX_TOKEN=TOKEN) as found:
+            first.page.goto(found.url)
+            second.page.goto(f"{found.url}/hosts?live=off")
+            sign_in(first)
+            first.page.close()
+            sign_in(second)
+            second.shows(".notice", "set OTELCTX_SERVER")
+        with serving(tmp_path, "dashboard", "--port", port, OTELCTX_TOKEN=TOKEN):
+            second.shows("form", "The dashboard has restarted. Sign in again.")
+            assert second.page.url == f"{found.url}/hosts?live=off"
+            for _ in range(access.TRIES):
+                sign_in(second, "wrong")
+            sign_in(second)
+            second.shows("form", "Too many wrong tokens")
+
+
+def test_wrong_tries_count_by_address_and_in_all_for_a_minute(monkeypatch):
+    def statuses(address, *tokens):
+        client = TestClient(guard, client=(address, 1), follow_redirects=False)
+        return [client.post("/", data={"token": token}).status_code for token in tokens]
+
+    monkeypatch.setattr(access, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(access, "ALL_TRIES", 12)
+    guard, now = access.AccessGuard(None, TOKEN, 1), 0
+    assert statuses("one", *["wrong"] * 10, TOKEN) == [401] * 10 + [429]
+    assert statuses("two", TOKEN) == [303]
+    assert statuses("two", "wrong", "wrong", TOKEN) == [401, 401, 429]
+    now = 60
+    assert statuses("one", TOKEN) == [303]
 
 
 def test_a_huge_form_is_refused(served):

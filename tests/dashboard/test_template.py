@@ -16,6 +16,9 @@ def test_a_problems_page_draws_its_template_and_gives_its_source(tab, tmp_path):
     report = json.loads(subprocess.run(command, cwd=project, env=environment(tmp_path), capture_output=True).stdout)
     [problem] = next(it["problems"] for it in report["templates"][0]["regions"] if it["looks"] == "a counter")
     with serving(tmp_path, "dashboard", "--source", project) as served:
+        tab.open(served.url, "problems")
+        tab.shows(".beneath", "Source prompts/system.j2:123 Queue depth: {{ depth }}")
+        assert any("prompts/system.j2:123" in row["Source"] for row in tab.download("Problems"))
         tab.open(served.url, "problems", id=problem)
         tab.shows(".summary .source", "prompts/system.j2:123 Queue depth: {{ depth }}")
         rows = tab.section("Template").locator("tr:has(td)")

@@ -1,5 +1,6 @@
 import sys
 from collections import Counter
+from datetime import datetime
 
 import pytest
 from hypothesis import given, settings
@@ -129,6 +130,29 @@ def test_a_search_is_for_plain_text(reading):
     with reading(*(result(name, conversation=name) for name in names)) as db:
         for text, found in {"TICKET_": "ticket_1", "%": "100%", "'s!": "it's!", "äRG": "Ärger"}.items():
             assert [it.id for it in queries.conversations(db, search=text)] == [found]
+
+
+def test_a_search_takes_words_from_any_of_a_conversations_calls_and_times_that_it_was_under_way(reading):
+    noon = datetime(2026, 7, 3, 12).timestamp()
+    calls = [
+        result(1, noon, conversation="one", agent="git-sync", model="opus", labels={"release": "2.1.199"}),
+        result(2, noon + 86400, conversation="one", agent="helper", model="haiku"),
+        result(3, noon + 30 * 86400, conversation="two", agent="git-sync", model="gpt-2026-07-04"),
+    ]
+    searches = {
+        "HAIKU 2.1.199": {"one"},
+        "git-sync, in": {"one", "two"},
+        "opus gpt": set(),
+        "2026-07-03": {"one"},
+        "2026-07-04": {"one", "two"},
+        "2026-08": {"two"},
+        "2026-08-02 12:00 git": {"two"},
+        "2026-08-02 12:00:01": set(),
+        "9999-12-31": set(),
+        "two " * 2000: {"two"},
+    }
+    with reading(*calls) as db:
+        assert {text: {it.id for it in queries.conversations(db, search=text)} for text in searches} == searches
 
 
 def test_problems_rank_by_dollars_then_unpriced_ones_by_tokens(reading):

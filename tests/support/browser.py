@@ -63,6 +63,14 @@ SETTLED = """() => {
         && document.querySelector("[data-testid=stApp]").dataset.testScriptState === "notRunning"
         && [...main.querySelectorAll(".chart")].every(it => it.drawn === it.dataset.figure && it.querySelector("svg"));
 }"""
+CHARTS_FIT = """() => [...document.querySelectorAll(".chart")].every(
+    (chart) => Math.abs(chart.querySelector("svg").clientWidth - chart.clientWidth) < 2)"""
+LABELS_APART = """() => {
+    const shown = [...document.querySelectorAll(".annotation")].filter((it) => it.style.visibility !== "hidden");
+    const boxes = shown.map((it) => it.querySelector("text").getBoundingClientRect());
+    const meet = (a, b) => a !== b && a.left < b.right && b.left < a.right && Math.abs(a.top - b.top) < 5;
+    return !boxes.some((a) => boxes.some((b) => meet(a, b)));
+}"""
 
 
 class Tab:
@@ -129,7 +137,7 @@ class Tab:
         return self.find(f"section[data-key='{title}']")
 
     def rows(self, title):
-        return self.section(title).locator("tbody tr")
+        return self.section(title).locator("tbody tr:not(.beneath)")
 
     def column(self, title, heading):
         at = self.section(title).locator("th").all_text_contents().index(heading) + 1
@@ -147,12 +155,15 @@ class Tab:
     def zoom(self):
         return self.find(".chart").first.evaluate("chart => chart.layout.xaxis.range")
 
-    def click_call(self, n):
+    def hover_call(self, n):
         area, (left, right) = self._plot_area(), self.zoom()
         at = area["x"] + area["width"] * (n - left) / (right - left), area["y"] + area["height"] / 2
         self.page.mouse.move(*at)  # Plotly reports a click on the point that it has seen the mouse over
         self.page.wait_for_function("n => document.querySelector('.chart')._hoverdata?.[0].x === n", arg=n)
-        self.page.mouse.click(*at)
+        return at
+
+    def click_call(self, n):
+        self.page.mouse.click(*self.hover_call(n))
         self.page.wait_for_function(
             "id => new URLSearchParams(location.search).get('call') === id", arg=self.figure()["calls"][str(n)]
         )
@@ -172,6 +183,15 @@ class Tab:
     def _plot_area(self):
         self.find(".chart").first.scroll_into_view_if_needed()
         return self.find(".chart .nsewdrag").first.bounding_box()
+
+    def scrolled(self):
+        return self.find("[data-testid=stMain]").evaluate("main => main.scrollTop")
+
+    def labels(self):
+        """The texts that show above the chart, which must not overprint."""
+        self.page.wait_for_function(CHARTS_FIT)
+        self.page.wait_for_function(LABELS_APART)
+        return [it.text_content() for it in self.find(".chart .annotation:visible").all()]
 
     def params(self):
         return dict(parse_qsl(urlsplit(self.page.evaluate("location.href")).query))

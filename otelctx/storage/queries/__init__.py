@@ -19,6 +19,7 @@ from otelctx.storage.queries.context import (
     ToolResult,
     by_part,
     composition,
+    composition_of,
     largest_tool_results,
 )
 from otelctx.storage.queries.conversations import ConversationSummary, conversation, conversations
@@ -38,7 +39,7 @@ from otelctx.storage.queries.problems import (
     problems,
     ranked_problems,
 )
-from otelctx.storage.queries.releases import Release, deploy_cost, releases
+from otelctx.storage.queries.releases import Release, deploy_cost, release_starts, releases
 from otelctx.storage.queries.scope import Filter
 from otelctx.storage.queries.status import FixSaving, Standing, standings, stored_ignores
 from otelctx.storage.queries.tables import Snapshot
@@ -107,6 +108,7 @@ __all__ = [
     "compactions",
     "compare",
     "composition",
+    "composition_of",
     "conversation",
     "conversations",
     "deploy_cost",
@@ -123,6 +125,7 @@ __all__ = [
     "ranked_problems",
     "recent_tags",
     "records",
+    "release_starts",
     "releases",
     "standings",
     "stored_ignores",

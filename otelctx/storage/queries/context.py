@@ -1,11 +1,11 @@
 """What fills the window. Token counts here are estimates, scaled to the provider's count for each call."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import ColumnElement, Select, select
 
 from otelctx.analysis.window.composition import mcp_server
@@ -82,9 +82,33 @@ def evenly(db: Snapshot, scope: Filter) -> list[ColumnElement[bool]]:
 def composition(db: Snapshot, scope: Filter = EVERYTHING) -> Composition:
     chosen = evenly(db, scope)
     found = db.execute(select(CALLS.c.seq, CALLS.c.record).where(in_scope(scope), *chosen))
-    sample = _measured(record for _, record in sorted(found))
-    fullest_calls = leading(db, _largest(CALLS.c.prompt, scope), LARGEST) if chosen else []
-    largest = _measured(record for _, record in fullest_calls)
+    sample = [decode_call(record) for _, record in sorted(found)]
+    if not chosen:
+        return composition_of(sample)
+    largest = [decode_call(record) for _, record in leading(db, _largest(CALLS.c.prompt, scope), LARGEST)]
+    return replace(composition_of(sample, largest), fullest=_fullest(_with_more_peaks(db, scope, largest) + sample))
+
+
+def _with_more_peaks(db: Snapshot, scope: Filter, calls: list[StoredCall]) -> list[StoredCall]:
+    """The largest calls may all be of one conversation, so go on to the largest of the others."""
+    while len(known := {call.conversation for call in calls}) < FULLEST:
+        others = _largest(CALLS.c.prompt, scope).where(CALLS.c.conversation.not_in(known))
+        calls = calls + (more := [decode_call(record) for _, record in leading(db, others, FULLEST)])
+        if len(more) < FULLEST:
+            break
+    return calls
+
+
+def _fullest(calls: Iterable[StoredCall]) -> list[StoredCall]:
+    found: dict[str, StoredCall] = {}
+    for _, call in sorted(_measured(calls), key=lambda pair: -pair[0].tokens):
+        found.setdefault(call.conversation, call)
+    return list(found.values())[:FULLEST]
+
+
+def composition_of(calls: Sequence[StoredCall], largest_calls: Sequence[StoredCall] = ()) -> Composition:
+    """Where `calls` are only a sample, `largest_calls` are those that may hold the peaks."""
+    sample, largest = _measured(calls), _measured(largest_calls)
     unread = min((context.tokens for context, _ in largest), default=0)  # no call that was not read is larger
     total = sum(context.tokens for context, _ in sample)
 
@@ -98,16 +122,13 @@ def composition(db: Snapshot, scope: Filter = EVERYTHING) -> Composition:
         return sorted(parts, key=lambda part: -part.share)
 
     schemas = {part.name: part.share for part in ranked(lambda context: _named(context, "mcp"))}
-    fullest: dict[str, StoredCall] = {}
-    for _, call in sorted(sample + largest, key=lambda pair: -pair[0].tokens):
-        fullest.setdefault(call.conversation, call)
     return Composition(
         sampled=len(sample),
         mean_tokens=total // (len(sample) or 1),
         parts=ranked(by_part),
         tools=ranked(lambda context: _named(context, "tool_result")),
         servers=[ServerPart(**asdict(part), schema_share=schemas.get(part.name, 0)) for part in ranked(_by_server)],
-        fullest=list(fullest.values())[:FULLEST],
+        fullest=_fullest(calls),
     )
 
 
@@ -138,8 +159,8 @@ def _largest(size: ColumnElement[int], scope: Filter) -> Select[Any]:
     return select(CALLS.c.record).where(*among, tagged(CALLS, scope)).order_by(size.desc(), CALLS.c.at)
 
 
-def _measured(records: Iterable[bytes]) -> list[tuple[Context, StoredCall]]:
-    return [(call.context, call) for record in records if (call := decode_call(record)).context]
+def _measured(calls: Iterable[StoredCall]) -> list[tuple[Context, StoredCall]]:
+    return [(call.context, call) for call in calls if call.context]
 
 
 def _sizes(

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from typing import Any, Literal
 
 from msgspec import Struct, json
-from sqlalchemy import ColumnElement, FromClause, Select, TableClause, func, or_, select
+from sqlalchemy import ColumnElement, FromClause, Select, TableClause, func, select
 
 from otelctx.records.logs import SessionLabel
-from otelctx.storage.queries.scope import EVERYTHING, MONTHS, Filter, event_labelled, labelled, series, sums, tagged
-from otelctx.storage.queries.search import holds, in_conversation
+from otelctx.storage.queries.scope import EVERYTHING, Filter, event_labelled, labelled, series, sums, tagged
+from otelctx.storage.queries.search import matching
 from otelctx.storage.queries.tables import (
     ALERTS,
     BATCH,
@@ -63,7 +63,7 @@ def conversations(
     limit: int | None = 100,
     offset: int = 0,
 ) -> list[ConversationSummary]:
-    """Those under way in scope whose id, agent, model or session label holds the text searched for."""
+    """Those under way in scope that match the search."""
     rows = _rows(scope)
     row = rows.c
     rank = row[_RANKS[order]]
@@ -75,9 +75,7 @@ def conversations(
     else:
         # No measure is below zero, but saying so leads the planner to that measure's index.
         query = query.where(unindexed(row.last) >= scope.start, rank[0] >= 0)
-    if text := search.strip():
-        named = series(scope).where(or_(holds(MONTHS.c.agent, text), holds(MONTHS.c.model, text)))
-        query = query.where(or_(in_conversation(rows, text), unindexed(row.series).in_(named)))
+    query = query.where(matching(rows, search, "first", "last"))
     among: Select[Any] | set[str] = query
     if limit and not few and (length := SHORTLIST * (offset + limit)) <= BATCH:
         among = {*db.scalars(query.order_by(*(column.desc() for column in rank)).limit(length))}

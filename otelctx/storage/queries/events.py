@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from statistics import median_low
 
 from msgspec import Struct
-from sqlalchemy import func, or_, select
+from sqlalchemy import ColumnElement, and_, func, select
 
 from otelctx.analysis.revisions import alert_at
 from otelctx.records.events import Alert, Compaction
 from otelctx.storage.queries.scope import EVERYTHING, Filter, event_labelled, sums, timed
-from otelctx.storage.queries.search import holds, in_conversation
+from otelctx.storage.queries.search import matching
 from otelctx.storage.queries.tables import ALERTS, COMPACTIONS, Snapshot, paged
 from otelctx.storage.rows import NANODOLLARS, decode_alert, decode_compaction
 
@@ -50,24 +50,27 @@ class Refetching(Struct, frozen=True):
 def compactions(
     db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 500, offset: int = 0, search: str = ""
 ) -> list[Compaction]:
-    """Those whose agent, conversation or session label holds the text searched for, latest first."""
-    query = select(COMPACTIONS.c.record).where(timed(COMPACTIONS, scope), event_labelled(COMPACTIONS, scope))
-    if text := search.strip():
-        query = query.where(or_(holds(COMPACTIONS.c.agent, text), in_conversation(COMPACTIONS, text)))
+    """Latest first."""
+    query = select(COMPACTIONS.c.record).where(_chosen(scope, search))
     query = query.order_by(COMPACTIONS.c.at.desc(), COMPACTIONS.c.seq.desc())
     return [decode_compaction(record) for record in db.scalars(paged(query, limit, offset))]
 
 
-def compaction_totals(db: Snapshot, scope: Filter = EVERYTHING) -> CompactionTotals:
+def compaction_totals(db: Snapshot, scope: Filter = EVERYTHING, search: str = "") -> CompactionTotals:
     columns = [func.count(), *sums(COMPACTIONS, ("failed", "cost", "unpriced"))]
-    query = select(*columns).where(timed(COMPACTIONS, scope), event_labelled(COMPACTIONS, scope))
+    query = select(*columns).where(_chosen(scope, search))
     count, failed, cost, unpriced = list(db.execute(query).one())
     return CompactionTotals(count, failed, None if 0 < count == unpriced and not cost else cost / NANODOLLARS, unpriced)
 
 
-def alerts(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 200) -> list[Alert]:
+def _chosen(scope: Filter, search: str) -> ColumnElement[bool]:
+    return and_(timed(COMPACTIONS, scope), event_labelled(COMPACTIONS, scope), matching(COMPACTIONS, search))
+
+
+def alerts(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 200, search: str = "") -> list[Alert]:
     """Those that were firing at some time in scope, as they stand now: firing ones first, then the latest."""
     now, alert = time.time(), ALERTS.c
     query = select(alert.record).where(alert.at < scope.end, alert.ends >= scope.start, event_labelled(ALERTS, scope))
+    query = query.where(matching(ALERTS, search, last="ends"))
     query = query.order_by((alert.ends > now).desc(), alert.at.desc(), alert.seq.desc()).limit(limit)
     return [alert_at(decode_alert(record), now) for record in db.scalars(query)]

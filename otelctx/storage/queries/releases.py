@@ -17,7 +17,7 @@ _REBUILDS = ("rebuilds", "unpriced_rebuilds", "rebuilt", "rebuild_cost")
 
 class Release(Struct, frozen=True):
     name: str
-    first_seen: float  # in scope; a trend chart marks the release here
+    first_seen: float  # in scope
     last_seen: float
     totals: Totals
     deploy: BreakTotals
@@ -41,6 +41,15 @@ def releases(db: Snapshot, scope: Filter = EVERYTHING, limit: int = 20) -> list[
         earlier = (it.name for it in reversed(found[:n]) if programs[it.name] & programs[release.name])
         found[n] = replace(release, previous=next(earlier, None))
     return found
+
+
+def release_starts(db: Snapshot, scope: Filter, limit: int) -> dict[str, float]:
+    """When each of the latest was first seen, latest first. This asks far less of the store than `releases`."""
+    rows = facts(scope, "release", "at", step=SPANS[1])
+    query = select(rows.c.release).where(rows.c.release != "").group_by(rows.c.release)
+    names = db.scalars(query.order_by(func.min(rows.c.at).desc(), rows.c.release.desc()).limit(limit)).all()
+    starts = {name: db.scalars(first_and_last(replace(scope, release=name))[0]).one() for name in names}
+    return dict(sorted(starts.items(), key=lambda start: -start[1]))
 
 
 def deploy_cost(db: Snapshot, scope: Filter = EVERYTHING) -> BreakTotals:
