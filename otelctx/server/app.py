@@ -11,8 +11,9 @@ from typing import Any
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 
+from otelctx.export.forwarding.abridging import CODING, SERVER_BYTES, Pieces
 from otelctx.export.forwarding.client import COUNTED, PROTOBUF
 from otelctx.faults import log
 from otelctx.records import wire
@@ -42,6 +43,7 @@ class App:
     def __init__(self, spool: Spool, token: str | None, routes: Mapping[str, Intake]) -> None:
         self._spool, self._routes = spool, routes
         self._token = token.strip().encode() if token else None
+        self._pieces = Pieces(SERVER_BYTES)
         self._arriving = 0
         self._turned_away = 0  # the bytes of a batch for which there was no room, until there is
         self._logged: dict[int, float] = {}
@@ -49,12 +51,13 @@ class App:
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
         kind = dict(scope["headers"]).get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
-        headers = {"content-type": JSON if kind == JSON else PROTOBUF}
+        headers = {"content-type": JSON if kind == JSON else PROTOBUF, "accept-encoding": f"gzip, {CODING}"}
         try:
             status, message = 200, await self._answer(scope, kind, receive)
             counted = bool(message)
         except _Refusal as refusal:
-            self._log(refusal.status, refusal.message)
+            if refusal.status != 409:  # that is routine, and the host mends it at once
+                self._log(refusal.status, refusal.message)
             status, message, counted = refusal.status, Status(message=refusal.message), refusal.counted
             headers |= {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(status, {})
         if counted:
@@ -83,17 +86,29 @@ class App:
         # A web page cannot send these types to another origin, so none can write to a server on loopback.
         if kind not in readers:
             raise _Refusal(415, f"the Content-Type must be {' or '.join(readers)}")
-        encoding = headers.get(b"content-encoding", b"identity").lower()
-        if encoding not in (b"identity", b"gzip"):
+        encoding = headers.get(b"content-encoding", b"identity").lower().decode("latin-1")
+        if encoding not in ("identity", "gzip", CODING):
             raise _Refusal(415, "the Content-Encoding must be gzip, or none")
         _within_limit(int(headers.get(b"content-length", 0)), limit)
         body = await self._body(receive, limit)
         try:
-            received = readers[kind](_gunzipped(body, limit) if encoding == b"gzip" else body)
+            received = readers[kind](self._decoded(body, encoding, limit))
         except Damaged:
             raise _Refusal(400, "the body is not an OTLP export request") from None
         self._keep(received)
         return received.reply
+
+    def _decoded(self, body: bytes, encoding: str, limit: int) -> bytes:
+        if encoding != CODING:
+            return _gunzipped(body, limit) if encoding == "gzip" else body
+        try:
+            pieces = self._pieces.restore(_gunzipped(body, limit))
+        except KeyError:
+            raise _Refusal(409, "the server lacks a piece that the body names: send it whole") from None
+        except DecodeError:
+            raise _Refusal(400, f"the body is not {CODING}") from None
+        _within_limit(sum(map(len, pieces)), limit)
+        return b"".join(pieces)
 
     async def _body(self, receive: Receive, limit: int) -> bytes:
         body = bytearray()

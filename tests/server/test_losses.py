@@ -32,12 +32,15 @@ from tests.support.serving import Serving, batch, logs, stored
 
 
 @contextmanager
-def relay(server, refuse):
+def relay(server, refuse, port=0):
     """`refuse` gives a status and a reply for a batch's records, or None to pass it on."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["content-length"]))
+            if self.headers["content-encoding"] != "gzip":
+                self.send_error(400)  # as a Collector does
+                return
             status, reply = refuse(logs(gzip.decompress(body)).records) or server.post(body)
             self.send_response(status)
             self.end_headers()
@@ -46,7 +49,7 @@ def relay(server, refuse):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as listener:
         threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{listener.server_port}"
         listener.shutdown()

@@ -1,5 +1,6 @@
 """A real `otelctx serve`, and ways to send to it."""
 
+import gzip
 import os
 import re
 import signal
@@ -57,7 +58,8 @@ class Serving:
 
 def batch(*records):
     """A request's body. A record may be bytes already."""
-    return request_body(Encoded("shop", "web-1", it if isinstance(it, bytes) else wire.encode(it)) for it in records)
+    encoded = (it if isinstance(it, bytes) else wire.encode(it) for it in records)
+    return gzip.compress(request_body(Encoded("shop", "web-1", data) for data in encoded), 1)
 
 
 logs = routes(Settings())[PATH].readers[PROTOBUF]  # what the server makes of a decompressed body

@@ -9,7 +9,8 @@ import ssl
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from functools import partial
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPSConnection
 from io import BytesIO
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
 
+from otelctx.export.forwarding.abridging import CODING, HOST_BYTES, Pieces
 from otelctx.export.retries import retry_after
 from otelctx.records.exchange import Fault
 from otelctx.text import printable
@@ -53,25 +55,22 @@ class Client:
         secure = partial(HTTPSConnection, context=ssl.create_default_context()) if url.scheme == "https" else None
         self._connect = partial(secure or HTTPConnection, url.netloc, timeout=TIMEOUT)
         self._path = url.path.rstrip("/").removesuffix(PATH) + PATH
-        self._headers = {"Content-Type": PROTOBUF, "Content-Encoding": "gzip", "User-Agent": "otelctx"}
+        self._headers = {"Content-Type": PROTOBUF, "User-Agent": "otelctx"}
         if token:
             self._headers["Authorization"] = f"Bearer {token.strip()}"
+        self._sent: Pieces | None = None  # None unless the receiver's last answer offered `CODING`. No relay does.
 
     def post(self, records: Iterable[Encoded]) -> Receipt:
         try:
-            body = request_body(records)
-            with closing(self._connect()) as connection:
-                # As a file it goes in pieces, so that the timeout is for silence and not for the whole of it.
-                headers = self._headers | {"Content-Length": str(len(body))}
-                connection.connect()
-                # A relay may refuse a large body by its length and hang up. Its answer can still be read.
-                with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-                    connection.request("POST", self._path, BytesIO(body), headers)
-                response = connection.getresponse()
-                status, reply = response.status, response.read(_LONGEST_REPLY)
+            body, abridged = request_body(records), self._sent is not None
+            status, headers, reply = self._send(body)
+            # The server lacks a piece, or something else now answers at its address.
+            if abridged and status // 100 != 2 and (status == HTTPStatus.CONFLICT or not self._sent):
+                self._sent = self._sent and Pieces(HOST_BYTES)
+                status, headers, reply = self._send(body)
         except (OSError, HTTPException, ValueError) as error:
             return Receipt(getattr(error, "strerror", None) or type(error).__name__, retry_after=0)
-        counted = COUNTED in response.headers
+        counted = COUNTED in headers
         if status // 100 == 2:
             partly = _parsed(ExportLogsServiceResponse, reply).partial_success
             if (rejected := partly.rejected_log_records) <= 0:
@@ -82,7 +81,21 @@ class Client:
         trouble = f"HTTP {status} {printable(_parsed(Status, reply).message)}".strip()
         if status in _ABOUT_THE_BATCH:
             return Receipt(trouble, refused=None if counted else _ABOUT_THE_BATCH[status])
-        return Receipt(trouble, retry_after=retry_after(response.headers.get("Retry-After")))
+        return Receipt(trouble, retry_after=retry_after(headers.get("Retry-After")))
+
+    def _send(self, body: bytes) -> tuple[int, HTTPMessage, bytes]:
+        with closing(self._connect()) as connection:
+            connection.connect()
+            body = gzip.compress(self._sent.abridge(body) if self._sent else body, _FASTEST)
+            own = {"Content-Length": str(len(body)), "Content-Encoding": CODING if self._sent else "gzip"}
+            # A relay may refuse a large body by its length and hang up. Its answer can still be read.
+            with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+                # As a file it goes in pieces, so that the timeout is for silence and not for the whole of it.
+                connection.request("POST", self._path, BytesIO(body), self._headers | own)
+            response = connection.getresponse()
+            offered = CODING in response.headers.get("Accept-Encoding", "")  # as in RFC 7694
+            self._sent = (self._sent or Pieces(HOST_BYTES)) if offered else None
+            return response.status, response.headers, response.read(_LONGEST_REPLY)
 
 
 def request_body(records: Iterable[Encoded]) -> bytes:
@@ -96,7 +109,7 @@ def request_body(records: Iterable[Encoded]) -> bytes:
         scope.scope.name = SCOPE
         for record in group:
             scope.log_records.add().body.bytes_value = record.data
-    return gzip.compress(request.SerializeToString(), _FASTEST)
+    return request.SerializeToString()
 
 
 def _parsed(kind: Any, reply: bytes) -> Any:
