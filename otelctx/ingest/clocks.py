@@ -85,5 +85,7 @@ class Clocks:
         """Keys for the replies that it holds as text, as the call after a summary does, or as a provider's summary."""
         for marks in map(set, call.quotes.values()):
             yield from (mark for mark in marks if (reply := self._replies.get(mark)) and marks.issuperset(reply.marks))
-        blocks = (block for message in call.prompt.messages for block in message.blocks)
-        yield from (block.ref for block in blocks if block.kind == "summary" and block.ref)
+        for message in call.prompt.messages:
+            yield from (block.ref for block in message.blocks if block.kind == "summary" and block.ref)
+            if message.from_model:
+                break  # a provider's summary replaces the turns before it

@@ -4,17 +4,19 @@ Each record stands alone, so one that is lost, repeated or sent through a relay 
 array: the version, the kind, the record, and the caller's span in hex, since a trace id is too large for an integer.
 """
 
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Literal, TypeVar
 
 from msgspec import DecodeError, Raw, Struct, msgpack
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, astuple, replace
 
 from otelctx.records.call import Call
 from otelctx.records.exchange import CompactionNote, HostReport
 from otelctx.records.outline import LAYOUT
-from otelctx.records.prompt import OUTLINED_MESSAGES, Block, Message, message_digest
+from otelctx.records.prompt import OUTLINED_MESSAGES, Block, Message, Prompt, message_digest
 
+T = TypeVar("T")
 Record = Call | CompactionNote | HostReport
 
 # Raise this when an older server would misread or refuse a record. A new field with a default needs no new version.
@@ -25,6 +27,7 @@ MAX_RECORD_BYTES = 16 * 2**20  # about 130,000 messages
 _KINDS: dict[str, type[Record]] = {"call": Call, "note": CompactionNote, "host": HostReport}
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _OUTLINED_AT_END = 4  # messages, which hold the turn that is new and the one before it
+_SHARED, _LONGEST_SHARED = 50_000, 512  # messages that stay decoded, as do that many tools; and the bytes in each
 _LARGEST = 2**36  # for any figure. As a time it is in the year 4147, which can still be shown as a date.
 
 
@@ -44,21 +47,25 @@ class _Frame(_Versioned, array_like=True):
     span: tuple[str, str, str] | None
 
 
+class _SentPrompt(Prompt, frozen=True, gc=False):
+    tools: tuple[Raw, ...] = ()  # type: ignore[assignment]
+    messages: tuple[Raw, ...] = ()  # type: ignore[assignment]
+
+
+class _SentCall(Call, frozen=True, kw_only=True, gc=False):
+    prompt: _SentPrompt = _SentPrompt()
+
+
 def encode(record: Record) -> bytes:
     span = record.origin.span and [f"{number:x}" for number in record.origin.span]
-    # A message's digest follows from its blocks. Hashes do not compress, and these would be a seventh of the bytes.
-    record = _with_digests(replace(record, origin=replace(record.origin, span=None)), lambda _: 0)
-    if isinstance(record, Call):
-        record = _with_fewer_outlines(record)
+    record = replace(record, origin=replace(record.origin, span=None))
+    if isinstance(record, Call) and record.seen:
+        record = _with_less_history(record)
     return msgpack.encode((VERSION, _NAMES[type(record)], record, span))
 
 
-def decode(data: bytes) -> Record:
-    return _with_digests(check(data), message_digest)
-
-
-def check(data: bytes, oldest: int = FIRST_KEYED) -> Record:
-    """Raises `WireError` for anything that `decode` would refuse. The record still lacks its messages' digests."""
+def decode(data: bytes, oldest: int = FIRST_KEYED) -> Record:
+    """Raises `WireError`."""
     if len(data) > MAX_RECORD_BYTES:
         raise WireError(f"a record is larger than {MAX_RECORD_BYTES:,} bytes")
     try:
@@ -71,7 +78,9 @@ def check(data: bytes, oldest: int = FIRST_KEYED) -> Record:
                 "a record is from otelctx 0.2 or older, whose hashes are not keyed: upgrade otelctx on the host"
             )
         frame = msgpack.decode(data, type=_Frame)
-        record: Record = msgpack.decode(frame.record, type=_KINDS[frame.kind])
+        # Older records' outlines have another layout, and are dropped when they are keyed.
+        current = frame.kind == "call" and version >= FIRST_KEYED
+        record: Record = _call(frame.record) if current else msgpack.decode(frame.record, type=_KINDS[frame.kind])
         if frame.span:
             trace_id, span_id, flags = (int(number, 16) for number in frame.span)
             record = replace(record, origin=replace(record.origin, span=(trace_id, span_id, flags)))
@@ -81,10 +90,6 @@ def check(data: bytes, oldest: int = FIRST_KEYED) -> Record:
         raise WireError("a record is damaged") from None
     if not all(abs(figure) <= _LARGEST for figure in _figures(record) if figure):  # NaN fails too
         raise WireError("a record holds an impossible time, count or price")
-    # Older records' outlines have another layout, and are dropped when they are keyed.
-    blocks = record.prompt.blocks() if isinstance(record, Call) and version >= FIRST_KEYED else ()
-    if any(len(block.outline) % LAYOUT.size for block in blocks):
-        raise WireError("a record is damaged")
     return record
 
 
@@ -92,9 +97,9 @@ def version_of(data: bytes) -> int:
     return msgpack.decode(data, type=_Versioned).version
 
 
-def _with_fewer_outlines(call: Call) -> Call:
-    """Every call resends its whole history, and the middle of that is seldom where two calls first differ."""
-    messages = list(call.prompt.messages)
+def _with_less_history(call: Call) -> Call:
+    """Hashes do not compress. A message's digest follows from its blocks, and two calls seldom first differ midway."""
+    messages = [Message(it.blocks, 0, it.from_model, it.reply) for it in call.prompt.messages]
     for index in range(OUTLINED_MESSAGES, len(messages) - _OUTLINED_AT_END):
         if any(block.outline for block in messages[index].blocks):
             blocks = tuple([replace(block, outline=b"") for block in messages[index].blocks])
@@ -102,11 +107,41 @@ def _with_fewer_outlines(call: Call) -> Call:
     return replace(call, prompt=replace(call.prompt, messages=tuple(messages)))
 
 
-def _with_digests(record: Record, digest: Callable[[tuple[Block, ...]], int]) -> Record:
-    if not isinstance(record, Call) or not record.seen:
-        return record
-    messages = [Message(it.blocks, digest(it.blocks), it.from_model, it.reply) for it in record.prompt.messages]
-    return replace(record, prompt=replace(record.prompt, messages=tuple(messages)))
+def _call(data: Raw) -> Call:
+    sent = msgpack.decode(data, type=_SentCall)
+    prompt = sent.prompt
+    _check_outlines(prompt.system)
+    messages = _messages(prompt.messages) if sent.seen else tuple(map(_message, map(bytes, prompt.messages)))
+    whole = replace(Prompt(**asdict(prompt)), tools=_tools(prompt.tools), messages=messages)
+    return replace(Call(**asdict(sent)), prompt=whole)
+
+
+def _check_outlines(blocks: Iterable[Block]) -> None:
+    if any(len(block.outline) % LAYOUT.size for block in blocks):
+        raise WireError("a record is damaged")
+
+
+def _tool(data: bytes) -> Block:
+    _check_outlines([tool := msgpack.decode(data, type=Block)])
+    return tool
+
+
+def _message(data: bytes) -> Message:
+    _check_outlines((message := msgpack.decode(data, type=Message)).blocks)
+    return message
+
+
+def _with_digest(message: Message) -> Message:
+    return Message(message.blocks, message_digest(message.blocks), message.from_model, message.reply)
+
+
+def _sharing(decode: Callable[[bytes], T]) -> Callable[[Iterable[Raw]], tuple[T, ...]]:
+    """A call repeats the tools and messages of the one before. The two then hold the same objects, decoded once."""
+    remembered = lru_cache(_SHARED)(decode)
+    return lambda raws: tuple([remembered(it) if len(it) <= _LONGEST_SHARED else decode(it) for it in map(bytes, raws)])
+
+
+_tools, _messages = _sharing(_tool), _sharing(lambda data: _with_digest(_message(data)))
 
 
 def _figures(record: Record) -> list[float | None]:

@@ -145,7 +145,7 @@ def _dated(record: wire.Record, arrived: float) -> wire.Record:
 
 def _sender(data: bytes) -> Origin:
     try:
-        return wire.check(data).origin
+        return wire.decode(data).origin
     except wire.WireError:  # spooled by a newer server
         return Origin()
 

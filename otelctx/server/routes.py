@@ -57,7 +57,7 @@ class Received:
 
     def keep(self, sender: Origin, encode: Callable[[], bytes]) -> None:
         try:
-            wire.check(data := encode())
+            wire.decode(data := encode())
             self.records.append(data)
         except (Unreadable, wire.WireError) as error:
             self.refuse(sender, str(error))

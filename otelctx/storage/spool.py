@@ -120,6 +120,6 @@ class Spool:
 
 def _keyed(data: bytes, rekeyer: Rekeyer) -> bytes:
     with suppress(wire.WireError):  # the server counts what it cannot read
-        if (record := wire.check(data, oldest=1)) and wire.version_of(data) < wire.FIRST_KEYED:
+        if (record := wire.decode(data, oldest=1)) and wire.version_of(data) < wire.FIRST_KEYED:
             return wire.encode(rekeyer.sent(record) if isinstance(record, Call) else record)
     return data

@@ -109,7 +109,7 @@ def request_body(records: Iterable[Encoded]) -> bytes:
         scope.scope.name = SCOPE
         for record in group:
             scope.log_records.add().body.bytes_value = record.data
-    return request.SerializeToString()
+    return bytes(request.SerializeToString())
 
 
 def _parsed(kind: Any, reply: bytes) -> Any:

@@ -176,7 +176,7 @@ class Forwarder:
         self._batches, self._stuck, self._lost = self._batches + 1, False, self._lost or bool(receipt.trouble)
         self._changed.notify_all()
         if lost := 1 if receipt.refused else min(receipt.uncounted, len(batch)):
-            record = wire.check(batch[0].data)
+            record = wire.decode(batch[0].data)
             if isinstance(record, HostReport) and len(batch) == 1:
                 self._skipped.update(record.skipped)  # to go with the next call: sent now, it would be refused for ever
                 return
