@@ -139,7 +139,7 @@ class Memory:
 
     def lesson(self, kind: type[L], id: str, refresh: bool = False) -> L:
         """With `refresh`, it takes in what other processes have learnt since it was last asked for."""
-        ours = cast(L | None, self._lessons.pop(id, None))
+        ours = cast("L | None", self._lessons.pop(id, None))
         stored = self._store.lesson(id, kind) if self._store and (refresh or not ours) else None
         self._lessons[id] = latest = max(filter(None, (ours, stored)), key=lambda it: it.version, default=kind(id=id))
         if len(self._lessons) > LESSONS:

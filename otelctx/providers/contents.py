@@ -13,14 +13,14 @@ from otelctx.records.prompt import Kind
 
 _EDGE = 300  # bytes at each end, where a wrapper puts its header and footer
 _NUDGE = 200  # bytes; a message this short, such as "Continue (attempt 3)", is the same whatever its figures
-_INCIDENTAL = re.compile(rb"\d[\d.]* ?(?:ms|s|secs?|seconds)\b|\d\d:\d\d:\d\d[\d.]*|\bID: \w+")
+# "1.5 s", "12:30:05" or "ID: 3f2a". Opening with one set of characters makes it several times quicker to search for.
+_INCIDENTAL = re.compile(rb"[0-9I](?:(?<=\d)(?:[\d.]* ?(?:ms|s|secs?|seconds)\b|\d:\d\d:\d\d[\d.]*)|(?<=\bI)D: \w+)")
 _COMMENT = re.compile(rb'"(?:description|explanation|justification)": ?"[^"]*"')  # the model rewords these each time
 _FIGURES = re.compile(rb"\d+")
-_FAILURE = re.compile(
-    rb'^\W*\w*(?:error|exception|fatal|failed)(?:\\?"?:|>| \d)(?! ?(?:null|false|0)\b)'  # "ValueError:", "Error 400"
-    rb"|^\W*traceback \(|exit(?:ed with)?[ _]code\W{1,4}[1-9]",
-    re.IGNORECASE,
+_FAILURE = re.compile(  # "valueerror:", "error 400"
+    rb'\W*\w*(?:error|exception|fatal|failed)(?:\\?"?:|>| \d)(?! ?(?:null|false|0)\b)|\W*traceback \('
 )
+_BAD_EXIT = re.compile(rb"exit(?:ed with)?[ _]code\W{1,4}[1-9]")
 
 
 def content_digest(hasher: Hasher, kind: Kind, text: bytes | Raw) -> int:
@@ -36,4 +36,5 @@ def content_digest(hasher: Hasher, kind: Kind, text: bytes | Raw) -> int:
 
 def reports_failure(result: bytes | Raw) -> bool:
     """By its opening words, since most formats have no field for it."""
-    return bool(_FAILURE.search(memoryview(result)[:_EDGE]))
+    opening = bytes(memoryview(result)[:_EDGE]).lower()
+    return bool(_FAILURE.match(opening) or _BAD_EXIT.search(opening))

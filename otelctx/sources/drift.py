@@ -15,7 +15,8 @@ _COUNT = re.compile(rb'"(?:%s|%s)"\s*:\s*"?[1-9]' % (_NAMED, _NESTED), re.IGNORE
 
 def holds_usage(record: bytes) -> bool:
     """Whether a record that gave no call looks like one."""
-    return bool(_COUNT.search(record))
+    lowered = record.lower()  # the pattern is slow to fail, and needs one of these words
+    return (b"token" in lowered or b"usage" in lowered) and bool(_COUNT.search(record))
 
 
 def numbers(release: str | None) -> tuple[int, ...]:

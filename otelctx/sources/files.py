@@ -9,6 +9,7 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec import Struct
@@ -22,7 +23,7 @@ class BadInput(ValueError):
     """Nothing usable is there. The message is one line that names the path and the cause."""
 
 
-class InputFile(Struct, frozen=True):
+class InputFile(Struct, frozen=True, gc=False):
     path: str  # as the user would write it
     real: str  # the same however it is written
     named: bool  # by the user, rather than met in a folder
@@ -44,20 +45,19 @@ def default_folders() -> list[Path]:
 
 def find(paths: Sequence[Path], *, must_exist: bool = True) -> list[InputFile]:
     """The files in the order given, or with no paths those in every source's own folders."""
+    named = bool(paths) and must_exist
     # In an agent's own folder only its logs are opened: its credentials may be there too.
     places = [(path, SOURCES) for path in paths] or [(path, [it]) for it in SOURCES for path in it.folders()]
     found: dict[str, InputFile] = {}
     for path, sources in places:
         try:
-            files = (
-                _within(path, sources) if path.is_dir() else [_file(str(path), str(path.resolve()), named=bool(paths))]
-            )
+            files = _within(path, sources) if path.is_dir() else [_file(str(path), str(path.resolve()), named=named)]
         except OSError as error:
-            if must_exist and paths:
+            if named:
                 raise BadInput(f"{printable(str(path))}: {error.strerror}") from None
             continue
         for file in files:
-            found.setdefault(file.key, file)
+            found.setdefault(file.real, file)
     return list(found.values())
 
 
@@ -67,12 +67,15 @@ def _within(folder: Path, sources: Sequence[Source]) -> list[InputFile]:
     shown, real = os.path.join(folder, ""), os.path.join(folder.resolve(), "")
     os.scandir(folder).close()  # raises if the folder cannot be listed, which `walk` would keep quiet about
     for parent, _, names in os.walk(shown):
+        inside = os.path.join(parent, "")
+        really = real + inside[len(shown) :]
         for name in names:
             if wanted(name.lower().removesuffix(".gz").removesuffix(".zst")):
-                path = os.path.join(parent, name)
-                with suppress(OSError):  # agents delete their old logs at any time
-                    files.append(_file(path, real + path[len(shown) :], named=False))
-    return sorted((file for file in files if file.regular), key=lambda file: file.path)
+                try:
+                    files.append(_file(inside + name, really + name, named=False))
+                except OSError:  # agents delete their old logs at any time
+                    continue
+    return sorted([file for file in files if file.regular], key=attrgetter("path"))
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], object]:

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from otelctx.export.notify import Notifier
 from otelctx.export.outputs import Output
 from otelctx.export.telemetry import Telemetry
@@ -29,14 +27,16 @@ class Watch:
 
     def _start_afresh(self) -> None:
         self.files = FileImport(self._settings, self._store, resume=True, outputs=[self._news])
-        self._read: set[InputFile] = set()
+        self._read: list[InputFile] = []
 
     def changed(self) -> list[InputFile]:
         # A file that is empty or unreadable now may be fine later, so none ends the watch.
-        present = [replace(file, named=False) for file in find(self._paths, must_exist=False)]
-        changed = [file for file in present if file not in self._read]
-        self._read = set(present)
-        return changed
+        present = find(self._paths, must_exist=False)
+        before, self._read = self._read, present
+        if present == before:
+            return []
+        read = set(before)
+        return [file for file in present if file not in read]
 
     def follow(self, say_ready: Callable[[], None]) -> None:
         """Until Ctrl-C or SIGTERM. Either lets the pass finish, so that no alert is stored and left unsent."""

@@ -56,6 +56,14 @@ class Prefix:
         self.lifetime = 0.0  # 0 unless it is an entry
         self.tokens: int | None = None  # where some call's usage has told
 
+    def hold(self, time: float, ready: float, lifetime: float) -> None:
+        """Make it an entry, or renew it."""
+        self.ready = min(self.ready, ready) if time < self.expires else ready
+        self.lifetime, self.expires = lifetime, max(self.expires, time + lifetime)
+
+    def readable_at(self, time: float) -> bool:
+        return self.ready <= time < self.expires
+
     def cut_short(self, automatic: bool) -> "Prefix":
         """A shorter prefix, which ends within this one's edge."""
         shorter = copy(self)
@@ -93,7 +101,7 @@ class Index:
             node, at = child, at + len(child.edge)
             prefixes.append((at // UNIT, node))
         for end, prefix in reversed(prefixes):
-            if prefix.ready <= send.time < prefix.expires and reaches(send, end):
+            if prefix.readable_at(send.time) and reaches(send, end):
                 return Found(prefixes, end)
         return Found(prefixes, 0)
 
@@ -108,8 +116,7 @@ class Index:
                 at += len(node.edge) // UNIT
                 node.first_sent, node.sent = min(node.first_sent, send.time), max(node.sent, send.time)
                 if lifetime := lifetimes.get(at) or everywhere or (at == read and node.lifetime):
-                    node.ready = min(node.ready, send.ready) if send.time < node.expires else send.ready
-                    node.lifetime, node.expires = lifetime, max(node.expires, send.time + lifetime)
+                    node.hold(send.time, send.ready, lifetime)
                 if len(node.children) == 1 and at < end:
                     turns.append(node)
             node.tokens = tokens.get(end, node.tokens)

@@ -11,7 +11,7 @@ from math import inf
 
 from msgspec import Struct
 
-from otelctx.analysis.cache.footprint import Footprint, unit
+from otelctx.analysis.cache.footprint import Footprint
 from otelctx.analysis.cache.index import Index, Mark, Prefix, Send, reaches
 from otelctx.analysis.cache.repeats import repeated
 from otelctx.analysis.cache.ruler import Ruler
@@ -166,21 +166,22 @@ def _opaque(request: Request, link: Link | None, usage: Usage) -> Lengths:
     read, parent = _read(usage), link.parent if link and link.same_branch else None
     if not parent or parent.cached is None or not request.rules.caches:
         return Lengths(read, read, read, read, read)
-    index, marks = Index(), (Mark(1, parent.lifetime or inf),)
-    index.add(Send(unit(0), marks, False, parent.started or 0, -inf))
-    send = Send(unit(0), marks, False, max(_time(request, link), parent.started) if parent.started else 0, inf)
-    found, cached = index.look(send), max(read, min(parent.cached, usage.prompt))
+    entry = Prefix(b"", None)
+    entry.sent = entry.first_sent = parent.started or 0
+    entry.hold(entry.sent, -inf, parent.lifetime or inf)
+    time = max(_time(request, link), parent.started) if parent.started else 0
+    readable, cached = entry.readable_at(time), max(read, min(parent.cached, usage.prompt))
     if request.rules.minimum > cached and not request.rules.needs_marker:
         cached = read
     again = max(cached, min(parent.sent or 0, usage.prompt))
     return Lengths(
         repeated=again,
         shared=again,
-        readable=cached if found.readable else read,
+        readable=cached if readable else read,
         read=read,
         recent=cached,
-        idle=send.time - parent.started if parent.started and request.call.started else None,
-        unread=() if found.readable else (CacheEntry(cached, 1, found.prefixes[0][1], True),),
+        idle=time - parent.started if parent.started and request.call.started else None,
+        unread=() if readable else (CacheEntry(cached, 1, entry, True),),
     )
 
 
