@@ -19,8 +19,8 @@ from benchmarks.import_speed import OTELCTX, timed
 from benchmarks.scale import row
 from tests.support.transcripts import Session
 
-ROUNDS = 7
-WATCHED_SECONDS = 20
+ROUNDS = 5
+WATCHED_SECONDS = 10
 PYTHON = [sys.executable, "-c"]
 DECORATED = "import otelctx; otelctx.observe(lambda: None)"
 PEER = "from opentelemetry.instrumentation.anthropic import AnthropicInstrumentor as it; it().instrument()"
@@ -34,7 +34,7 @@ for turn in range(40):
     messages = [{"role": "user", "content": "word " * (int(sys.argv[2]) // 5)}, {"role": "user", "content": str(turn)}]
     body = json.dumps({"model": "claude-sonnet-4-6", "messages": messages}).encode()
     for connection, found in times.items():
-        time.sleep(0.2)
+        time.sleep(0.1)
         start = time.perf_counter()
         connection.request("POST", "/v1/messages", body)
         connection.getresponse().read()
@@ -129,7 +129,7 @@ def bench_pytest(home, environment):
         for name, (fixture, url, check) in ways.items():
             text = TESTS.format(name=name, tests=tests, fixture=fixture, url=url, check=check)
             (path := home / f"test_{name}.py").write_text(text)
-            figures.append(cpu([sys.executable, "-m", "pytest", "-q", str(path)], environment, rounds=3))
+            figures.append(cpu([sys.executable, "-m", "pytest", "-q", str(path)], environment, rounds=2))
         row(f"  {tests} tests", *figures, "ms")
 
 

@@ -1,6 +1,8 @@
-"""The CPU time of `otelctx report` on a file of each format, against only decoding that file.
+"""The CPU time of `otelctx report` on a file of each format, against only decoding that file, and its peak memory.
 
-    python -m benchmarks.files [--megabytes 23] [--keep FOLDER] [FORMAT]...
+    python -m benchmarks.files [--megabytes 70] [--keep FOLDER] [FORMAT]...
+
+Each is read at a tenth of that size too. Linux only.
 
 Where a format holds requests, conversations have eight turns, and each adds 10 KB of new text as the user's words.
 That is the hard case, since each of its lines is hashed. The text is from Python's own library. The peer is a process
@@ -15,13 +17,13 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from functools import cache
-from itertools import count
+from itertools import count, islice, product
 from pathlib import Path
 from types import SimpleNamespace
 
 import yaml
 
-from benchmarks.import_speed import OTELCTX, conversation, timed
+from benchmarks.import_speed import conversation, timed
 from tests.sources import test_captures, test_spans
 from tests.sources.chat import START, TOOL, URL, Sent
 from tests.support import logs
@@ -38,6 +40,11 @@ for path in filter(pathlib.Path.is_file, pathlib.Path(sys.argv[1]).rglob("*")):
     elif path.suffix in (".jsonl", ".har"):
         for line in path.open("rb", buffering=2**18):
             msgspec.json.decode(line)
+"""
+REPORT = """
+import atexit, otelctx.cli
+atexit.register(lambda: print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]))
+otelctx.cli.main()
 """
 
 
@@ -110,21 +117,21 @@ def size(folder: Path) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("formats", nargs="*", help=f"some of: {', '.join(FORMATS)} (default: all)")
-    parser.add_argument("--megabytes", type=float, default=23)
+    parser.add_argument("--megabytes", type=float, default=70)
     parser.add_argument("--keep", type=Path, help="write the files here, or use those that are here")
     options = parser.parse_args()
-    print(f"{'':14}{'MB':>6}{'decoding':>10}{'report':>9}{'ratio':>7}")
+    print(f"{'':14}{'MB':>6}{'decoding':>10}{'report':>9}{'ratio':>7}{'peak MB':>9}")
     with tempfile.TemporaryDirectory() as home:
-        for name in options.formats or FORMATS:
-            (folder := Path(options.keep or home, name)).mkdir(parents=True, exist_ok=True)
+        for name, megabytes in product(options.formats or FORMATS, (options.megabytes / 10, options.megabytes)):
+            (folder := Path(options.keep or home, f"{name}-{megabytes:g}")).mkdir(parents=True, exist_ok=True)
             numbers = count(1)
-            while size(folder) < options.megabytes * 1e6:
-                FORMATS[name](folder, next(numbers))
-            peer, ours = (
-                timed([*command, str(folder)], {"HOME": home})[1]
-                for command in ([sys.executable, "-c", DECODE], [*OTELCTX, "report"])
-            )
-            print(f"{name:14}{size(folder) / 1e6:6.0f}{peer:9.2f}s{ours:8.2f}s{ours / peer:7.1f}", flush=True)
+            while size(folder) < megabytes * 1e6:
+                for number in islice(numbers, 1 + int(megabytes / 10)):
+                    FORMATS[name](folder, number)
+            _, peer, _ = timed([sys.executable, "-c", DECODE, str(folder)], {"HOME": home})
+            _, ours, output = timed([sys.executable, "-c", REPORT, "report", str(folder)], {"HOME": home})
+            figures = f"{peer:9.2f}s{ours:8.2f}s{ours / peer:7.1f}{int(output.split()[-1]) / 2**10:9.0f}"
+            print(f"{name:14}{size(folder) / 1e6:6.0f}{figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
     python -m benchmarks.overhead [--sets N] [--wait SECONDS] [--no-export] [--only CASE]
 
-Four processes make the same calls through the real Anthropic SDK: one plain, one with OpenLLMetry, and otelctx's
-decorator both by itself and forwarding to a server. No two processes run quite as fast, so this is repeated with
-several sets of them. A figure is the median, over all rounds, of the difference from the plain process.
+For each case, four processes make the same calls through the real Anthropic SDK: one plain, one with OpenLLMetry, and
+otelctx's decorator both by itself and forwarding to a server. A figure is the difference from the plain process. No two
+processes run quite as fast, so `--sets` repeats this with others, and gives the median. A set takes two minutes.
 
 Replies come from memory after `--wait`, which by default is as long as a quick model takes. Each call then finds the
 processor's caches cold and has its own write to the store. With `--wait 0` they follow at once, as on a busy server.
@@ -25,6 +25,7 @@ import time
 import uuid
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 import anthropic
@@ -78,8 +79,8 @@ def small(count, **options):
 # The requests of one round.
 CASES = {
     "growing 400 KB conversation": growing,
-    "2 KB request": lambda: small(400),
-    "2 KB request, async": lambda: small(400),
+    "2 KB request": lambda: small(200),
+    "2 KB request, async": lambda: small(200),
     "stream of 200 events": lambda: small(100, stream=True),
 }
 
@@ -179,47 +180,44 @@ def one_round(case, seed, wait, delay=0):
     return {"caller": thread * 1000 / len(requests), "all threads": process * 1000 / len(requests)}
 
 
-def one_set(case, options):
-    """Each round's times, by tool."""
+def one_set(cases, options):
+    """Each round's times, by case and tool."""
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        receiver = stack.enter_context(Inbox()).url
-        spawn = multiprocessing.get_context("spawn")
-        pools = {
-            tool: stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, (tool, folder, receiver, options.export)))
-            for tool in TOOLS
-        }
-
-        def in_turn(seed):
-            return {tool: pool.submit(one_round, case, seed, 0).result() for tool, pool in pools.items()}
-
-        in_turn("to warm up")
+        receiver, spawn, pools = stack.enter_context(Inbox()).url, multiprocessing.get_context("spawn"), {}
+        for case, tool in product(cases, TOOLS):
+            given = tool, stack.enter_context(tempfile.TemporaryDirectory()), receiver, options.export
+            pools[case, tool] = stack.enter_context(ProcessPoolExecutor(1, spawn, set_up, given))
+        for warming in [pool.submit(one_round, case, "to warm up", 0) for (case, _), pool in pools.items()]:
+            warming.result()
         if not options.wait:
-            return [in_turn(seed) for seed in range(BUSY_ROUNDS)]
+            return [
+                {key: pool.submit(one_round, key[0], seed, 0).result() for key, pool in pools.items()}
+                for seed in range(BUSY_ROUNDS)
+            ]
         # They mostly sleep, so they run side by side, and each starts its calls while the others wait.
         running = {
-            tool: pool.submit(one_round, case, 0, options.wait, 1 + options.wait * number / len(pools))
-            for number, (tool, pool) in enumerate(pools.items())
+            key: pool.submit(one_round, key[0], 0, options.wait, 1 + options.wait * number / len(pools))
+            for number, (key, pool) in enumerate(pools.items())
         }
-        return [{tool: times.result() for tool, times in running.items()}]
+        return [{key: times.result() for key, times in running.items()}]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--sets", type=int, default=3)
+    parser.add_argument("--sets", type=int, default=1)
     parser.add_argument("--wait", type=float, default=1.3)
     parser.add_argument("--no-export", dest="export", action="store_false")
     parser.add_argument("--only", action="append", choices=CASES)
     options = parser.parse_args()
+    cases = options.only or CASES
+    rounds = [found for _ in range(options.sets) for found in one_set(cases, options)]
     print(f"{'ms of CPU a call':42}{'plain':>8}{'OpenLLMetry':>13}{'otelctx':>16}{'forwarding':>16}")
-    for case in options.only or CASES:
-        rounds = [found for _ in range(options.sets) for found in one_set(case, options)]
-        for clock in ("caller", "all threads"):
-            times = [{tool: by_tool[tool][clock] for tool in TOOLS} for by_tool in rounds]
-            plain = statistics.median(it["plain"] for it in times)
-            theirs, *ours = (statistics.median(it[tool] - it["plain"] for it in times) for tool in TOOLS[1:])
-            row = f"{f'{case}, {clock}':42}{plain:8.2f}{theirs:+13.2f}"
-            print(row + "".join(f"{added:+9.2f}{added / theirs:6.2f}x" for added in ours), flush=True)
+    for case, clock in product(cases, ("caller", "all threads")):
+        times = [{tool: found[case, tool][clock] for tool in TOOLS} for found in rounds]
+        plain = statistics.median(it["plain"] for it in times)
+        theirs, *ours = (statistics.median(it[tool] - it["plain"] for it in times) for tool in TOOLS[1:])
+        row = f"{f'{case}, {clock}':42}{plain:8.2f}{theirs:+13.2f}"
+        print(row + "".join(f"{added:+9.2f}{added / theirs:6.2f}x" for added in ours))
 
 
 if __name__ == "__main__":

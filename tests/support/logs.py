@@ -216,6 +216,8 @@ class OpenCode(AgentLog):
             CREATE TABLE IF NOT EXISTS session (id PRIMARY KEY, parent_id, directory, title, version, time_created);
             CREATE TABLE IF NOT EXISTS message (id PRIMARY KEY, session_id, time_created, time_updated, data);
             CREATE TABLE IF NOT EXISTS part (id PRIMARY KEY, message_id, session_id, data);
+            CREATE INDEX IF NOT EXISTS message_session_time_created_id_idx ON message (session_id, time_created, id);
+            CREATE INDEX IF NOT EXISTS part_session_idx ON part (session_id);
             CREATE TABLE IF NOT EXISTS credential (value);
         """)
         return db
