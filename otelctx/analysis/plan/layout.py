@@ -53,7 +53,7 @@ class Arranged(NamedTuple):
 def best(replay: Replay, drafts: Drafts, templates: Mapping[str, Fitted], framework: Framework) -> Layout:
     """Of those that cost about the same, the one that moves least."""
     drafts = drafts[-SEARCHED:]
-    slight = SLIGHT * cost(replay.bill(drafts))
+    slight = SLIGHT * abs(cost(replay.bill(drafts)))  # a damaged record can have a price below zero
     scopes = {
         it.region.varies for template in {*templates.values()} for it in template.varying if it.section != "tools"
     }
