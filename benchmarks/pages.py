@@ -37,10 +37,10 @@ FILTERS = {
 }
 
 
-def filled(folder, count):
-    path = folder / f"{count}.db"
+def filled(folder, count, **shape):
+    path = folder / f"{'-'.join(map(str, (count, *shape.values())))}.db"
     if not path.exists():
-        store, results = Store(path.with_suffix(".partial")), analysed_calls(count)
+        store, results = Store(path.with_suffix(".partial")), analysed_calls(count, **shape)
         while batch := list(islice(results, 2000)):
             store.sink.write(batch)
         store.close()
@@ -102,7 +102,7 @@ def script(db, page):
     from otelctx.settings import Settings
     from otelctx.storage import open_store
 
-    frame(open_store(Settings(db=db)), page)
+    frame(open_store(Settings(db=db)), list, page)
 
 
 def elapsed(work):

@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import islice
+from itertools import cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -35,7 +35,7 @@ LINES = Lines(200_000, 144_000, 147_000, 167_000, 177_000)
 CAUSES = ("system_changed", "tools_changed", "ttl_expired", "history_changed")
 
 
-def analysed_calls(count, seen=True):
+def analysed_calls(count, seen=True, agents=10, turns=(1, 1, 5, 20, 40)):
     """Ten agents on two models for 90 days, in conversations of 1 to 40 turns. One call in ten breaks.
 
     Each has one of three tenants, and a user of its own.
@@ -43,10 +43,10 @@ def analysed_calls(count, seen=True):
     rng = random.Random(1)
     tools = tuple(Block("tool", 900, n + 1, n + 1, f"tools[{n}]", f"tool_{n}") for n in range(10))
     n = 0
-    while True:
-        agent, model = f"agent-{rng.randrange(10)}", rng.choice(["claude-sonnet-4-6", "claude-haiku-4-5"])
+    for number in cycle(range(agents)):
+        agent, model = f"agent-{number}", rng.choice(["claude-sonnet-4-6", "claude-haiku-4-5"])
         conversation, messages = f"{rng.getrandbits(64):016x}", ()
-        for turn in range(rng.choice([1, 1, 5, 20, 40])):
+        for turn in range(rng.choice(turns)):
             if (n := n + 1) > count:
                 return
             id, at, size = f"{rng.getrandbits(64):016x}", END - DAYS * 86400 * (1 - n / count), 8000 + 3000 * turn

@@ -18,7 +18,8 @@ from otelctx.records.stored import StoredCall
 from otelctx.records.tags import LONGEST_VALUE
 from otelctx.storage.queries.amounts import AMOUNT_COLUMNS, Amounts, amounts, fraction, waiting
 from otelctx.storage.queries.by_prompt import by_prompt
-from otelctx.storage.queries.scope import Filter, facts, first_and_last
+from otelctx.storage.queries.scope import Filter, facts
+from otelctx.storage.queries.series import extent
 from otelctx.storage.queries.tables import Snapshot
 from otelctx.storage.queries.totals import call_count
 from otelctx.storage.queries.waiting import delays
@@ -143,7 +144,7 @@ def _by_tag(db: Snapshot, tag: str, scope: Filter, steps: list[Step], limit: int
 
 def _by_day(db: Snapshot, scope: Filter, steps: list[Step]) -> _Groups:
     """In local time, as a date in a filter is."""
-    first, last = (int(db.scalar(it) or 0) for it in first_and_last(scope))
+    first, last = map(int, extent(db, scope) or (0, 0))
     hours = range(first - first % HOUR, last + 1, HOUR)
     offsets = [(offset, [*at][-1] + HOUR) for offset, at in groupby(hours, lambda at: time.localtime(at).tm_gmtoff)]
     step = math.gcd(HOUR, *(offset for offset, _ in offsets))  # some zones are half an hour out

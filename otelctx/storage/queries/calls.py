@@ -1,6 +1,8 @@
 """Single calls."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
 
 from msgspec.structs import replace
 from sqlalchemy import func, select
@@ -9,8 +11,19 @@ from otelctx.records.prompt import Prompt
 from otelctx.records.state import CallState
 from otelctx.records.stored import StoredCall, Traffic
 from otelctx.storage import prompts
-from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope, labelled, timed
-from otelctx.storage.queries.tables import CALLS, CHUNKS, COMPACTIONS, STATES, Snapshot, batches, constant, leading
+from otelctx.storage.queries.scope import EVERYTHING, Filter, labelled, timed
+from otelctx.storage.queries.series import keys
+from otelctx.storage.queries.tables import (
+    CALLS,
+    CHUNKS,
+    COMPACTIONS,
+    STATES,
+    Snapshot,
+    batches,
+    constant,
+    fetched,
+    together,
+)
 from otelctx.storage.queries.totals import by_model
 from otelctx.storage.rows import decode_call
 
@@ -22,6 +35,7 @@ PAIR_REQUESTS, SEEN_COST = 600, 10
 OVERDUE_CALLS = 2000  # the latest so many are searched
 
 LATEST_FIRST = CALLS.c.at.desc(), CALLS.c.seq.desc()
+_Key = tuple[Any, ...]  # a call's `at`, `seq` and `reported`
 
 
 def call(db: Snapshot, id: str) -> StoredCall | None:
@@ -34,9 +48,11 @@ def prompt(db: Snapshot, id: str) -> Prompt | None:
     return next((state.prompt for state in _states(db, [id]).values()), None)
 
 
-def states(db: Snapshot, calls: Sequence[StoredCall]) -> dict[str, CallState]:
-    """By id, for the latest of those whose request was seen."""
-    return _states(db, [call.id for call in calls if call.seen][-PAIR_REQUESTS:])
+def states(db: Snapshot, lists: Sequence[Sequence[StoredCall]]) -> list[dict[str, CallState]]:
+    """For each list: by id, for the latest of its calls whose request was seen."""
+    ids = [[call.id for call in calls if call.seen][-PAIR_REQUESTS:] for calls in lists]
+    found = {id: it for batch in batches([*{*chain(*ids)}]) for id, it in _states(db, batch).items()}
+    return [{id: found[id] for id in own if id in found} for own in ids]
 
 
 def _states(db: Snapshot, ids: Sequence[str]) -> dict[str, CallState]:
@@ -45,7 +61,7 @@ def _states(db: Snapshot, ids: Sequence[str]) -> dict[str, CallState]:
         return {name: data for query in queries for name, data in db.execute(query)}
 
     seen = select(CALLS.c.seq).where(CALLS.c.id.in_(ids), CALLS.c.unseen == 0)
-    packed = db.scalars(select(STATES.c.state).where(STATES.c.seq.in_(seen))).all() if ids else []
+    packed = db.scalars(select(STATES.c.state).where(STATES.c.seq.in_(seen))).all()
     return {state.id: state for state in prompts.unpack_all(fetch, packed) if state.head}
 
 
@@ -92,25 +108,35 @@ def overdue(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = 20) ->
 
 def traffic(db: Snapshot, scope: Filter = EVERYTHING) -> list[Traffic]:
     """The latest calls of the costliest agents and models."""
-    chosen = by_model(db, scope)[:TRAFFIC_PAIRS]
-    found, spare = [], TRAFFIC_CALLS
     # The smallest go first, and leave what they do not need of their share to the rest.
-    for rank, pair in enumerate(sorted(chosen, key=lambda pair: pair.totals.calls)):
-        totals, share = pair.totals, spare // (len(chosen) - rank)
-        seen = 2 * totals.from_transcripts < totals.calls
-        calls = latest(
-            db,
-            replace(scope, agent=pair.agent, model=pair.model),
-            min(share // SEEN_COST, PAIR_REQUESTS) if seen else share,
-        )
-        spare -= len(calls) * (SEEN_COST if seen else 1)
-        found.append(Traffic(calls, states(db, calls), totals.prompt_tokens - totals.unreported_tokens))
-    return found
+    pairs = sorted(by_model(db, scope, TRAFFIC_PAIRS), key=lambda pair: pair.totals.calls)
+    seen = [2 * pair.totals.from_transcripts < pair.totals.calls for pair in pairs]
 
+    def share(rank: int, spare: int) -> int:
+        calls = spare // (len(pairs) - rank)
+        return min(calls // SEEN_COST, PAIR_REQUESTS) if seen[rank] else calls
 
-def latest(db: Snapshot, scope: Filter, limit: int) -> list[StoredCall]:
-    """Of the latest calls, those that say how much they read. Oldest first."""
-    records = leading(db, select(CALLS.c.record).where(in_scope(scope)).order_by(*LATEST_FIRST), limit)
+    scopes = [replace(scope, agent=pair.agent, model=pair.model) for pair in pairs]
+    chosen, spare = [], TRAFFIC_CALLS
+    for rank, rows in enumerate(_latest(db, [(it, share(rank, spare)) for rank, it in enumerate(scopes)])):
+        chosen.append(_replayable(rows[: share(rank, spare)]))
+        spare -= len(chosen[-1]) * (SEEN_COST if seen[rank] else 1)
+    lists = fetched(db, chosen)
     return [
-        call for _, record in reversed(records) if (call := decode_call(record)).usage and call.usage.read is not None
+        Traffic(calls, own, pair.totals.prompt_tokens - pair.totals.unreported_tokens)
+        for pair, calls, own in zip(pairs, lists, states(db, lists), strict=True)
     ]
+
+
+def latest(db: Snapshot, scopes: Sequence[Filter], limit: int) -> list[list[StoredCall]]:
+    """Of each scope's latest calls, those that say how much they read. Oldest first."""
+    return fetched(db, [*map(_replayable, _latest(db, [(scope, limit) for scope in scopes]))])
+
+
+def _latest(db: Snapshot, limits: Sequence[tuple[Filter, int]]) -> list[list[_Key]]:
+    queries = [keys(db, it).add_columns(CALLS.c.reported).order_by(*LATEST_FIRST).limit(n) for it, n in limits]
+    return [sorted(rows, reverse=True) for rows in together(db, queries)]
+
+
+def _replayable(rows: Sequence[_Key]) -> list[_Key]:
+    return [row for row in reversed(rows) if row[2]]

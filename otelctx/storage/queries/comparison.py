@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import select
 
 from otelctx.analysis.latency import Percentiles
 from otelctx.analysis.problems import status
@@ -14,17 +14,19 @@ from otelctx.analysis.problems.comparison import AgentBill, Outcome, cost_per_ca
 from otelctx.analysis.problems.verdict import MOST_UNJUDGED
 from otelctx.records.problems import Ignore
 from otelctx.storage.queries.events import CompactionTotals, compaction_totals
-from otelctx.storage.queries.history import history
-from otelctx.storage.queries.losses import LOSS_COLUMNS, BreakTotals, shares, total
-from otelctx.storage.queries.problems import Problem, ranked_problems
+from otelctx.storage.queries.groups import added, groups, split
+from otelctx.storage.queries.history import PROGRAMS, histories
+from otelctx.storage.queries.losses import BreakTotals, shares_of, total
+from otelctx.storage.queries.problems import Problem, described, lost_tokens, ranked
 from otelctx.storage.queries.releases import deploy_cost
-from otelctx.storage.queries.scope import Filter, facts, first_and_last, sums
+from otelctx.storage.queries.scope import Filter
+from otelctx.storage.queries.series import extent
 from otelctx.storage.queries.status import fix_of, reported_problems, standings
-from otelctx.storage.queries.tables import Snapshot
-from otelctx.storage.queries.totals import Totals, call_counts, overview
+from otelctx.storage.queries.tables import Snapshot, batches
+from otelctx.storage.queries.totals import Totals, totals_of
 from otelctx.storage.queries.volume import per_month
 from otelctx.storage.queries.waiting import waits
-from otelctx.storage.rows import MEASURES, NANODOLLARS, Measures
+from otelctx.storage.rows import NANODOLLARS
 from otelctx.text import counted
 
 FEWEST_CALLS = 10  # on each side; with fewer, one cold start moves the mean more than most faults do
@@ -71,11 +73,11 @@ def compare(db: Snapshot, before: Filter, after: Filter, ignores: Sequence[Ignor
     changes = sorted(_changes(db, before, after), key=lambda it: -get_args(Outcome).index(it[1]))
     worst, showings = {id: name for id, name, *_ in changes}, {id: (was, now) for id, _, was, now in changes}
     outcomes: dict[Outcome, list[Problem]] = {name: [] for name in get_args(Outcome)}
-    standing = standings(db, before, ignores) | standings(db, after, ignores)
-    for problem in {it.id: it for scope in (before, after) for it in ranked_problems(db, scope, standing)}.values():
+    for problem in _problems(db, before, after, ignores):
         if problem.id in worst:
             outcomes[worst[problem.id]].append(problem)
-    doubt = _doubt(*sides, shared=bool(call_counts(db, "agent", before).keys() & call_counts(db, "agent", after)))
+    earlier, later = ({group.agent for group in groups(db, scope)} for scope in (before, after))
+    doubt = _doubt(*sides, shared=bool(earlier & later))
     if not (old and new):
         return Comparison(*sides, doubt, None, None, None, {}, outcomes, showings)
     per_call = cost_per_call(old) - cost_per_call(new)
@@ -84,36 +86,50 @@ def compare(db: Snapshot, before: Filter, after: Filter, ignores: Sequence[Ignor
     return Comparison(*sides, doubt, per_call, saving, monthly, explain(old, new), outcomes, showings)
 
 
+def _problems(db: Snapshot, before: Filter, after: Filter, ignores: Sequence[Ignore]) -> list[Problem]:
+    """In their order before, and then the new ones. Each is described as it was after, unless it had gone."""
+    later = standings(db, after, ignores)
+    gone = standings(db, before, ignores, lost_tokens(db, before).keys() - later.keys())
+    found = {it.id: it for scope, own in ((before, gone), (after, later)) for it in described(db, scope, own, [*own])}
+    return [found[id] for id in dict.fromkeys(ranked(db, before, gone | later) + ranked(db, after, later))]
+
+
 def _changes(db: Snapshot, before: Filter, after: Filter) -> Iterator[tuple[str, Outcome, Showing, Showing]]:
     """For each problem in each service."""
-    start = min(db.scalar(first_and_last(side)[0]) or side.start for side in (before, after))
-    for agent, problems in reported_problems(db, before, after):
-        old, new = (replace(side, agent=agent.agent, service=agent.service) for side in (before, after))
-        past = replace(old, since=None, until=start, release=None, tags={})
-        earlier, *sides = (history(db, scope) for scope in (past, old, new))
-        lost = [[*shares(db, facts(scope, *LOSS_COLUMNS))] for scope in (old, new)]
-        for problem in problems:
-            was, now = (status.weigh(problem, [tally for it in side for tally in it.tallies]) for side in sides)
-            spell = status.follow(problem, earlier + sides[0])
-            found = outcome(problem, spell, was, now, sides[1])
-            if found == "fixed" and spell and not fix_of(db, old, problem, spell, new):
-                found, now = "continuing", now._replace(clean=status.NO_CALLS)
-            kind = status.kind_of(was.shown.plus(now.shown))
-            first, second = (
-                Showing(
-                    total([it for it in parts if it.fault.problem == problem.problem]), side.covered, kind(side.clean)
+    start = min(min(extent(db, side) or [side.start]) for side in (before, after))
+    past, programs = (
+        replace(before, since=None, until=start, release=None, tags={}),
+        reported_problems(db, before, after),
+    )
+    own = [split(groups(db, side), attrgetter("agent", "service")) for side in (before, after)]
+    for batch in batches([*programs], PROGRAMS):
+        earlier, *history = (histories(db, scope, batch) for scope in (past, before, after))
+        for program in batch:
+            old, new = (replace(side, agent=program[0], service=program[1]) for side in (before, after))
+            sides, lost = [it[program] for it in history], [[*shares_of(it[program])] for it in own]
+            for problem in programs[program]:
+                was, now = (status.weigh(problem, [tally for it in side for tally in it.tallies]) for side in sides)
+                spell = status.follow(problem, earlier[program] + sides[0])
+                found = outcome(problem, spell, was, now, sides[1])
+                if found == "fixed" and spell and not fix_of(db, old, problem, spell, new):
+                    found, now = "continuing", now._replace(clean=status.NO_CALLS)
+                kind = status.kind_of(was.shown.plus(now.shown))
+                first, second = (
+                    Showing(
+                        total([it for it in parts if it.fault.problem == problem.problem]),
+                        side.covered,
+                        kind(side.clean),
+                    )
+                    for parts, side in zip(lost, (was, now), strict=True)
                 )
-                for parts, side in zip(lost, (was, now), strict=True)
-            )
-            yield problem.problem, found, first, second
+                yield problem.problem, found, first, second
 
 
 def _bills(db: Snapshot, scope: Filter) -> dict[str, AgentBill]:
     """By agent."""
-    rows, billed = facts(scope, "agent", "model", "cause", *MEASURES), defaultdict(list)
-    key = rows.c["agent", "model", "cause"]
-    for agent, _, cause, *values in db.execute(select(*key, *sums(rows, MEASURES)).group_by(*key)):
-        n = Measures(*values)
+    billed = defaultdict(list)
+    for (agent, _, cause), some in sorted(split(groups(db, scope), attrgetter("agent", "model", "cause")).items()):
+        n = added(some)
         if priced := n.calls - n.refused - n.unmeasured - n.unpriced:
             prompt, deploy = n.cost - n.output_cost, n.rebuild_cost * (cause == "deploy")
             money = prompt, n.output_cost, prompt + n.saved, n.excess_cost, deploy
@@ -122,7 +138,7 @@ def _bills(db: Snapshot, scope: Filter) -> dict[str, AgentBill]:
 
 
 def _side(db: Snapshot, scope: Filter, bills: dict[str, AgentBill]) -> Side:
-    totals = overview(db, scope).totals
+    totals = totals_of(db, scope)
     first_token, duration = waits(db, scope)
     return Side(
         calls=totals.calls,

@@ -85,7 +85,7 @@ def composition(db: Snapshot, scope: Filter = EVERYTHING) -> Composition:
     sample = [decode_call(record) for _, record in sorted(found)]
     if not chosen:
         return composition_of(sample)
-    largest = [decode_call(record) for _, record in leading(db, _largest(CALLS.c.prompt, scope), LARGEST)]
+    largest = leading(db, _largest(CALLS.c.prompt, scope), LARGEST)
     return replace(composition_of(sample, largest), fullest=_fullest(_with_more_peaks(db, scope, largest) + sample))
 
 
@@ -93,7 +93,7 @@ def _with_more_peaks(db: Snapshot, scope: Filter, calls: list[StoredCall]) -> li
     """The largest calls may all be of one conversation, so go on to the largest of the others."""
     while len(known := {call.conversation for call in calls}) < FULLEST:
         others = _largest(CALLS.c.prompt, scope).where(CALLS.c.conversation.not_in(known))
-        calls = calls + (more := [decode_call(record) for _, record in leading(db, others, FULLEST)])
+        calls = calls + (more := leading(db, others, FULLEST))
         if len(more) < FULLEST:
             break
     return calls
@@ -139,7 +139,7 @@ def largest_tool_results(
     query = _largest(CALLS.c.tool_result, scope)
     length = wanted = limit and offset + limit
     while True:
-        calls = [decode_call(record) for _, record in leading(db, query, length)]
+        calls = leading(db, query, length)
         found: dict[object, ToolResult] = {}
         for call in sorted(calls, key=lambda call: call.started or 0):
             for at, result in enumerate(call.large_results):

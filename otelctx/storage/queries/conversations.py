@@ -24,7 +24,7 @@ from otelctx.storage.queries.tables import (
     unindexed,
 )
 from otelctx.storage.queries.totals import Totals, call_count
-from otelctx.storage.rows import LABELS, MEASURES, decode_alert
+from otelctx.storage.rows import LABELS, MEASURES, Measures, decode_alert
 
 Order = Literal["waste", "cost", "recent"]
 
@@ -147,7 +147,7 @@ def _summaries(db: Snapshot, scope: Filter, ids: Collection[str]) -> list[Conver
             open_alerts=firing.get(id, 0),
             thrash_episodes=len(thrash[id]),
             thrash_usd=sum(thrash[id]) or None,
-            totals=Totals.of(values),
+            totals=Totals.of(Measures(*values)),
         )
         for id, first, last, peak, *values in db.execute(query.group_by(row.conversation))
     }

@@ -5,59 +5,94 @@ again by the hour, and so on down to single calls. It matters at the ends of a s
 """
 
 from bisect import bisect
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import nlargest
 from itertools import groupby
 from math import nextafter, sqrt
-from operator import attrgetter
+from operator import attrgetter, itemgetter
+from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import and_, or_, select
+from sqlalchemy import Select, and_, or_, select
 
 from otelctx.analysis.problems import status
 from otelctx.analysis.problems.rate import HOUR
 from otelctx.analysis.problems.status import CallTally, Interval
 from otelctx.records.problems import CallCounts, Fault
-from otelctx.storage.queries.scope import Filter, in_scope, labelled, pieces, series, sums, tagged
-from otelctx.storage.queries.tables import CALLS, PERIODS, Snapshot
+from otelctx.storage.queries.groups import groups
+from otelctx.storage.queries.scope import Filter, pieces, remembered, sums, tagged, timed
+from otelctx.storage.queries.series import in_series, keys
+from otelctx.storage.queries.tables import CALLS, PERIODS, Snapshot, among, batches, together
 from otelctx.storage.rows import SPANS, decode_faults
 
 RECENT_CALLS = 1000
 QUIETEST = 4  # periods of each length that are searched for a time when a problem had gone
 UNLIKELY = 2  # standard deviations by which a period's breaks must fall short, for it to be searched
 SEARCHES = 2
-MOST_SPLIT = 100  # periods of each length, for all problems; it keeps a query within what SQLite can parse
+MOST_SPLIT = 100  # periods of each length, for all of an agent's problems
+PROGRAMS = 100  # whose histories are in memory at once
+RANGES = 300  # of time in one query; it keeps a query within what SQLite can parse
 
+Program = tuple[str, str]  # an agent and its service
 Ranges = Sequence[tuple[float, float]]
+Wanted = dict[Program, list[tuple[float, float]]]  # ranges, oldest first
+
+_KEY = ("agent", "service", "at", "release", "faults", "cause", "preceded_by")
+_CALLS = select(*CALLS.c[(*_KEY, *CallCounts._fields)]).order_by(*CALLS.c["agent", "service", "at", "seq"])
 
 
-def history(db: Snapshot, agent: Filter) -> list[Interval]:
-    latest = select(CALLS.c.at).where(in_scope(agent)).order_by(CALLS.c.at.desc())
-    cut = None if agent.tags else db.scalar(latest.limit(1).offset(RECENT_CALLS))  # periods do not know tags
-    recent = agent if cut is None else replace(agent, since=nextafter(cut, agent.end))
-    found, wanted = [*_calls(db, agent, [(recent.start, recent.end)])], defaultdict(list)
-    if cut is None:
-        return found
-    for span, start, end in pieces(agent.start, recent.start, SPANS[1:]):
-        wanted[span].append((start, end))
+def histories(db: Snapshot, scope: Filter, programs: Sequence[Program]) -> dict[Program, list[Interval]]:
+    """Of the calls in scope, for up to `PROGRAMS` at once. They share their queries."""
+    found: dict[Program, list[Interval]] = {program: [] for program in programs}
+    scopes = {it: replace(scope, agent=it[0], service=it[1]) for it in programs}
+
+    def read(span: int | None, wanted: Wanted) -> None:
+        for program, intervals in _read(db, scope, span, wanted):
+            found[program] += intervals
+        for program in wanted:
+            found[program].sort(key=attrgetter("at"))
+
+    cuts, first = _cuts(db, scope, scopes), defaultdict[int | None, Wanted](lambda: defaultdict(list))
+    for program in programs:
+        for span, start, end in pieces(scope.start, cuts[program], SPANS[1:]) if program in cuts else ():
+            first[span][program].append((start, end))
+        first[None][program].append((cuts.get(program, scope.start), scope.end))
     # Each period is read before any is split, since the choice weighs them all.
-    for span, ranges in wanted.items():
-        found += _periods(db, agent, span, ranges) if span else _calls(db, agent, ranges)
-    found.sort(key=attrgetter("at"))
-    problems = reported(found)
+    for span, wanted in first.items():
+        read(span, wanted)
+    problems = {program: reported(found[program]) for program in cuts}
     for _ in range(SEARCHES):
-        for span, finer in zip(SPANS[1:], (*SPANS[2:], 0), strict=True):
-            if chosen := {*nlargest(MOST_SPLIT, {at for it in problems for at in _telling(it, found, span)})}:
-                ranges = [(at, at + span) for at in sorted(chosen)]
-                found = [it for it in found if it.seconds != span or it.at not in chosen]
-                found += _periods(db, agent, finer, ranges) if finer else _calls(db, agent, ranges)
-                found.sort(key=attrgetter("at"))
-        # What the finer periods showed may have moved the start of a spell to a period that is still whole.
-        whole = {it.at for it in found if it.seconds}
-        if not (problems := [it for it in problems if (spell := status.follow(it, found)) and spell.first in whole]):
-            break
+        for span, finer in zip(SPANS[1:], (*SPANS[2:], None), strict=True):
+            wanted = {}
+            for program, own in problems.items():
+                if chosen := {*nlargest(MOST_SPLIT, {at for it in own for at in _telling(it, found[program], span)})}:
+                    found[program] = [it for it in found[program] if it.seconds != span or it.at not in chosen]
+                    wanted[program] = [(at, at + span) for at in sorted(chosen)]
+            read(finer, wanted)
+        problems = {program: _unsettled(own, found[program]) for program, own in problems.items()}
     return found
+
+
+def _cuts(db: Snapshot, scope: Filter, scopes: Mapping[Program, Filter]) -> dict[Program, float]:
+    """Where the latest calls begin, for those that have more. Periods do not know tags."""
+    many = [] if scope.tags else [it for it in scopes if _sizes(db, scope)[it] > RECENT_CALLS]
+    queries = [keys(db, scopes[it]).order_by(CALLS.c.at.desc()).limit(1).offset(RECENT_CALLS) for it in many]
+    return {it: nextafter(rows[0][0], scope.end) for it, rows in zip(many, together(db, queries), strict=True) if rows}
+
+
+@remembered
+def _sizes(db: Snapshot, scope: Filter) -> Counter[Program]:
+    calls = Counter[Program]()
+    for group in groups(db, scope):
+        calls[group.agent, group.service] += group.sums.calls
+    return calls
+
+
+def _unsettled(problems: Sequence[Fault], intervals: Sequence[Interval]) -> list[Fault]:
+    """What the finer periods showed may have moved the start of a spell to a period that is still whole."""
+    whole = {it.at for it in intervals if it.seconds}
+    return [it for it in problems if (spell := status.follow(it, intervals)) and spell.first in whole]
 
 
 def reported(intervals: Iterable[Interval]) -> list[Fault]:
@@ -68,6 +103,8 @@ def reported(intervals: Iterable[Interval]) -> list[Fault]:
 
 def _telling(problem: Fault, intervals: Sequence[Interval], span: int) -> Iterator[float]:
     """When the periods of this length start whose order of calls matters to the problem."""
+    if all(it.seconds != span for it in intervals):
+        return
     weighed = [status.weigh(problem, it.tallies) for it in intervals]
     showing = [n for n, found in enumerate(weighed) if found.shown.calls]
     if not (periods := [n for n in showing if intervals[n].seconds == span]):
@@ -89,27 +126,43 @@ def _telling(problem: Fault, intervals: Sequence[Interval], span: int) -> Iterat
     yield from (at for at in nlargest(QUIETEST, missing, missing.__getitem__) if missing[at] > UNLIKELY)
 
 
-def _calls(db: Snapshot, agent: Filter, ranges: Ranges) -> Iterator[Interval]:
-    own, starts = CALLS.c.series.in_(db.scalars(series(agent).distinct()).all()), [start for start, _ in ranges]
-    within = or_(*(and_(own, CALLS.c.at >= start, CALLS.c.at < end) for start, end in ranges))
-    query = select(*CALLS.c[("at", "release", "faults", "cause", "preceded_by", *CallCounts._fields)])
-    rows = db.execute(query.where(within, tagged(CALLS, agent)).order_by(CALLS.c.at, CALLS.c.seq))
+def _read(
+    db: Snapshot, scope: Filter, span: int | None, wanted: Wanted
+) -> Iterator[tuple[Program, Iterable[Interval]]]:
+    """Periods of that length, or single calls."""
+    rows, alike = PERIODS[span] if span else CALLS, defaultdict(list)
+    for (agent, service), ranges in wanted.items():
+        for start, end in ranges:
+            alike[start, end].append(replace(scope, agent=agent, service=service, since=start, until=end))
+    for batch in batches([*alike], RANGES):
+        within = or_(*(and_(in_series(db, rows, *alike[it]), timed(rows, alike[it][0])) for it in batch))
+        query = _periods(span, batch) if span else _CALLS.where(tagged(rows, scope))
+        for program, group in groupby(db.execute(query.where(within)).all(), itemgetter(0, 1)):
+            own = [row[2:] for row in group]
+            yield program, _by_period(own, span) if span else _by_call(own, wanted[program])
+
+
+def _periods(span: int, ranges: Ranges) -> Select[Any]:
+    rows = PERIODS[span]
+    query = select(*rows.c[_KEY], *sums(rows, CallCounts._fields)).group_by(*rows.c[_KEY]).order_by(*rows.c[_KEY])
+    # SQLite would scan the whole roll-up for several ranges. Only a range of days can be too long to list.
+    if span == SPANS[1]:
+        return query.where(rows.c.at >= min(ranges)[0], rows.c.at < max(end for _, end in ranges))
+    return query.where(among(rows.c.at, {at for start, end in ranges for at in range(int(start), int(end), span)}))
+
+
+def _by_call(rows: Iterable[Sequence[Any]], ranges: Ranges) -> Iterator[Interval]:
+    starts = [start for start, _ in ranges]
     # Calls in a row that had no fault are as good as one, and are most of the work.
-    runs = groupby(rows, lambda row: object() if row.faults else (bisect(starts, row.at), row.at // HOUR, row[1:5]))
+    runs = groupby(rows, lambda row: object() if row[2] else (bisect(starts, row[0]), row[0] // HOUR, row[1:5]))
     for _, group in runs:
         times, releases, faults, causes, triggers, *counts = zip(*group, strict=True)
         tally = CallTally(decode_faults(faults[0]), causes[0], triggers[0], CallCounts(*map(sum, counts)))
         yield Interval(times[0], 0, releases[0] or None, [tally])
 
 
-def _periods(db: Snapshot, agent: Filter, span: int, ranges: Ranges) -> Iterator[Interval]:
-    rows = PERIODS[span]
-    key = rows.c["at", "release", "faults", "cause", "preceded_by"]
-    within = and_(rows.c.at >= ranges[0][0], rows.c.at < ranges[0][1])
-    if len(ranges) > 1:  # SQLite would scan the whole roll-up for several ranges
-        within = rows.c.at.in_([at for start, end in ranges for at in range(int(start), int(end), span)])
-    query = select(*key, *sums(rows, CallCounts._fields)).where(within, labelled(rows, agent)).group_by(*key)
-    for at, group in groupby(db.execute(query.order_by(*key)), lambda row: row[0]):
+def _by_period(rows: Iterable[Sequence[Any]], span: int) -> Iterator[Interval]:
+    for at, group in groupby(rows, itemgetter(0)):
         releases, tallies = set(), []
         for _, release, faults, cause, trigger, *counts in group:
             releases.add(release or None)

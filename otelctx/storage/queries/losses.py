@@ -1,12 +1,14 @@
 """Losses by problem. A call's row holds up to three, so the sums of rows with the same faults are shared out here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, FromClause, func, select
 
 from otelctx.records.problems import CallCounts, Fault
+from otelctx.storage.queries.groups import Group
 from otelctx.storage.queries.scope import sums
 from otelctx.storage.queries.tables import Snapshot, filled
 from otelctx.storage.rows import NANODOLLARS, decode_faults
@@ -14,6 +16,7 @@ from otelctx.storage.rows import NANODOLLARS, decode_faults
 WASTE_PARTS = ("wasted", "waste", "second_wasted", "second_waste", "third_wasted", "third_waste")
 _SUMMED = (*CallCounts._fields, "unpriced_breaks", *WASTE_PARTS)
 LOSS_COLUMNS = ("faults", "at", *_SUMMED)
+_counts, _waste = attrgetter(*CallCounts._fields), attrgetter(*WASTE_PARTS)
 
 
 class BreakTotals(Struct, frozen=True):
@@ -32,7 +35,7 @@ class BreakTotals(Struct, frozen=True):
 class Share(NamedTuple):
     """What one fault lost on one group of calls."""
 
-    group: tuple[Any, ...]
+    group: Any  # a `Group`, or the values that the rows were grouped by
     fault: Fault
     last: float  # roughly when
     calls: CallCounts
@@ -50,6 +53,14 @@ def shares(db: Snapshot, rows: FromClause, *groups: ColumnElement[Any]) -> Itera
         *counts, unpriced = figures[: -len(WASTE_PARTS)]
         for fault, tokens, usd in by_fault(faults, figures[-len(WASTE_PARTS) :]):
             yield Share(group, fault, last, CallCounts(*counts), unpriced, tokens, usd)
+
+
+def shares_of(some: Iterable[Group]) -> Iterator[Share]:
+    """Likewise. Each share's `group` is its `Group`."""
+    for group in (it for it in some if it.faults):
+        counts = CallCounts(*_counts(group.sums))
+        for fault, tokens, usd in by_fault(group.faults, _waste(group.sums)):
+            yield Share(group, fault, group.last, counts, group.sums.unpriced_breaks, tokens, usd)
 
 
 def by_fault(faults: str, waste: Sequence[int]) -> Iterator[tuple[Fault, int, int]]:

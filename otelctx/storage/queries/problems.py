@@ -1,12 +1,13 @@
 """Problems: all the losses with one agent, cause and place. One is shown once any of them was reported."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Select, func, select
+from sqlalchemy import Select
 
 from otelctx.analysis.latency import Wait, wait
 from otelctx.analysis.plan.frameworks import framework
@@ -14,17 +15,20 @@ from otelctx.records.findings import Candidate
 from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.calls import LATEST_FIRST
-from otelctx.storage.queries.losses import LOSS_COLUMNS, BreakTotals, Share, shares, total
-from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, tagged, timed
+from otelctx.storage.queries.groups import Group, groups, split
+from otelctx.storage.queries.losses import LOSS_COLUMNS, BreakTotals, Share, shares, shares_of, total
+from otelctx.storage.queries.scope import EVERYTHING, Filter, remembered
+from otelctx.storage.queries.series import keys
 from otelctx.storage.queries.status import Standing, standings
-from otelctx.storage.queries.tables import CALLS, Snapshot, filled, leading, paged
-from otelctx.storage.queries.tags import Concentration, concentrations
+from otelctx.storage.queries.tables import CALLS, Snapshot, among, batches, fetched, filled, paged, together
+from otelctx.storage.queries.tags import Concentration, Suspect, concentrations
 from otelctx.storage.queries.triggers import TriggerRate, trigger_rate
 from otelctx.storage.queries.waiting import delays
 from otelctx.storage.rows import decode_call
 
 RECENT_BREAKS = 500
 VERDICTS = 20
+AT_ONCE = 50  # problems whose calls are in memory
 
 
 class Problem(Struct, frozen=True):
@@ -69,6 +73,14 @@ class Affected(Struct, frozen=True):
     loss: BreakTotals
 
 
+class _Shown(NamedTuple):
+    """The calls by which a problem is described."""
+
+    recent: list[StoredCall]  # latest first
+    first: StoredCall
+    example: StoredCall
+
+
 def problems(
     db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = None, ignores: Sequence[Ignore] = (), offset: int = 0
 ) -> list[Problem]:
@@ -78,6 +90,10 @@ def problems(
 def ranked_problems(
     db: Snapshot, scope: Filter, standing: dict[str, Standing], limit: int | None = None, offset: int = 0
 ) -> list[Problem]:
+    return described(db, scope, standing, ranked(db, scope, standing)[offset:][:limit])
+
+
+def ranked(db: Snapshot, scope: Filter, standing: Mapping[str, Standing]) -> list[str]:
     """Open ones first. Among those, the costliest; then those without a price, by seconds and then by tokens."""
     found = _shares(db, scope)
 
@@ -86,14 +102,11 @@ def ranked_problems(
         waited = None if usd else _wait(db, scope, found[id])
         return standing[id].open, usd, waited.seconds if waited else 0, tokens
 
-    ranked = sorted(filter(standing.get, found), key=rank, reverse=True)
-    return [_described(db, scope, id, found[id], standing[id]) for id in ranked[offset:][:limit]]
+    return sorted(filter(standing.get, found), key=rank, reverse=True)
 
 
 def problem(db: Snapshot, id: str, scope: Filter = EVERYTHING, ignores: Sequence[Ignore] = ()) -> Problem | None:
-    if not (found := _shares(db, scope).get(id)):
-        return None
-    return _described(db, scope, id, found, standings(db, scope, ignores, id)[id])
+    return described(db, scope, standings(db, scope, ignores, {id}), [id])[0] if id in _shares(db, scope) else None
 
 
 def problem_ids(db: Snapshot, start: str = "") -> list[str]:
@@ -112,21 +125,23 @@ def lost_tokens(db: Snapshot, scope: Filter = EVERYTHING) -> dict[str, int]:
 
 def causes(db: Snapshot, scope: Filter = EVERYTHING) -> dict[str, int]:
     """How many calls have each cause as their break, deliberate ones included."""
-    rows = facts(scope, "cause", "calls")
-    query = select(rows.c.cause, func.sum(rows.c.calls)).where(rows.c.cause != "").group_by(rows.c.cause)
-    return dict(db.execute(query.order_by(func.sum(rows.c.calls).desc(), rows.c.cause)).all())
+    calls = Counter[str]()
+    for group in (it for it in groups(db, scope) if it.cause):
+        calls[group.cause] += group.sums.calls
+    return dict(sorted(calls.items(), key=lambda it: (-it[1], it[0])))
 
 
 def breaks(
     db: Snapshot, id: str, scope: Filter = EVERYTHING, limit: int | None = 200, offset: int = 0
 ) -> Iterator[StoredCall]:
     """The calls on which a problem lost tokens, latest first."""
-    return map(decode_call, db.scalars(paged(_latest(_shares(db, scope).get(id, []), scope), limit, offset)))
+    query = _latest(db, _shares(db, scope).get(id, []), scope).with_only_columns(CALLS.c.record)
+    return map(decode_call, db.scalars(paged(query, limit, offset)))
 
 
 def affected(db: Snapshot, id: str, scope: Filter = EVERYTHING, recent: int | None = RECENT_BREAKS) -> list[Affected]:
     """The conversations of a problem's `recent` losses, costliest first."""
-    latest = _latest(_shares(db, scope).get(id, []), scope).limit(recent)
+    latest = _latest(db, _shares(db, scope).get(id, []), scope).limit(recent)
     rows, conversations = (
         latest.with_only_columns(*CALLS.c[("conversation", *LOSS_COLUMNS)]).subquery(),
         defaultdict(list),
@@ -140,10 +155,11 @@ def affected(db: Snapshot, id: str, scope: Filter = EVERYTHING, recent: int | No
     ]
 
 
+@remembered
 def _shares(db: Snapshot, scope: Filter) -> dict[str, list[Share]]:
-    """By problem. Their groups are a variant, a series, a model and a route."""
-    rows, found = facts(scope, "variant", "series", "model", "route", *LOSS_COLUMNS), defaultdict(list)
-    for share in shares(db, rows, *rows.c["variant", "series", "model", "route"]):
+    """By problem."""
+    found = defaultdict(list)
+    for share in shares_of(groups(db, scope)):
         if share.fault.shown != "hidden":
             found[share.fault.problem].append(share)
     return {id: parts for id, parts in sorted(found.items()) if any(it.fault.shown == "reported" for it in parts)}
@@ -155,54 +171,90 @@ def _size(parts: Sequence[Share]) -> tuple[float, int]:
 
 
 def _wait(db: Snapshot, scope: Filter, parts: Sequence[Share]) -> Wait | None:
-    return wait([(it.group[2], it.group[3], it.tokens, it.calls.calls) for it in parts], delays(db, scope))
+    return wait([(it.group.model, it.group.route, it.tokens, it.calls.calls) for it in parts], delays(db, scope))
 
 
-def _latest(parts: Sequence[Share], scope: Filter) -> Select[Any]:
-    """The records of their calls, latest first."""
-    variants, series = ({share.group[index] for share in parts} for index in (0, 1))
-    among = filled(CALLS.c.faults), CALLS.c.variant.in_(variants), CALLS.c.series.in_(series), timed(CALLS, scope)
-    return select(CALLS.c.record).where(*among, tagged(CALLS, scope)).order_by(*LATEST_FIRST)
+def _latest(db: Snapshot, parts: Sequence[Share], scope: Filter) -> Select[Any]:
+    """The `at` and `seq` of their calls, latest first."""
+    agents = {share.group.agent for share in parts}
+    query = keys(db, replace(scope, agent=agents.pop()) if len(agents) == 1 else scope)
+    variants = among(CALLS.c.variant, {share.group.variant for share in parts})
+    return query.where(filled(CALLS.c.faults), variants).order_by(*LATEST_FIRST)
 
 
 def _costliest_variant(parts: Iterable[Share]) -> list[Share]:
     variants = defaultdict(list)
-    for share in parts:
-        variants[share.group[0]].append(share)
+    for share in sorted(parts, key=lambda share: share.group.variant):
+        variants[share.group.variant].append(share)
     return max(variants.values(), key=lambda variant: (_size(variant), max(share.last for share in variant)))
 
 
-def _described(db: Snapshot, scope: Filter, id: str, parts: list[Share], standing: Standing) -> Problem:
-    def one(query: Select[Any]) -> StoredCall:
-        return decode_call(leading(db, query, 1)[0][1])
+def described(db: Snapshot, scope: Filter, standing: Mapping[str, Standing], ids: Sequence[str]) -> list[Problem]:
+    """Those problems in full. They share their queries."""
+    parts, agents, found = _shares(db, scope), split(groups(db, scope), attrgetter("agent")), []
+    for batch in batches(ids, AT_ONCE):
+        shown = _shown(db, scope, {id: parts[id] for id in batch})
+        tagged = {
+            id: Suspect(it.example.agent, total(parts[id]).tokens, _latest(db, parts[id], scope))
+            for id, it in shown.items()
+            if any(call.tags for call in it.recent)
+        }
+        falls_on = concentrations(db, scope, tagged)
+        for id, it in shown.items():
+            own, waited = agents[it.example.agent], _wait(db, scope, parts[id])
+            found.append(_problem(id, parts[id], it, own, standing[id], waited, falls_on.get(id, [])))
+    return found
 
-    loss, every = total(parts), _latest(parts, scope)
-    recent = [decode_call(record) for _, record in leading(db, every, VERDICTS)]
-    first = one(every.order_by(None).order_by(CALLS.c.at, CALLS.c.seq))
-    if parts[0].fault.cause == "server_side":  # each diagnosis rests on all the calls before it
-        example = next((call for call in recent if call.loss_of(id).variant), recent[0])
-    else:
-        example = one(_latest(_costliest_variant(parts), scope))
-    broke, tags = example.loss_of(id), any(call.tags for call in recent)
-    rate = trigger_rate(db, broke.trigger, replace(scope, agent=example.agent)) if broke.trigger else None
+
+def _shown(db: Snapshot, scope: Filter, parts: Mapping[str, Sequence[Share]]) -> dict[str, _Shown]:
+    queries = {}
+    for id, own in parts.items():
+        queries[id, "recent"] = (every := _latest(db, own, scope)).limit(VERDICTS)
+        if total(own).breaks > VERDICTS:
+            queries[id, "first"] = every.order_by(None).order_by(CALLS.c.at, CALLS.c.seq).limit(1)
+        if own[0].fault.cause != "server_side" and len(costliest := _costliest_variant(own)) < len(own):
+            queries[id, "example"] = _latest(db, costliest, scope).limit(1)
+    chosen = [sorted(rows, reverse=True) for rows in together(db, [*queries.values()])]
+    calls, found = dict(zip(queries, fetched(db, chosen), strict=True)), {}
+    for id, own in parts.items():
+        recent = calls[id, "recent"]
+        example = calls.get((id, "example"), recent)[0]
+        if own[0].fault.cause == "server_side":  # each diagnosis rests on all the calls before it
+            example = next((call for call in recent if call.loss_of(id).variant), example)
+        found[id] = _Shown(recent, calls.get((id, "first"), recent)[-1], example)
+    return found
+
+
+def _problem(
+    id: str,
+    parts: Sequence[Share],
+    shown: _Shown,
+    agent: Sequence[Group],
+    standing: Standing,
+    waited: Wait | None,
+    falls_on: list[Concentration],
+) -> Problem:
+    (recent, first, example), loss = shown, total(parts)
+    broke = example.loss_of(id)
+    rate = trigger_rate(broke.trigger, agent) if broke.trigger else None
     return Problem(
         id=id,
         agent=example.agent,
         program=None if framework(example.framework).editable else example.framework,
-        models=sorted({share.group[2] for share in parts}),
+        models=sorted({share.group.model for share in parts}),
         cause=broke.cause,
         calls=loss.breaks,
         lost_tokens=loss.tokens,
         lost_usd=loss.usd,
         unpriced=loss.unpriced,
-        wait=_wait(db, scope, parts),
+        wait=waited,
         first_seen=first.started,
         last_seen=recent[0].started,
         first_release=first.release,
         last_release=recent[0].release,
         standing=standing,
         server_reasons=[it for it, _ in Counter(call.server_reason for call in recent).most_common() if it],
-        falls_on=concentrations(db, replace(scope, agent=example.agent), id, loss.tokens, every) if tags else [],
+        falls_on=falls_on,
         call=example.id,
         conversation=example.conversation,
         line=example.line,

@@ -1,15 +1,17 @@
 """The one filter, and the SQL that applies it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, FromClause, Select, Subquery, and_, func, or_, select, true, union_all
 
 from otelctx.records.stored import StoredCall
 from otelctx.records.tags import Tags
-from otelctx.storage.queries.tables import CALL_TAGS, CALLS, PERIODS, TAG_DAYS
+from otelctx.storage.queries.tables import CALL_TAGS, CALLS, PERIODS, TAG_DAYS, Snapshot, T, constant
 from otelctx.storage.rows import LABELS, SPANS, TAG_SPAN, Labels, tag_line
 
 MONTHS = PERIODS[SPANS[0]]
@@ -44,6 +46,19 @@ class Filter(Struct, frozen=True):
 
 
 EVERYTHING = Filter()
+
+
+def remembered(ask: Callable[[Snapshot, Filter], T]) -> Callable[[Snapshot, Filter], T]:
+    """The store is asked once for each scope, for as long as the snapshot is open. Callers share the answer."""
+
+    @wraps(ask)
+    def answer(db: Snapshot, scope: Filter) -> T:
+        if (key := (ask, repr(replace(scope, calls_per_month=None)))) not in db.info:
+            db.info[key] = ask(db, scope)
+        found: T = db.info[key]
+        return found
+
+    return answer
 
 
 def labelled(rows: FromClause, scope: Filter) -> ColumnElement[bool]:
@@ -85,12 +100,6 @@ def in_scope(scope: Filter) -> ColumnElement[bool]:
     return and_(CALLS.c.series.in_(series(scope)), timed(CALLS, scope), tagged(CALLS, scope))
 
 
-def first_and_last(scope: Filter) -> tuple[Select[Any], Select[Any]]:
-    """Queries for the times of the first and the last call in scope."""
-    times = select(CALLS.c.at).where(in_scope(scope)).limit(1)
-    return times.order_by(CALLS.c.at), times.order_by(CALLS.c.at.desc())
-
-
 def facts(scope: Filter, *columns: str, step: int = SPANS[0], by: str | None = None) -> Subquery:
     """Rows that add up to exactly the calls in scope, and as few as can be.
 
@@ -116,7 +125,7 @@ def facts(scope: Filter, *columns: str, step: int = SPANS[0], by: str | None = N
 
 
 def sums(rows: FromClause, names: Sequence[str]) -> list[ColumnElement[int]]:
-    return [func.coalesce(func.sum(rows.c[name]), 0) for name in names]
+    return [func.coalesce(func.sum(rows.c[name]), constant(0)) for name in names]
 
 
 def pieces(start: float, end: float, spans: Sequence[int]) -> Iterator[tuple[int | None, float, float]]:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache
 
 from msgspec import Struct
@@ -14,13 +14,14 @@ from otelctx.analysis.plan import proof
 from otelctx.analysis.problems import status
 from otelctx.records.problems import Fault, Ignore, Spell, Status
 from otelctx.storage.queries.calls import LATEST_FIRST, latest, states
-from otelctx.storage.queries.history import history
-from otelctx.storage.queries.losses import LOSS_COLUMNS, shares
-from otelctx.storage.queries.scope import Filter, facts, first_and_last, in_scope
-from otelctx.storage.queries.tables import CALLS, IGNORES, Snapshot, filled
+from otelctx.storage.queries.groups import groups
+from otelctx.storage.queries.history import PROGRAMS, Program, histories
+from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope
+from otelctx.storage.queries.series import extents
+from otelctx.storage.queries.tables import CALLS, IGNORES, Snapshot, batches, filled
 from otelctx.storage.queries.totals import call_count
 from otelctx.storage.queries.volume import calls_per_month
-from otelctx.storage.rows import decode_call, decode_ignore
+from otelctx.storage.rows import decode_call, decode_faults, decode_ignore
 
 PROOF_CALLS = 200  # from either side of a fix
 _GRAVEST_FIRST = ("regressed", "ongoing", "new", "resolved")
@@ -50,42 +51,47 @@ class Standing(Struct, frozen=True):
 
 
 def standings(
-    db: Snapshot, scope: Filter, ignores: Sequence[Ignore] = (), only: str | None = None
+    db: Snapshot, scope: Filter, ignores: Sequence[Ignore] = (), only: Container[str] | None = None
 ) -> dict[str, Standing]:
     """By problem. `ignores` are those of a repository's file, and add to the store's."""
-    agents, ignores = reported_problems(db, scope), [*stored_ignores(db), *ignores]
+    programs = {
+        program: faults
+        for program, faults in reported_problems(db, scope).items()
+        if only is None or any(fault.problem in only for fault in faults)
+    }
+    ignores = [*stored_ignores(db), *ignores] if programs else []
     today, by_place = time.time(), any(ignore.where for ignore in ignores)
+    services = [*{service for _, service in programs}]
+    times = dict(zip(services, extents(db, [Filter(service=it) for it in services]), strict=True))
     each_service = defaultdict(list)
-    for agent, faults in agents:
-        if only and all(fault.problem != only for fault in faults):
-            continue
-        newest = db.scalar(first_and_last(Filter(service=agent.service))[1]) or today
-        for fault, spell, saving in _proved(db, scope, agent, faults, only):
-            # A recording is judged as of its end. A person's history goes on, whether or not they use the agent.
-            found = _standing(spell, saving, today if fault.personal else newest)
-            place = fault.cause, _latest_place(db, fault.problem, fault.cause) if by_place else None
-            ignore = next((it for it in ignores if it.covers(fault.problem, agent.agent or "", *place, today)), None)
-            each_service[fault.problem].append(replace(found, ignore=ignore))
+    for batch in batches([*programs], PROGRAMS):
+        for (name, service), intervals in histories(db, EVERYTHING, batch).items():
+            spells = {fault: it for fault in programs[name, service] if (it := status.follow(fault, intervals))}
+            newest = max(times[service] or [today])
+            for fault, spell, saving in _proved(db, scope, Filter(agent=name, service=service), spells, only):
+                # A recording is judged as of its end. A person's history goes on, whether or not they use the agent.
+                found = _standing(spell, saving, today if fault.personal else newest)
+                place = fault.cause, _latest_place(db, fault.problem, fault.cause) if by_place else None
+                ignore = next((it for it in ignores if it.covers(fault.problem, name, *place, today)), None)
+                each_service[fault.problem].append(replace(found, ignore=ignore))
     gravest = {id: min(each, key=lambda it: _GRAVEST_FIRST.index(it.status)) for id, each in each_service.items()}
     return {id: replace(it, status="ignored") if it.ignore else it for id, it in gravest.items()}
 
 
-def reported_problems(db: Snapshot, *scopes: Filter) -> list[tuple[Filter, list[Fault]]]:
-    """One fault for each problem, under the filter for its agent in each service."""
-    found = defaultdict[tuple[str, str], dict[str, Fault]](dict)
-    for scope in scopes:
-        rows = facts(scope, "agent", "service", *LOSS_COLUMNS)
-        for (agent, service), fault, *_ in shares(db, rows, *rows.c["agent", "service"]):
+def reported_problems(db: Snapshot, *scopes: Filter) -> dict[Program, list[Fault]]:
+    """One fault for each problem."""
+    found = defaultdict[Program, dict[str, Fault]](dict)
+    for group in (group for scope in scopes for group in groups(db, scope)):
+        for fault in decode_faults(group.faults):
             if fault.shown == "reported":
-                found[agent, service][fault.problem] = fault
-    return [(Filter(agent=agent, service=service), [*each.values()]) for (agent, service), each in found.items()]
+                found[group.agent, group.service][fault.problem] = fault
+    return {program: [*each.values()] for program, each in found.items()}
 
 
 def fix_of(db: Snapshot, agent: Filter, problem: Fault, spell: Spell, later: Filter) -> proof.AroundFix | None:
     """The calls on either side of a resolved spell's end. None if the prompts show that nothing was fixed."""
-    end = math.nextafter(spell.last, math.inf)
-    before, after = latest(db, replace(agent, until=end), PROOF_CALLS), latest(db, later, PROOF_CALLS)
-    return proof.fix(problem, before, after, states(db, before + after))
+    before, after = latest(db, [replace(agent, until=math.nextafter(spell.last, math.inf)), later], PROOF_CALLS)
+    return proof.fix(problem, before, after, *states(db, [before + after]))
 
 
 def stored_ignores(db: Snapshot) -> list[Ignore]:
@@ -100,11 +106,9 @@ def _latest_place(db: Snapshot, id: str, cause: str) -> str | None:
 
 
 def _proved(
-    db: Snapshot, scope: Filter, agent: Filter, faults: list[Fault], only: str | None
+    db: Snapshot, scope: Filter, agent: Filter, spells: Mapping[Fault, Spell], only: Container[str] | None
 ) -> Iterator[tuple[Fault, Spell, FixSaving | None]]:
     """One agent's problems, each resolved only if its prompts agree, and with what its fix has saved."""
-    intervals = history(db, agent)
-    spells = {fault: spell for fault in faults if (spell := status.follow(fault, intervals))}
 
     def later(fault: Fault) -> Filter:
         return replace(agent, since=math.nextafter(spells[fault].last, math.inf))
@@ -116,7 +120,7 @@ def _proved(
         fix = fix_of(db, agent, fault, spell, later(fault))
         return (spell, proof.saved(fix)) if fix else (replace(spell, since=status.NO_CALLS), None)
 
-    for fault in (fault for fault in spells if only in (None, fault.problem)):
+    for fault in (fault for fault in spells if only is None or fault.problem in only):
         (spell, saved), saving = proved(fault), None
         if saved:
             beside = [

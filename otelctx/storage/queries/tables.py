@@ -4,16 +4,18 @@ The queries keep to SQL that SQLite and ClickHouse share: no correlated subqueri
 and no reliance on NULL or on the order of ties. Times are floats, and labels that are unknown are empty strings.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Select, TableClause, column, literal_column, select, table
+from sqlalchemy import ColumnElement, Connection, Select, TableClause, column, literal_column, select, table, union_all
 
-from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES, ROLLED_UP, SPANS
+from otelctx.records.stored import StoredCall
+from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES, ROLLED_UP, SPANS, decode_call
 
 T = TypeVar("T")
 Snapshot = Connection  # from `Store.reading`
 BATCH = 5000  # values in one IN list; SQLite may allow no more than 32,766
+BRANCHES = 200  # of one UNION; SQLite allows 500
 
 
 def _relation(name: str, *columns: str) -> TableClause:
@@ -55,24 +57,42 @@ def unindexed(value: ColumnElement[Any]) -> ColumnElement[Any]:
     return value + constant(0)
 
 
-def batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (values[start : start + BATCH] for start in range(0, len(values), BATCH))
+def among(value: ColumnElement[int], numbers: Collection[int]) -> ColumnElement[bool]:
+    """IN, with the numbers in the SQL itself, where they count towards no limit on parameters."""
+    return value.bool_op("IN")(literal_column(f"({','.join([f'{number:d}' for number in numbers]) or 'NULL'})"))
+
+
+def batches(values: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:
+    return (values[start : start + size] for start in range(0, len(values), size))
+
+
+def together(db: Snapshot, queries: Sequence[Select[Any]]) -> list[list[tuple[Any, ...]]]:
+    """The rows of each query, in no order, from one trip to the store. The queries have like columns."""
+    found: list[list[tuple[Any, ...]]] = [[] for _ in queries]
+    for batch in batches(range(len(queries)), BRANCHES):
+        numbered = (select(queries[n].add_columns(constant(n).label("query")).subquery()) for n in batch)
+        for row in db.execute(union_all(*numbered)).all():
+            found[row[-1]].append(row[:-1])
+    return found
 
 
 def paged(query: Select[Any], limit: int | None, offset: int) -> Select[Any]:
     return query.limit(limit).offset(offset or None)
 
 
-def leading(db: Snapshot, query: Select[Any], limit: int | None) -> list[tuple[float, bytes]]:
-    """The times and records of the first calls that an ordered query finds.
+def leading(db: Snapshot, query: Select[Any], limit: int | None) -> list[StoredCall]:
+    """The first calls that an ordered query finds."""
+    return fetched(db, [db.execute(query.with_only_columns(*CALLS.c["at", "seq"]).limit(limit)).all()])[0]
 
-    They are chosen first and fetched after, or ClickHouse would read the record of every call that it sorts.
+
+def fetched(db: Snapshot, lists: Sequence[Sequence[Sequence[Any]]]) -> list[list[StoredCall]]:
+    """The calls for each list of rows that begin with `at` and `seq`.
+
+    Calls are chosen first and fetched after, or ClickHouse would read the record of every call that it sorts.
     """
-    if limit is None or limit > BATCH:
-        return [
-            (at, record) for at, record in db.execute(query.with_only_columns(*CALLS.c["at", "record"]).limit(limit))
-        ]
-    times = dict(db.execute(query.with_only_columns(CALLS.c.seq, CALLS.c.at).limit(limit)).all())
-    fetch = select(CALLS.c.seq, CALLS.c.record).where(CALLS.c.seq.in_(times), CALLS.c.at.in_({*times.values()}))
-    records = dict(db.execute(fetch).all())
-    return [(at, records[seq]) for seq, at in times.items() if seq in records]
+    found: dict[int, StoredCall] = {}
+    for batch in batches(sorted({(row[0], row[1]) for rows in lists for row in rows})):
+        times, seqs = zip(*batch, strict=True)
+        query = select(CALLS.c.seq, CALLS.c.record).where(among(CALLS.c.seq, seqs), CALLS.c.at.in_({*times}))
+        found |= {seq: decode_call(record) for seq, record in db.execute(query).all()}
+    return [[found[row[1]] for row in rows if row[1] in found] for rows in lists]

@@ -1,16 +1,18 @@
 """Which tags there are, and which of their values a problem falls on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
 
 from msgspec import Struct, json
-from sqlalchemy import Select, select
+from msgspec.structs import replace
+from sqlalchemy import Select, func, select
 
 from otelctx.records.tags import Tags
-from otelctx.storage.queries.losses import LOSS_COLUMNS, shares
-from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, sums, timed
-from otelctx.storage.queries.tables import CALLS, Snapshot, filled
+from otelctx.storage.queries.losses import LOSS_COLUMNS, Share, shares
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, timed
+from otelctx.storage.queries.tables import CALLS, Snapshot, filled, together
 
 LATEST_TAGGED = 2000  # calls, from which the choices of a filter come
 LATEST_LOSSES = 500  # of a problem, which say what values are worth adding up
@@ -25,42 +27,61 @@ class Concentration(Struct, frozen=True):
     share: float  # of the problem's lost tokens
 
 
+class Suspect(NamedTuple):
+    """A problem that may fall on some values."""
+
+    agent: str
+    lost_tokens: int
+    latest: Select[Any]  # finds its calls
+
+
 def recent_tags(db: Snapshot, scope: Filter = EVERYTHING) -> dict[str, Counter[str]]:
     """The calls with each value, by key, among the latest in the scope's period that have tags."""
     query = select(CALLS.c.tags).where(filled(CALLS.c.tags), timed(CALLS, scope)).order_by(CALLS.c.at.desc())
     return _counted(db.scalars(query.limit(LATEST_TAGGED)))
 
 
-def concentrations(
-    db: Snapshot, scope: Filter, problem: str, lost_tokens: int, latest: Select[Any]
-) -> list[Concentration]:
-    """`scope` is the problem's agent's, and `latest` finds its calls."""
-    sample = db.scalars(latest.with_only_columns(CALLS.c.tags).limit(LATEST_LOSSES)).all()
-    found = []
-    for tag, values in _counted(sample).items():
-        # A tag that is spread thinly here is not looked into, which spares adding up a million users.
-        if tag in scope.tags or 2 * sum(n for _, n in values.most_common(FEW_VALUES)) < len(sample):
-            continue
-        tagged = facts(scope, "value", *LOSS_COLUMNS, by=tag)
-        rows = select(tagged).where(tagged.c.value.in_([it for it, _ in values.most_common(2 * FEW_VALUES)])).subquery()
-        lost, broken, chosen = Counter[str](), Counter[str](), list[str]()
-        for it in shares(db, rows, rows.c.value):
-            if it.fault.problem == problem and it.tokens:
-                lost[it.group[0]] += it.tokens
-                broken[it.group[0]] += it.calls.calls
-        share = 0.0
-        for value, _ in lost.most_common(FEW_VALUES):
-            if share < MOST_OF_IT and broken[value] >= FEWEST_CALLS:
-                chosen.append(value)
-                share = sum(lost[it] for it in chosen) / lost_tokens
-        if share >= MOST_OF_IT:
-            calls = select(*sums(tagged, ["calls"]))
-            own, rest = (
-                db.scalars(calls.where(it)).one() for it in (tagged.c.value.in_(chosen), tagged.c.value.not_in(chosen))
-            )
-            if rest >= FEWEST_CALLS and share * rest >= TIMES_AS_HARD * (1 - share) * own:
-                found.append(Concentration(tag, tuple(chosen), share))
-    return sorted(found, key=lambda it: (len(it.values), -it.share, it.tag))
+def concentrations(db: Snapshot, scope: Filter, problems: Mapping[str, Suspect]) -> dict[str, list[Concentration]]:
+    """By problem."""
+    samples = together(db, [it.latest.with_only_columns(CALLS.c.tags).limit(LATEST_LOSSES) for it in problems.values()])
+    likely = defaultdict[str, dict[str, list[str]]](dict)  # values, by tag and problem
+    for id, sample in zip(problems, samples, strict=True):
+        for tag, values in _counted(text for (text,) in sample).items():
+            # A tag that is spread thinly here is not looked into, which spares adding up a million users.
+            if tag not in scope.tags and 2 * sum(n for _, n in values.most_common(FEW_VALUES)) >= len(sample):
+                likely[tag][id] = [value for value, _ in values.most_common(2 * FEW_VALUES)]
+    found = defaultdict[str, list[Concentration]](list)
+    for tag, wanted in likely.items():
+        tagged, parts = facts(scope, "agent", "value", *LOSS_COLUMNS, by=tag), defaultdict(list)
+        agents = tagged.c.agent.in_({problems[id].agent for id in wanted})
+        rows = select(tagged).where(agents, tagged.c.value.in_({*chain(*wanted.values())})).subquery()
+        for part in shares(db, rows, rows.c.value):
+            if part.tokens and part.group[0] in wanted.get(part.fault.problem, ()):
+                parts[part.fault.problem].append(part)
+        for id, own in parts.items():
+            found[id] += _concentration(db, scope, tag, problems[id], own)
+    return {id: sorted(each, key=lambda it: (len(it.values), -it.share, it.tag)) for id, each in found.items()}
+
+
+def _concentration(
+    db: Snapshot, scope: Filter, tag: str, problem: Suspect, parts: Iterable[Share]
+) -> Iterator[Concentration]:
+    """One, or none. `parts` are the problem's losses, by value."""
+    lost, broken, chosen, share = Counter[str](), Counter[str](), list[str](), 0.0
+    for it in parts:
+        lost[it.group[0]] += it.tokens
+        broken[it.group[0]] += it.calls.calls
+    for value, _ in lost.most_common(FEW_VALUES):
+        if share < MOST_OF_IT and broken[value] >= FEWEST_CALLS:
+            chosen.append(value)
+            share = sum(lost[it] for it in chosen) / problem.lost_tokens
+    if share >= MOST_OF_IT:
+        rows = facts(replace(scope, agent=problem.agent), "value", "calls", by=tag)
+        is_own = rows.c.value.in_(chosen).label("own")
+        calls = dict(db.execute(select(is_own, func.sum(rows.c.calls)).group_by(is_own)).all())
+        own, rest = calls.get(True, 0), calls.get(False, 0)
+        if rest >= FEWEST_CALLS and share * rest >= TIMES_AS_HARD * (1 - share) * own:
+            yield Concentration(tag, tuple(chosen), share)
 
 
 def _counted(column: Iterable[str]) -> dict[str, Counter[str]]:

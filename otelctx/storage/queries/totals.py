@@ -1,16 +1,19 @@
 """Sums: in all, by agent and model, and over time."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import func, select
+from sqlalchemy import Select, func, select
 
 from otelctx.records.findings import Ledger
+from otelctx.storage.queries.groups import added, groups, split
 from otelctx.storage.queries.losses import LOSS_COLUMNS, BreakTotals, Share, shares, total
-from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, first_and_last, sums
-from otelctx.storage.queries.tables import HEALTH, Snapshot
-from otelctx.storage.rows import MEASURES, NANODOLLARS, SPANS, Measures
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, remembered, sums
+from otelctx.storage.queries.series import extent
+from otelctx.storage.queries.tables import HEALTH, Snapshot, together
+from otelctx.storage.rows import LABELS, NANODOLLARS, SPANS, Measures
 
 STEPS = (1, 10, 60, 300, 900, 3600, 3 * 3600, 86400, 7 * 86400, 30 * 86400)
 MAX_POINTS = 100
@@ -53,8 +56,7 @@ class Totals(Struct, frozen=True):
         return max(0, self.ledger.unjudged - self.unreported_tokens)
 
     @classmethod
-    def of(cls, values: Sequence[int]) -> "Totals":
-        n = Measures(*values)
+    def of(cls, n: Measures) -> "Totals":
         unknown = 0 < n.unpriced + n.unmeasured == n.calls - n.refused
         return cls(
             calls=n.calls,
@@ -114,30 +116,47 @@ class Trend(Struct, frozen=True):
     points: list[Point]  # oldest first; a period without breaks has none
 
 
-def by_model(db: Snapshot, scope: Filter = EVERYTHING) -> list[ModelTotals]:
+def by_model(db: Snapshot, scope: Filter = EVERYTHING, limit: int | None = None) -> list[ModelTotals]:
     """Costliest first."""
-    rows = facts(scope, "agent", "model", *MEASURES)
-    pair = rows.c["agent", "model"]
-    query = select(*pair, *sums(rows, MEASURES)).group_by(*pair)
-    query = query.order_by(func.sum(rows.c.cost).desc(), func.sum(rows.c.prompt).desc(), *pair)
-    return [ModelTotals(agent, model, Totals.of(values)) for agent, model, *values in db.execute(query)]
+    pairs = split(groups(db, scope), attrgetter("agent", "model"))
+
+    def rank(pair: tuple[str, str]) -> tuple[object, ...]:
+        return -sum([it.sums.cost for it in pairs[pair]]), -sum([it.sums.prompt for it in pairs[pair]]), pair
+
+    return [ModelTotals(*pair, Totals.of(added(pairs[pair]))) for pair in sorted(pairs, key=rank)[:limit]]
 
 
 def call_counts(db: Snapshot, label: str, scope: Filter = EVERYTHING) -> dict[str, int]:
     """How many calls have each value of a label, such as "host", costliest first. These are a filter's choices."""
-    rows = facts(scope, label, "calls", "cost")
-    query = select(rows.c[label], func.sum(rows.c.calls)).group_by(rows.c[label])
-    return dict(db.execute(query.order_by(func.sum(rows.c.cost).desc(), rows.c[label])).all())
+    return _call_counts(db, scope)[label]
+
+
+@remembered
+def _call_counts(db: Snapshot, scope: Filter) -> dict[str, dict[str, int]]:
+    def query(label: str) -> Select[Any]:
+        rows = facts(scope, label, "calls", "cost")
+        return select(rows.c[label], *sums(rows, ["calls", "cost"])).group_by(rows.c[label])
+
+    return {
+        label: {value: calls for value, calls, _ in sorted(rows, key=lambda row: (-row[2], row[0]))}
+        for label, rows in zip(LABELS, together(db, [*map(query, LABELS)]), strict=True)
+    }
 
 
 def call_count(db: Snapshot, scope: Filter = EVERYTHING) -> int:
+    return _call_count(db, scope)
+
+
+@remembered
+def _call_count(db: Snapshot, scope: Filter) -> int:
     return db.execute(select(*sums(facts(scope, "calls"), ["calls"]))).scalar_one()
 
 
+def totals_of(db: Snapshot, scope: Filter) -> Totals:
+    return Totals.of(added(groups(db, scope)))
+
+
 def overview(db: Snapshot, scope: Filter = EVERYTHING) -> Overview:
-    totals = Totals.of(db.execute(select(*sums(facts(scope, *MEASURES), MEASURES))).one())
-    rows = facts(scope, "model", "unpriced")
-    unpriced = select(rows.c.model).where(rows.c.unpriced > 0).distinct().order_by(rows.c.model)
     # Health is counted by the minute.
     health = select(HEALTH.c.what, func.sum(HEALTH.c.n)).where(HEALTH.c.at > scope.start - 60, HEALTH.c.at < scope.end)
     counts: dict[str, int] = {}
@@ -145,14 +164,14 @@ def overview(db: Snapshot, scope: Filter = EVERYTHING) -> Overview:
         what, *service = name.split(" ", 1)  # a host's counts name its service
         if scope.service is None or service in ([], [scope.service]):
             counts[what] = counts.get(what, 0) + n
-    return Overview(totals, list(db.scalars(unpriced)) if totals.unpriced else [], counts)
+    return Overview(totals_of(db, scope), sorted({it.model for it in groups(db, scope) if it.sums.unpriced}), counts)
 
 
 def waste_over_time(db: Snapshot, scope: Filter = EVERYTHING, problem: str | None = None) -> Trend:
     """Waste by cause, or one problem's, in periods that suit the time that the calls cover."""
-    first, last = (db.scalar(time) for time in first_and_last(scope))
-    if first is None or last is None:
+    if not (times := extent(db, scope)):
         return Trend(STEPS[0], None, None, [])
+    first, last = times
     finest = max((last - first) / MAX_POINTS, SPANS[-1] if call_count(db, scope) > FEW_CALLS else 0)
     step = next((step for step in STEPS if step >= finest), STEPS[-1])
     rows, periods = facts(scope, *LOSS_COLUMNS, step=step), defaultdict[tuple[int, str], list[Share]](list)

@@ -1,10 +1,10 @@
 """How often a trigger is followed by a miss, in the user's own calls."""
 
-from msgspec import Struct
-from sqlalchemy import func, select
+from collections.abc import Iterable
 
-from otelctx.storage.queries.scope import Filter, facts
-from otelctx.storage.queries.tables import Snapshot
+from msgspec import Struct
+
+from otelctx.storage.queries.groups import Group
 
 # A pause or a compaction would have brought these whatever came before, so they count neither way.
 _EXPLAINED = ("ttl_expired", "compaction", "context_edit")
@@ -18,9 +18,7 @@ class TriggerRate(Struct, frozen=True):
         return f"In this agent's data, {self.misses:,} of {self.calls:,} calls after such an event missed."
 
 
-def trigger_rate(db: Snapshot, trigger: str, scope: Filter) -> TriggerRate:
-    rows = facts(scope, "preceded_by", "cause", "calls")
-    after = rows.c.preceded_by == trigger, rows.c.cause.not_in(_EXPLAINED)
-    by_cause = dict(db.execute(select(rows.c.cause, func.sum(rows.c.calls)).where(*after).group_by(rows.c.cause)).all())
-    calls = sum(by_cause.values())
-    return TriggerRate(calls - by_cause.get("", 0), calls)
+def trigger_rate(trigger: str, own: Iterable[Group]) -> TriggerRate:
+    """`own` are one agent's calls."""
+    after = [it for it in own if it.preceded_by == trigger and it.cause not in _EXPLAINED]
+    return TriggerRate(sum([it.sums.calls for it in after if it.cause]), sum([it.sums.calls for it in after]))

@@ -6,15 +6,17 @@ from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from otelctx.analysis.problems import rate
-from otelctx.storage.queries.scope import Filter, facts, first_and_last
+from otelctx.storage.queries.scope import Filter, facts
+from otelctx.storage.queries.series import extent
 from otelctx.storage.queries.tables import Snapshot
 from otelctx.storage.queries.totals import call_count
 
 
 def calls_per_month(db: Snapshot, scope: Filter) -> float | None:
     """As stated, or else at the rate of the latest month of calls in scope. None if they span too little time."""
-    if (last := db.scalar(first_and_last(scope)[1])) is None:
+    if not (ends := extent(db, scope)):
         return None
+    last = ends[1]
     rows = facts(replace(scope, since=max(scope.start, last - rate.MONTH)), "at", "calls", step=rate.HOUR)
     hour = func.floor(rows.c.at / float(rate.HOUR)).label("hour")
     calls = dict(db.execute(select(hour, func.sum(rows.c.calls)).group_by(hour).order_by(hour)).all())

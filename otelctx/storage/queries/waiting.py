@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from sqlalchemy import select
+from sqlalchemy import select, tuple_
 
 from otelctx.analysis.latency import Delay, Percentiles, Timing, percentiles, seconds_per_token
 from otelctx.storage.queries.calls import LATEST_FIRST
 from otelctx.storage.queries.context import evenly
 from otelctx.storage.queries.scope import MONTHS, Filter, in_scope
-from otelctx.storage.queries.tables import CALLS, Snapshot, filled
+from otelctx.storage.queries.tables import CALLS, Snapshot, filled, together
 
 # Of each model and route. After a fix the latest calls are all hits, and only the earlier misses show what one costs.
 LATEST_CALLS, LATEST_MISSES = 300, 200
@@ -19,16 +19,16 @@ def delays(db: Snapshot, scope: Filter) -> Delay:
     call = CALLS.c
 
     def learn(model: str, route: str) -> float | None:
-        kinds = select(*MONTHS.c["series", "variant"]).where(MONTHS.c.model == model, MONTHS.c.route == route)
-        pairs = db.execute(kinds.distinct()).all()
-        series, variants = {it.series for it in pairs}, {it.variant for it in pairs}
+        own = MONTHS.c.model == model, MONTHS.c.route == route
         timing = call.first_byte, call.duration, call.prompt - call.read, call.prompt, call.output
-        latest = select(call.seq, call.reported, *timing).where(call.series.in_(series), call.at < scope.end)
-        misses = latest.where(filled(call.faults), call.variant.in_(variants))
+        query = select(*call["at", "seq", "reported"], *timing).where(call.at < scope.end).order_by(*LATEST_FIRST)
+        latest = query.where(call.series.in_(select(MONTHS.c.series).where(*own)))
+        kinds = select(*MONTHS.c["variant", "series"]).where(*own, filled(MONTHS.c.faults))
+        misses = query.where(filled(call.faults), tuple_(call.variant, call.series).in_(kinds))
         found = {
             seq: Timing(*figures)
-            for query, limit in ((latest, LATEST_CALLS), (misses, LATEST_MISSES))
-            for seq, reported, *figures in db.execute(query.order_by(*LATEST_FIRST).limit(limit))
+            for rows in together(db, [latest.limit(LATEST_CALLS), misses.limit(LATEST_MISSES)])
+            for _, seq, reported, *figures in sorted(rows, reverse=True)
             if reported
         }
         return seconds_per_token([*found.values()])
