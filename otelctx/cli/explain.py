@@ -24,7 +24,7 @@ def command(id: str, paths: tuple[Path, ...], source: Path | None) -> None:
     from otelctx.storage import Store, StoreError, open_store, queries
     from otelctx.storage.ignore_file import load_ignores
 
-    with refusing(ValueError, files.BadInput, StoreError):
+    with refusing(ValueError, StoreError):
         settings, ignores = load(), load_ignores()
         scope = queries.Filter(calls_per_month=settings.calls_per_month)
         store = Store(None) if paths else open_store(settings)

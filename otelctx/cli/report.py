@@ -2,8 +2,13 @@
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from otelctx.settings import Settings
+    from otelctx.storage import Store
 
 source_option = click.option(
     "--source",
@@ -77,7 +82,6 @@ def command(
 
     They come from the store. Given recordings, transcripts or folders, it analyses those instead and stores nothing.
     """
-    from otelctx import sources as files
     from otelctx.cli.refusal import printing, refusing, verdict_of_gate
     from otelctx.report import Gate, json_pieces, show
     from otelctx.report.breakdown import show_breakdown
@@ -87,7 +91,6 @@ def command(
     from otelctx.storage import Store, StoreError, open_store
     from otelctx.storage.ignore_file import load_ignores
     from otelctx.storage.queries import Filter
-    from otelctx.text import counted
 
     with refusing(ValueError):
         settings = load(excerpts=True) if excerpts else load()
@@ -100,19 +103,13 @@ def command(
             start, end, agent, model, service, host, release, tags, calls_per_month or settings.calls_per_month
         )
 
-    with refusing(files.BadInput, StoreError, SettingsError):
+    with refusing(StoreError, SettingsError):
         store = Store(None) if paths else open_store(settings)
-        tally = files.analyse(paths, settings, store) if paths else files.Tally()
-        left_out = (
-            (tally.damaged, "damaged line", "skipped"),
-            (tally.passed_over, "line", "held no model call"),
-            (len(tally.refused), "file", "could not be used"),
-        )
-        notes = [f"{counted(n, noun)} {fate}." for n, noun, fate in left_out if n]
+        damaged, notes = _analysed(paths, settings, store) if paths else (0, [])
         locate = Finder(settings, source)
         with printing():
             if as_json:
-                extra = {"damaged_lines": tally.damaged}
+                extra = {"damaged_lines": damaged}
                 sys.stdout.buffer.writelines(json_pieces(store, scope, extra, ignores, locate, by))
             elif by:
                 show_breakdown(store, by, scope, everything=everything, ignores=ignores, locate=locate)
@@ -121,3 +118,19 @@ def command(
         reasons, warnings = gate.judge(store, scope, ignores) if fail_on else ([], [])
 
     verdict_of_gate(reasons, warnings)
+
+
+def _analysed(paths: tuple[Path, ...], settings: "Settings", store: "Store") -> tuple[int, list[str]]:
+    """The damaged lines, and sentences on all that was left out. A report on the store need not load the formats."""
+    from otelctx import sources as files
+    from otelctx.cli.refusal import refusing
+    from otelctx.text import counted
+
+    with refusing(files.BadInput):
+        tally = files.analyse(paths, settings, store)
+    left_out = (
+        (tally.damaged, "damaged line", "skipped"),
+        (tally.passed_over, "line", "held no model call"),
+        (len(tally.refused), "file", "could not be used"),
+    )
+    return tally.damaged, [f"{counted(n, noun)} {fate}." for n, noun, fate in left_out if n]

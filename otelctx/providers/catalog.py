@@ -10,13 +10,21 @@ from msgspec.structs import asdict, replace
 
 from otelctx.providers import prices
 from otelctx.providers.dialect import Answer
-from otelctx.providers.rules import HOSTS, LOOPBACK, VENDORS, family_of, input_limit, on_provider, rules_of
+from otelctx.providers.rules import (
+    HOSTS,
+    LOOPBACK,
+    VENDORS,
+    family_of,
+    input_limit,
+    on_provider,
+    rules_of,
+    without_account,
+)
 from otelctx.records.call import Rates, Rules, Usage
 from otelctx.settings import ModelSettings, Settings, SettingsError
 
 UNKNOWN = "unknown"
 _MAY_NEED_A_MARKER = "No `{marker}` was sent, and the model behind this name may cache nothing without one."
-_ACCOUNT_IN_ARN = re.compile(r"(arn(:|%3A)(?:[\w-]*\2){3})\d+", re.IGNORECASE)
 # A provider goes by its `gen_ai.provider.name` where OpenTelemetry has one, and otherwise by its price list's id.
 _NAMES = {price_list: provider for _, provider, price_list in reversed(HOSTS)}
 PROVIDERS = {_NAMES.get(it, it): it for it in prices.PRICE_LISTS} | {provider: it for _, provider, it in HOSTS}
@@ -111,7 +119,7 @@ class Catalog:
         rates = [whose.rates(usage.prompt // answer.summed, answer.tier, time) for whose, usage in parts]
         if answer.unbilled and rates[0]:
             rates[0] = prices.FREE
-        costs = [prices.cost(usage, found) for (_, usage), found in zip(parts, rates, strict=True) if found]
+        costs = [usage.cost(found) for (_, usage), found in zip(parts, rates, strict=True) if found]
         if answer.side_passes or not usage:
             usage = _total([usage for _, usage in parts])
         if profile.own_prices and not profile.own_prices.prices_output and usage.output:
@@ -119,13 +127,8 @@ class Catalog:
         if answer.charged_usd is not None and profile.provider in _STATE_THEIR_CHARGE and not profile.own_prices:
             return Bill(usage, rates[0], answer.charged_usd)
         if answer.billed_usage and rates[0]:
-            return Bill(usage, rates[0], prices.cost(answer.billed_usage, rates[0]))
+            return Bill(usage, rates[0], answer.billed_usage.cost(rates[0]))
         return Bill(usage, rates[0], sum(costs) if len(costs) == len(parts) else None)
-
-
-def without_account(text: str) -> str:
-    """Leaves the account's id out of each AWS ARN, such as a Bedrock profile's."""
-    return _ACCOUNT_IN_ARN.sub(r"\1", text)
 
 
 def _provider_at(host: str, path: str) -> str | None:

@@ -189,3 +189,8 @@ def _clauses(text: str) -> list[int]:
         elif clause and len(run := (run + clause)[-_MARKED_BYTES:]) == _MARKED_BYTES:
             found.append(crc32(run))
     return found
+
+
+def held_under(hasher: Hasher, conversation: str | None) -> str | None:
+    """It names the key too, so that history that the server holds is never filled in from another key's."""
+    return conversation and f"{hasher.key_id} {conversation}"

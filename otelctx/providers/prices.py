@@ -11,7 +11,7 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import PriceCalculation
 from msgspec import Struct
 
-from otelctx.records.call import Rates, Usage
+from otelctx.records.call import Rates
 from otelctx.settings import ModelSettings
 
 MILLION = 1_000_000
@@ -65,21 +65,6 @@ class Listing(Struct, frozen=True):
     window: int | None
     premium: float
     priced_until: datetime | None  # later changes in the list do not apply on this host
-
-
-def cost(usage: Usage, rates: Rates) -> float:
-    read, write, long = usage.read or 0, usage.write or 0, usage.write_long
-    if read + write > usage.prompt or long > write:  # some gateways report the same tokens as both
-        read = min(read, usage.prompt)
-        write = min(write, usage.prompt - read)
-        long = min(long, write)
-    return (
-        (usage.prompt - read - write) * rates.input
-        + read * rates.read
-        + (write - long) * rates.write
-        + long * rates.write_long
-        + (usage.output or 0) * rates.output
-    )
 
 
 def own_tariff(own: ModelSettings) -> Tariff | None:

@@ -19,20 +19,26 @@ from otelctx.providers import (
     gemini_interactions,
     openai_chat,
     openai_responses,
-    prices,
 )
 from otelctx.providers.bodies import Body
-from otelctx.providers.catalog import UNKNOWN, Catalog, Profile, without_account
+from otelctx.providers.catalog import UNKNOWN, Catalog, Profile
 from otelctx.providers.contents import content_digest
 from otelctx.providers.dialect import Answer, Ask, Dialect, Json, word
 from otelctx.providers.endpoints import dialect_of, model_in
 from otelctx.providers.errors import error_within, read_overflow
 from otelctx.providers.fingerprint import Fingerprinter, lifetime_of, marker_at
-from otelctx.providers.hashing import Hasher
+from otelctx.providers.hashing import Hasher, held_under
 from otelctx.providers.keys import hash_key
 from otelctx.providers.novelty import Novelty
 from otelctx.providers.params import fingerprint_params, output_limit
-from otelctx.providers.rules import claude_code_window, family_of, for_request, rules_of, without_explicit_caches
+from otelctx.providers.rules import (
+    claude_code_window,
+    family_of,
+    for_request,
+    rules_of,
+    without_account,
+    without_explicit_caches,
+)
 from otelctx.providers.servers import Servers
 from otelctx.records.call import Call, Reply, ServerEdit
 from otelctx.records.exchange import SHOWN, Exchange
@@ -184,11 +190,6 @@ class Reader:
         return replace(prompt, markers=markers, foreign_marker=foreign, params=params)
 
 
-def held_under(hasher: Hasher, conversation: str | None) -> str | None:
-    """It names the key too, so that history that the server holds is never filled in from another key's."""
-    return conversation and f"{hasher.key_id} {conversation}"
-
-
 def _valid_unicode(body: bytes) -> bytes:
     return _ESCAPES.sub(lambda escape: escape[1] or "\ufffd", body.decode(errors="replace")).encode()
 
@@ -265,7 +266,7 @@ def _edit(url: str, ask: Ask, answer: Answer, profile: Profile, time: float | No
         answer.compaction,
         max(before.prompt, ask.compact_threshold) if before else None,
         answer.passes[-1].prompt if before and answer.passes else None,
-        prices.cost(before, rates) if before and rates else None,
+        before.cost(rates) if before and rates else None,
         answer.cleared_tokens,
         url.rstrip("/").endswith("/compact"),
         ask.may_clear,

@@ -39,6 +39,7 @@ ROUTING_HINTS = {
 
 # Who serves a model when it is reached through a proxy on this machine.
 VENDORS = (("claude", "anthropic"), (r"gpt-(?!oss)|o\d", "openai"), ("gemini", "gcp.gemini"), ("nova", "aws.bedrock"))
+_ACCOUNT_IN_ARN = re.compile(r"(arn(:|%3A)(?:[\w-]*\2){3})\d+", re.IGNORECASE)
 
 
 def _voids(tier: Tier, *params: str) -> dict[str, Tier]:
@@ -279,3 +280,8 @@ def for_request(rules: Rules, params: dict[str, Any], retention: str | None) -> 
     # Bedrock and Vertex take betas in the body.
     betas = map(params.get, ("anthropic-beta", "anthropic_beta", "additionalModelRequestFields.anthropic_beta"))
     return replace(rules, window=1_000_000) if any("context-1m" in str(found) for found in betas if found) else rules
+
+
+def without_account(text: str) -> str:
+    """Leaves the account's id out of each AWS ARN, such as a Bedrock profile's."""
+    return _ACCOUNT_IN_ARN.sub(r"\1", text)

@@ -21,6 +21,20 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     def uncached(self) -> int:
         return self.prompt - (self.read or 0) - (self.write or 0)
 
+    def cost(self, rates: "Rates") -> float:
+        read, write, long = self.read or 0, self.write or 0, self.write_long
+        if read + write > self.prompt or long > write:  # some gateways report the same tokens as both
+            read = min(read, self.prompt)
+            write = min(write, self.prompt - read)
+            long = min(long, write)
+        return (
+            (self.prompt - read - write) * rates.input
+            + read * rates.read
+            + (write - long) * rates.write
+            + long * rates.write_long
+            + (self.output or 0) * rates.output
+        )
+
 
 class Rates(Struct, frozen=True, array_like=True, gc=False):
     """Dollars per token, at one call's tier."""

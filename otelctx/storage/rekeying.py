@@ -14,10 +14,9 @@ from msgspec.structs import replace
 
 from otelctx.analysis.lineage.request import Request
 from otelctx.analysis.memory import hex_key
-from otelctx.providers.catalog import without_account
-from otelctx.providers.hashing import Hasher
+from otelctx.providers.hashing import Hasher, held_under
 from otelctx.providers.keys import hash_key
-from otelctx.providers.reader import held_under
+from otelctx.providers.rules import without_account
 from otelctx.records.call import Call, Reply, Rules
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.exchange import Origin, Via, Visibility

@@ -12,6 +12,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -150,7 +151,7 @@ def appraise(
     found: list[Step] = []
     advice: list[Advice] = []
     replayed = Counter[str]()
-    for call in (call for it in recent for call in it.calls):
+    for call in (call for it in recent for call in it.calls if call.losses):
         replayed.update({loss.problem: loss.lost_tokens for loss in call.losses})
     closed = {id for id in replayed if id in resolved or id in ignored}
     for one in recent:
@@ -202,7 +203,7 @@ def _by_program(traffic: Sequence[Traffic]) -> Iterator[Traffic]:
 
 
 def _names(traffic: Traffic, label: str) -> tuple[str, ...]:
-    return tuple(name for name, _ in Counter(getattr(call, label) for call in traffic.calls).most_common())
+    return tuple(name for name, _ in Counter(map(attrgetter(label), traffic.calls)).most_common())
 
 
 def _since_fixed(traffic: Traffic, resolved: Container[str]) -> Traffic:
@@ -258,16 +259,15 @@ def _advice(traffic: Traffic, every: list[Billed], asked_about: Callable[[Stored
     price, priced = cost(billed), bool(traffic.calls[-1].rates)
     spend = sum([it.call.cost_usd or 0 for it in billed]) if priced else price
     for adviser in ADVISERS:
-        ideas = (
-            it._replace(calls=[one for one in it.calls if asked_about(one.call)]) for it in adviser(every, traffic)
-        )
-        for after, idea in sorted(((cost(it.calls), it) for it in ideas), key=lambda pair: pair[0])[:1]:
+        ideas = [*adviser(every, traffic)]
+        if len(billed) < len(every):
+            ideas = [it._replace(calls=[one for one in it.calls if asked_about(one.call)]) for it in ideas]
+        after, idea = min([(cost(it.calls), it) for it in ideas], key=itemgetter(0), default=(price, None))
+        if idea and price - after > ADVICE_WORTH * spend:
             sent = sum([it.prompt for it in billed]) - sum([it.prompt for it in idea.calls])
-            tokens = max(
-                sent, sum([it.prompt - it.read for it in billed]) - sum([it.prompt - it.read for it in idea.calls])
-            )
+            tokens = max(sent, sent - sum([it.read for it in billed]) + sum([it.read for it in idea.calls]))
             spared = Counter(it.problem for call in traffic.calls for it in call.losses if it.cause == idea.overlaps)
-            if price - after > ADVICE_WORTH * spend and tokens >= BREAK_TOKENS:
+            if tokens >= BREAK_TOKENS:
                 yield Advice(
                     kind=adviser.__name__,
                     agent=listing(_names(traffic, "agent")),

@@ -200,7 +200,7 @@ def fetched_again(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
             for each in refetched:
                 tools[each.tool] += each.tokens
                 gone += each.tokens
-            if gone := min(gone, _part(billed, "tool_result")):  # the agent may clear them again
+            if gone := gone and min(gone, _part(billed, "tool_result")):  # the agent may clear them again
                 cuts[billed.call.id] = (billed.head, gone)
             if refetched and refetched[0].whole_turn:
                 spared.add(billed.call.id)
@@ -223,7 +223,7 @@ def keep_alive(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
     if not (rates.read and any(pause.kept_alive for pause in pauses)):
         return
 
-    def billed(most: int) -> list[Billed]:
+    def billed(most: int, calls: Calls) -> list[Billed]:
         """With up to so many keep-alive calls in each pause."""
         warm = {it.kept_alive.call.id: it.kept_alive for it in pauses if it.kept_alive and it.needed <= most}
         added = [it.renewal for it in pauses for _ in range(int(min(most, it.needed)))]
@@ -232,10 +232,12 @@ def keep_alive(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
     lifetime = Counter(pause.lifetime for pause in pauses).most_common(1)[0][0]
     even = ceil((rates.write_long if lifetime != terms.lifetime else rates.write) / rates.read) - 1
     useful = sorted(int(pause.needed) for pause in pauses if pause.kept_alive and pause.needed <= even)
-    most = min({*useful, 1}, key=lambda most: cost(billed(most)))
+    resumed = {pause.kept_alive.call.id for pause in pauses if pause.kept_alive}
+    at_stake = [it for it in calls if it.call.id in resumed]
+    most = min({*useful, 1}, key=lambda most: cost(billed(most, at_stake)))
     yield Idea(
         f"Keep the cache alive through pauses, with up to {counted(most, 'call')} each",
-        billed(most),
+        billed(most, calls),
         f"Send the last request again with `max_tokens: 0` every {span(RENEWED_AT * lifetime)}. That would have "
         f"bridged {counted(bisect_right(useful, most), 'pause')}. Here more than {most:,} stop paying, and "
         f"{even:,} cost as much as one miss.",
@@ -283,8 +285,10 @@ def _resized(calls: Calls, cuts: Mapping[str | None, Cut], rewritten: Mapping[st
 
     def changed(billed: Billed) -> Billed:
         start, tokens = cuts.get(billed.call.id, (0, 0))
-        places = billed.prompt, billed.tools, billed.head, billed.stored, billed.stored_long
-        prompt, tools, head, stored, long = (at if at <= start else max(at - tokens, start) for at in places)
+        places = [billed.prompt, billed.tools, billed.head, billed.stored, billed.stored_long]
+        if tokens:
+            places = [at if at <= start else max(at - tokens, start) for at in places]
+        prompt, tools, head, stored, long = places
         start, tokens = cuts.get(billed.call.parent, (0, 0)) if billed.call.link == "continues" else (start, tokens)
         read = billed.read if billed.read <= start else max(billed.read - tokens, start)
         return Billed(
@@ -311,7 +315,7 @@ def _compacted(calls: Calls, due: Callable[[Billed, int], bool]) -> list[Billed]
 
 
 def _follows_compaction(billed: Billed) -> bool:
-    return billed.call.link == "compacts" or any(loss.cause == "context_edit" for loss in billed.call.losses)
+    return billed.call.link == "compacts" or "context_edit" in [loss.cause for loss in billed.call.losses]
 
 
 def _refetched_per_compaction(calls: Calls) -> int:

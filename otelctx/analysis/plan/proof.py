@@ -17,7 +17,6 @@ from otelctx.analysis.plan.steps import RESIZING
 from otelctx.analysis.problems.status import FEWEST_CLEAN, LONGEST_GAPS, REPEATS, counts_of, faults_of, kind_of
 from otelctx.analysis.templates.grouping import alike
 from otelctx.analysis.templates.regions import Fitted
-from otelctx.providers import prices
 from otelctx.records import outline
 from otelctx.records.findings import Break
 from otelctx.records.problems import CallCounts, Fault
@@ -158,4 +157,4 @@ def _capped(drafts: Sequence[Draft], struck: Container[str], losses: Sequence[Br
 def _per_call(calls: Sequence[StoredCall]) -> tuple[float, float]:
     """What a prompt cost, and its tokens."""
     prompts = [(replace(call.usage, output=0), call.rates or NOMINAL) for call in calls if call.usage]
-    return fmean([prices.cost(*prompt) for prompt in prompts]), fmean([usage.prompt for usage, _ in prompts])
+    return fmean([usage.cost(rates) for usage, rates in prompts]), fmean([usage.prompt for usage, _ in prompts])

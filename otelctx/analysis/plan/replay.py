@@ -102,7 +102,8 @@ class Billed(Struct, frozen=True, gc=False):
     @property
     def cost(self) -> float:
         rates, read = self.call.rates or NOMINAL, self.read
-        stored, long = max(self.stored, read), max(self.stored_long, read)
+        stored = self.stored if self.stored > read else read  # quicker than `max`, and a report does this most
+        long = self.stored_long if self.stored_long > read else read
         written = (long - read) * rates.write_long + (stored - long) * rates.write
         return read * rates.read + written + (self.prompt - stored) * rates.input + self.output * rates.output
 
@@ -120,8 +121,8 @@ class Replay:
         self._lifetime = inf  # of an automatic cache
         self.drafts = _drafts(calls, states, self.automatic)
         idle: list[float] = []
-        calibrated, warm = [], [float(self.terms.lifetime or HOUR)]
-        for draft, billed, since in zip(self.drafts, self._serve(self.drafts, idle), idle, strict=True):
+        calibrated, warm, served = [], [float(self.terms.lifetime or HOUR)], self._serve(self.drafts, idle)
+        for draft, billed, since in zip(self.drafts, served, idle, strict=True):
             read = min((draft.call.usage and draft.call.usage.read) or 0, billed.prompt)
             missed = read < billed.read - FRAMING and (not draft.sent or read < billed.read / 2 or _by_server(draft))
             calibrated.append(
@@ -130,10 +131,11 @@ class Replay:
             warm += [] if missed else [since]
         # An automatic cache is trusted to keep an entry for as long as it has been seen to.
         self.drafts, self._lifetime = calibrated, max(warm) + 1
+        self._as_sent = None if self.automatic else served  # nothing that was learnt changes what markers serve
 
     def serve(self, drafts: Sequence[Draft]) -> list[Billed]:
         """With no regard to caps and floors, which `held` then applies."""
-        return self._serve(drafts, [])
+        return self._as_sent if self._as_sent and drafts is self.drafts else self._serve(drafts, [])
 
     def _serve(self, drafts: Sequence[Draft], idle: list[float]) -> list[Billed]:
         index, billed = Index(), []
@@ -150,10 +152,9 @@ class Replay:
             if self.automatic:
                 marks, counts = [Mark(end, self._lifetime)], {end: prompt}
             time = call.started or 0
-            send = Send(
-                b"".join([segment.units for segment in segments]), tuple(marks), self.automatic, time, draft.ready
-            )
-            found = index.look(send if draft.sent else send._replace(units=unit(key(call.parent))))
+            rest = tuple(marks), self.automatic, time, draft.ready
+            send = Send(b"".join([segment.units for segment in segments]), *rest)
+            found = index.look(send if draft.sent else Send(unit(key(call.parent)), *rest))
             entry = next((prefix for end, prefix in found.prefixes if end == found.readable), None)
             read = _tokens_to(segments, found.readable) if draft.sent else min((entry and entry.tokens) or 0, prompt)
             if not draft.sent and call.link not in ("continues", "rewinds"):

@@ -154,13 +154,11 @@ def lasting(drafts: Drafts, head: float, history: float) -> list[Draft]:
     """The markers stay where they are. Those on the tools and system prompt get one lifetime, and the rest another."""
 
     def timed(segments: Segments, lifetime: float) -> Segments:
-        return tuple([replace(segment, lifetime=lifetime) if segment.lifetime else segment for segment in segments])
+        return segments and tuple([replace(it, lifetime=lifetime) if it.lifetime else it for it in segments])
 
     def mended(draft: Draft) -> Draft:
         tools, system = timed(draft.tools, head), timed(draft.system, head)
-        opening, turns, passing = (
-            timed(segments, history) for segments in (draft.opening, draft.history, draft.passing)
-        )
+        opening, turns, passing = [timed(it, history) for it in (draft.opening, draft.history, draft.passing)]
         return replace(draft, tools=tools, system=system, opening=opening, history=turns, passing=passing)
 
     return cooled(drafts, list(map(mended, drafts)))

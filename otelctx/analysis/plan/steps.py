@@ -102,17 +102,18 @@ def _in_turn(chosen: Chosen, price: Callable[[Chosen], float], least: float) -> 
     return turns
 
 
-def _rewritten(drafts: Sequence[Draft], fixes: Sequence[Fix]) -> list[Draft]:
+def _rewritten(drafts: list[Draft], fixes: Sequence[Fix]) -> list[Draft]:
     for rewrite in filter(None, [each for fix in fixes for each in (fix.rewrite, fix.adjust)]):
         drafts = rewrite(drafts)
-    return list(drafts)
+    return drafts
 
 
 def _saved(fixes: list[Fix], before: Sequence[Billed], after: Sequence[Billed]) -> Saved:
     gained = tuple(gains(before, after))
     own, helped = {problem for fix in fixes for problem in fix.problems}, Counter[str]()
     for old, new in zip(before, after, strict=True):
-        helped.update({it.problem: new.read - old.read for it in faults_of(old.call) if it.problem in own})
+        if faults := faults_of(old.call):
+            helped.update({it.problem: new.read - old.read for it in faults if it.problem in own})
     return Saved(fixes, cost(before) - cost(after), tokens(gained), +helped, gained)
 
 
@@ -201,6 +202,8 @@ def _of_layout(
     latest = drafts[-layout.SEARCHED :]
     now = cost(replay.bill(latest))
     options = [it for it in options if abs(cost(replay.bill(_rewritten(latest, [it]))) - now) > layout.SLIGHT * now]
+    if len(options) < 2:
+        return options
     prices = [cost(replay.bill(_rewritten(drafts, [fix]))) for fix in options]
     return [fix for fix, price in zip(options, prices, strict=True) if price <= min(prices) * (1 + WORTH)][:1]
 

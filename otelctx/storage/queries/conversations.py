@@ -9,7 +9,7 @@ from msgspec import Struct, json
 from sqlalchemy import ColumnElement, FromClause, Select, TableClause, func, select
 
 from otelctx.records.logs import SessionLabel
-from otelctx.storage.queries.scope import EVERYTHING, Filter, event_labelled, labelled, series, sums, tagged
+from otelctx.storage.queries.scope import EVERYTHING, Filter, event_labelled, labelled, remembered, series, sums, tagged
 from otelctx.storage.queries.search import matching
 from otelctx.storage.queries.tables import (
     ALERTS,
@@ -87,6 +87,7 @@ def conversations(
     return [summary for batch in batches(ids) for summary in _summaries(db, scope, batch)]
 
 
+@remembered
 def conversation(db: Snapshot, id: str) -> ConversationSummary | None:
     return next(iter(_summaries(db, EVERYTHING, [id])), None)
 

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from msgspec import Struct
-from msgspec.structs import replace
 from sqlalchemy import ColumnElement, FromClause, Select, Subquery, and_, func, or_, select, true, union_all
 
 from otelctx.records.stored import StoredCall
@@ -14,6 +13,7 @@ from otelctx.records.tags import Tags
 from otelctx.storage.queries.tables import CALL_TAGS, CALLS, PERIODS, TAG_DAYS, Snapshot, T, constant
 from otelctx.storage.rows import LABELS, SPANS, TAG_SPAN, Labels, tag_line
 
+P = ParamSpec("P")
 MONTHS = PERIODS[SPANS[0]]
 _END = 10**6 * SPANS[0]  # later than any call
 
@@ -48,13 +48,13 @@ class Filter(Struct, frozen=True):
 EVERYTHING = Filter()
 
 
-def remembered(ask: Callable[[Snapshot, Filter], T]) -> Callable[[Snapshot, Filter], T]:
-    """The store is asked once for each scope, for as long as the snapshot is open. Callers share the answer."""
+def remembered(ask: Callable[Concatenate[Snapshot, P], T]) -> Callable[Concatenate[Snapshot, P], T]:
+    """The store is asked each question once, for as long as the snapshot is open. Callers share the answer."""
 
     @wraps(ask)
-    def answer(db: Snapshot, scope: Filter) -> T:
-        if (key := (ask, repr(replace(scope, calls_per_month=None)))) not in db.info:
-            db.info[key] = ask(db, scope)
+    def answer(db: Snapshot, /, *args: P.args, **named: P.kwargs) -> T:
+        if (key := (ask, repr((args, named)))) not in db.info:
+            db.info[key] = ask(db, *args, **named)
         found: T = db.info[key]
         return found
 

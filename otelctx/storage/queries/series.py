@@ -1,12 +1,13 @@
 """Picking the calls of many agents, services or releases, with no search of the store for each one's series."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, Select, func, or_, select
 
-from otelctx.storage.queries.scope import EVERYTHING, MONTHS, Filter, remembered, series, tagged, timed
+from otelctx.storage.queries.scope import MONTHS, Filter, remembered, series, tagged, timed
 from otelctx.storage.queries.tables import CALLS, Snapshot, among, together
 from otelctx.storage.rows import LABELS, SPANS
 
@@ -15,8 +16,8 @@ LISTED = 20  # series for each scope. More are left for the store to find, or a 
 
 def in_series(db: Snapshot, rows: FromClause, *scopes: Filter) -> ColumnElement[bool]:
     """With the labels of any of the scopes."""
-    found = [number for scope in scopes for number in _numbers(db, scope)]
-    if len(found) <= LISTED * len(scopes):
+    most = LISTED * len(scopes)
+    if len(found := [*islice((number for scope in scopes for number in _numbers(db, scope)), most + 1)]) <= most:
         return among(rows.c.series, found)
     return or_(*(rows.c.series.in_(series(scope)) for scope in scopes))
 
@@ -41,20 +42,20 @@ def extent(db: Snapshot, scope: Filter) -> tuple[float, float] | None:
     return extents(db, [scope])[0]
 
 
-def _numbers(db: Snapshot, scope: Filter) -> set[int]:
+def _numbers(db: Snapshot, scope: Filter) -> Iterator[int]:
     """The same as `scope.series` finds."""
-    catalogue = _catalogue(db, EVERYTHING)
+    catalogue = _catalogue(db)
     wanted = [(name, value) for name in LABELS if (value := getattr(scope, name)) is not None]
-    return {
+    return (
         row.series
         for row in min([catalogue.get(label, []) for label in (None, *wanted)], key=len)
         if row.last > scope.start - SPANS[0] and row.first < scope.end
         if all(getattr(row, name) == value for name, value in wanted)
-    }
+    )
 
 
 @remembered
-def _catalogue(db: Snapshot, _: Filter) -> dict[tuple[str, str] | None, list[Any]]:
+def _catalogue(db: Snapshot) -> dict[tuple[str, str] | None, list[Any]]:
     """The series that have each value of each label, and under None all of them."""
     key, found = MONTHS.c[("series", *LABELS)], defaultdict[tuple[str, str] | None, list[Any]](list)
     query = select(*key, func.min(MONTHS.c.at).label("first"), func.max(MONTHS.c.at).label("last"))

@@ -16,7 +16,7 @@ from otelctx.records.problems import Fault, Ignore, Spell, Status
 from otelctx.storage.queries.calls import LATEST_FIRST, latest, states
 from otelctx.storage.queries.groups import groups
 from otelctx.storage.queries.history import PROGRAMS, Program, histories
-from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope
+from otelctx.storage.queries.scope import EVERYTHING, Filter, in_scope, remembered
 from otelctx.storage.queries.series import extents
 from otelctx.storage.queries.tables import CALLS, IGNORES, Snapshot, batches, filled
 from otelctx.storage.queries.totals import call_count
@@ -59,7 +59,7 @@ def standings(
         for program, faults in reported_problems(db, scope).items()
         if only is None or any(fault.problem in only for fault in faults)
     }
-    ignores = [*stored_ignores(db), *ignores] if programs else []
+    ignores = [*stored_ignores(db), *ignores]
     today, by_place = time.time(), any(ignore.where for ignore in ignores)
     services = [*{service for _, service in programs}]
     times = dict(zip(services, extents(db, [Filter(service=it) for it in services]), strict=True))
@@ -94,6 +94,7 @@ def fix_of(db: Snapshot, agent: Filter, problem: Fault, spell: Spell, later: Fil
     return proof.fix(problem, before, after, *states(db, [before + after]))
 
 
+@remembered
 def stored_ignores(db: Snapshot) -> list[Ignore]:
     """Those made with `otelctx ignore`, whether or not they have ended."""
     return [decode_ignore(record) for record in db.scalars(select(IGNORES.c.record).order_by(IGNORES.c.problem))]

@@ -143,12 +143,8 @@ def _call_counts(db: Snapshot, scope: Filter) -> dict[str, dict[str, int]]:
     }
 
 
-def call_count(db: Snapshot, scope: Filter = EVERYTHING) -> int:
-    return _call_count(db, scope)
-
-
 @remembered
-def _call_count(db: Snapshot, scope: Filter) -> int:
+def call_count(db: Snapshot, scope: Filter = EVERYTHING) -> int:
     return db.execute(select(*sums(facts(scope, "calls"), ["calls"]))).scalar_one()
 
 
