@@ -5,7 +5,7 @@ from markupsafe import Markup
 from otelctx.records.problems import SHORT_ID
 from otelctx.report import comparison, waiting
 from otelctx.storage import queries
-from otelctx.storage.queries import Comparison, Problem, Release
+from otelctx.storage.queries import Comparison, Headline, Release
 
 from ..markup import Content, dotted, prose, section, tag
 from ..parts.cards import cause_label, labelled, lead, notice
@@ -75,10 +75,10 @@ def _comparison(view: View, found: Comparison, names: list[str]) -> Content:
     )
 
 
-def _card(view: View, found: Comparison, problem: Problem, outcome: str) -> Markup:
+def _card(view: View, found: Comparison, problem: Headline, outcome: str) -> Markup:
     """It tells of the two sides only. How the problem stands today is on its own page."""
     place = ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
-    about = dotted(problem.agent, place, problem.id[:SHORT_ID], "ignored" if problem.standing.ignore else None)
+    about = dotted(problem.agent, place, problem.id[:SHORT_ID], "ignored" if problem.id in found.ignored else None)
     title = tag("h3", cause_label(problem.cause, view.link("problems", id=problem.id)))
     return tag(
         "article.card.problem",

@@ -49,10 +49,11 @@ def command(
         with open_store(settings).reading() as db:
             old, new = comparison.chosen(db, before, scope), comparison.chosen(db, after, scope)
             found = queries.compare(db, old, new, ignores)
+            in_full = queries.compared_problems(db, old, new, ignores) if form == "json" else []
             reasons, warnings = gate.judge_change(db, old, new, found) if fail_on else ([], [])
     with printing():
         if form == "json":
-            click.echo(comparison.as_json(found, (before, after)))
+            click.echo(comparison.as_json(found, (before, after), in_full))
         elif form == "markdown":
             click.echo(comparison.markdown(found, (before, after)).encode())
         else:

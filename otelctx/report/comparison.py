@@ -1,7 +1,7 @@
 """`otelctx compare`: what its arguments mean, and its findings for a terminal, a pull request or a program."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, timedelta
 
 from msgspec import json
@@ -14,7 +14,7 @@ from otelctx.report.data import problem_data, totals_data
 from otelctx.report.page import Page
 from otelctx.report.times import LATEST, moment
 from otelctx.storage import queries
-from otelctx.storage.queries import Comparison, Filter, Problem, Showing, Side, Snapshot
+from otelctx.storage.queries import Comparison, Filter, Headline, Problem, Showing, Side, Snapshot
 from otelctx.text import counted, dollars, printable, share
 
 SLIGHT = 0.01  # of the cost of a call; a smaller part of the change is not listed
@@ -98,7 +98,7 @@ def reasons(found: Comparison) -> list[tuple[str, str]]:
     ]
 
 
-def showings(found: Comparison, problem: Problem) -> dict[str, str]:
+def showings(found: Comparison, problem: Headline) -> dict[str, str]:
     """What each side's calls say of the problem, by label."""
     return dict(zip(("Before", "After"), map(_showing, found.showings[problem.id]), strict=True))
 
@@ -124,7 +124,7 @@ def show_comparison(found: Comparison, names: tuple[str, str]) -> None:
     for heading, problems in _problems(found):
         page.heading(heading, "bold red" if heading == OUTCOMES["introduced"] else "bold")
         for problem in problems:
-            page.say(_line(problem), f"  {problem.id[:SHORT_ID]}  ")
+            page.say(_line(found, problem), f"  {problem.id[:SHORT_ID]}  ")
             for label, text in showings(found, problem).items():
                 page.fact(label, text)
             if heading == OUTCOMES["introduced"]:
@@ -149,35 +149,40 @@ def markdown(found: Comparison, names: tuple[str, str]) -> str:
     for heading, problems in _problems(found):
         lines += ["", f"**{heading}**", ""]
         for problem in problems:
-            lines.append(f"- `{problem.id[:SHORT_ID]}` {_line(problem, _code)}")
+            lines.append(f"- `{problem.id[:SHORT_ID]}` {_line(found, problem, _code)}")
             lines.append("  " + " ".join(f"{label}: {text}" for label, text in showings(found, problem).items()))
             if heading == OUTCOMES["introduced"]:
                 lines.append(f"  {_code(problem.call_site) + ': ' if problem.call_site else ''}{problem.fix}")
     return "\n".join(lines + [f"\n{note}" for note in left_out(found)])
 
 
-def as_json(found: Comparison, names: tuple[str, str]) -> bytes:
+def as_json(found: Comparison, names: tuple[str, str], in_full: Sequence[Problem]) -> bytes:
+    outcomes = {it.id: outcome for outcome, each in found.problems.items() for it in each}
     sides = {
         key: {"name": name, **asdict(side), "totals": totals_data(side.totals)}
         for key, name, side in zip(("before", "after"), names, (found.before, found.after), strict=True)
     }
     problems = {
-        outcome: [problem_data(it) | dict(zip(sides, found.showings[it.id], strict=True)) for it in each]
-        for outcome, each in found.problems.items()
+        outcome: [
+            problem_data(it) | dict(zip(sides, found.showings[it.id], strict=True))
+            for it in in_full
+            if outcomes.get(it.id) == outcome
+        ]
+        for outcome in found.problems
     }
     sides["change_seconds"] = waiting.changes(found)
-    rest = {name: value for name, value in asdict(found).items() if name != "showings"}
+    rest = {name: value for name, value in asdict(found).items() if name not in ("showings", "ignored")}
     return json.format(json.encode(rest | sides | {"problems": problems}), indent=1)
 
 
-def _problems(found: Comparison) -> Iterator[tuple[str, list[Problem]]]:
+def _problems(found: Comparison) -> Iterator[tuple[str, list[Headline]]]:
     return ((OUTCOMES[outcome], problems) for outcome, problems in found.problems.items() if problems)
 
 
-def _line(problem: Problem, quote: Callable[[str], str] = str) -> str:
+def _line(found: Comparison, problem: Headline, quote: Callable[[str], str] = str) -> str:
     place = f" at {quote(problem.where)}" if problem.where else ""
     title = f"{wording.cause_title(problem)}{place}" if place else wording.title(problem)
-    return f"{title} in {quote(problem.agent)}{', ignored' if problem.standing.ignore else ''}."
+    return f"{title} in {quote(problem.agent)}{', ignored' if problem.id in found.ignored else ''}."
 
 
 def left_out(found: Comparison) -> list[str]:

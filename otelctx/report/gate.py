@@ -9,7 +9,7 @@ from otelctx.analysis.causes import CAUSES
 from otelctx.records.events import Alert, AlertKind
 from otelctx.records.problems import Ignore
 from otelctx.storage import Store, queries
-from otelctx.storage.queries import Comparison, Filter, Problem, Snapshot
+from otelctx.storage.queries import Comparison, Filter, Headline, Snapshot
 from otelctx.text import counted, dollars, printable
 
 _NUMBER = r"((?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)"
@@ -46,12 +46,14 @@ class Gate:
 
     def judge(self, store: Store, scope: Filter, ignores: Sequence[Ignore] = ()) -> Outcome:
         with store.reading() as db:
-            return self._judge(db, scope, queries.problems(db, scope, None, ignores), set())
+            problems = queries.problems(db, scope, None, ignores)
+            return self._judge(db, scope, [it for it in problems if not it.standing.ignore], set())
 
     def judge_change(self, db: Snapshot, before: Filter, after: Filter, found: Comparison) -> Outcome:
         """Only what is new in `after` counts."""
         usual = {(alert.kind, alert.agent) for alert in _alerts(db, before) if not alert.problem}
-        reasons, warnings = self._judge(db, after, found.problems["introduced"], usual)
+        introduced = [it for it in found.problems["introduced"] if it.id not in found.ignored]
+        reasons, warnings = self._judge(db, after, introduced, usual)
         old, saving = found.before.cost_per_call_usd, found.saving_per_call_usd
         if found.doubt:
             (reasons if "inconclusive" in self.names else warnings).append(found.doubt.removesuffix("."))
@@ -62,9 +64,8 @@ class Gate:
         return reasons, warnings
 
     def _judge(
-        self, db: Snapshot, scope: Filter, problems: list[Problem], usual: Container[tuple[str, str]]
+        self, db: Snapshot, scope: Filter, problems: Sequence[Headline], usual: Container[tuple[str, str]]
     ) -> Outcome:
-        problems = [problem for problem in problems if not problem.standing.ignore]
         anything, ids = "any" in self.names, {None, *(problem.id for problem in problems)}
         # Deliberate breaks are in no problem, and count only when they are named.
         causes = Counter({cause: n for cause, n in queries.causes(db, scope).items() if _deliberate(cause)})

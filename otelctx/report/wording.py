@@ -11,7 +11,16 @@ from otelctx.analysis.wording import listing
 from otelctx.records.events import Alert
 from otelctx.records.findings import Lines
 from otelctx.records.tags import LIMITS
-from otelctx.storage.queries import BreakTotals, ConversationSummary, FixSaving, HostStatus, Overview, Problem, Totals
+from otelctx.storage.queries import (
+    BreakTotals,
+    ConversationSummary,
+    FixSaving,
+    Headline,
+    HostStatus,
+    Overview,
+    Problem,
+    Totals,
+)
 from otelctx.text import counted, dollars, period, share, when
 
 NOTICEABLE = 0.005  # of the tokens; less would not move a whole percentage
@@ -149,11 +158,11 @@ def loss(totals: BreakTotals) -> str:
     return f"{'at least ' if totals.unpriced else ''}{dollars(totals.usd)} ({totals.tokens:,} tokens)"
 
 
-def cause_title(problem: Problem) -> str:
+def cause_title(problem: Headline) -> str:
     return CAUSES[problem.cause].title if problem.cause in CAUSES else "Cache break"
 
 
-def title(problem: Problem) -> str:
+def title(problem: Headline) -> str:
     after = f" after {TRIGGERS[problem.trigger].event}" if problem.trigger in TRIGGERS else ""
     return cause_title(problem) + (f" at {problem.where}" if problem.where else after)
 

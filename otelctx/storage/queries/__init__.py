@@ -11,7 +11,7 @@ some that concern tags.
 from otelctx.storage.queries.appraisal import appraisal
 from otelctx.storage.queries.breakdown import Breakdown, Spend, breakdown
 from otelctx.storage.queries.calls import call, calls, overdue, traffic
-from otelctx.storage.queries.comparison import Comparison, Showing, Side, compare
+from otelctx.storage.queries.comparison import Comparison, Showing, Side, compare, compared_problems
 from otelctx.storage.queries.context import (
     Composition,
     ContextPart,
@@ -29,6 +29,7 @@ from otelctx.storage.queries.losses import BreakTotals
 from otelctx.storage.queries.prefix import MapBlock, MapColumn, PrefixMap, prefix_map
 from otelctx.storage.queries.problems import (
     Affected,
+    Headline,
     Problem,
     affected,
     breaks,
@@ -72,6 +73,7 @@ __all__ = [
     "Entry",
     "Filter",
     "FixSaving",
+    "Headline",
     "HostStatus",
     "MapBlock",
     "MapColumn",
@@ -107,6 +109,7 @@ __all__ = [
     "compaction_totals",
     "compactions",
     "compare",
+    "compared_problems",
     "composition",
     "composition_of",
     "conversation",

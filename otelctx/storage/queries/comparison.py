@@ -1,7 +1,8 @@
 """Two releases or periods, side by side."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from math import inf, nextafter
 from operator import attrgetter
 from typing import get_args
 
@@ -16,12 +17,12 @@ from otelctx.records.problems import Ignore
 from otelctx.storage.queries.events import CompactionTotals, compaction_totals
 from otelctx.storage.queries.groups import added, groups, split
 from otelctx.storage.queries.history import PROGRAMS, histories
-from otelctx.storage.queries.losses import BreakTotals, shares_of, total
-from otelctx.storage.queries.problems import Problem, described, lost_tokens, ranked
+from otelctx.storage.queries.losses import BreakTotals, Share, shares_of, total
+from otelctx.storage.queries.problems import Headline, Problem, described, headlines, lost_tokens, ranked
 from otelctx.storage.queries.releases import deploy_cost
 from otelctx.storage.queries.scope import Filter
 from otelctx.storage.queries.series import extent
-from otelctx.storage.queries.status import fix_of, reported_problems, standings
+from otelctx.storage.queries.status import SpellEnd, fixes, ignore_of, reported_problems, standings
 from otelctx.storage.queries.tables import Snapshot, batches
 from otelctx.storage.queries.totals import Totals, totals_of
 from otelctx.storage.queries.volume import per_month
@@ -62,7 +63,8 @@ class Comparison(Struct, frozen=True):
     saving_usd: float | None  # over the calls of `after`
     saving_per_month_usd: float | None  # at their rate, and None too if they span too little time
     change_per_call_usd: dict[str, float]  # by `analysis.problems.comparison.PARTS`; they add up to minus the saving
-    problems: dict[Outcome, list[Problem]]
+    problems: dict[Outcome, list[Headline]]
+    ignored: set[str]  # problems
     showings: dict[str, tuple[Showing, Showing]]  # by problem: before and after
 
 
@@ -72,26 +74,45 @@ def compare(db: Snapshot, before: Filter, after: Filter, ignores: Sequence[Ignor
     # A problem that is in several services is told by the one where it went worst, which is sorted last.
     changes = sorted(_changes(db, before, after), key=lambda it: -get_args(Outcome).index(it[1]))
     worst, showings = {id: name for id, name, *_ in changes}, {id: (was, now) for id, _, was, now in changes}
-    outcomes: dict[Outcome, list[Problem]] = {name: [] for name in get_args(Outcome)}
-    for problem in _problems(db, before, after, ignores):
-        if problem.id in worst:
-            outcomes[worst[problem.id]].append(problem)
+    outcomes: dict[Outcome, list[Headline]] = {name: [] for name in get_args(Outcome)}
+    ignored = {
+        fault.problem
+        for (agent, _), faults in reported_problems(db, before, after).items()
+        for fault in faults
+        if ignore_of(db, agent, fault, ignores)
+    }
+    found = {it.id: it for scope, ids in _told_by(db, before, after) for it in headlines(db, scope, ids)}
+    for id in _ranked(db, before, after, {id: id not in ignored for id in worst}):
+        outcomes[worst[id]].append(found[id])
     earlier, later = ({group.agent for group in groups(db, scope)} for scope in (before, after))
     doubt = _doubt(*sides, shared=bool(earlier & later))
     if not (old and new):
-        return Comparison(*sides, doubt, None, None, None, {}, outcomes, showings)
+        return Comparison(*sides, doubt, None, None, None, {}, outcomes, ignored, showings)
     per_call = cost_per_call(old) - cost_per_call(new)
     saving = per_call * sum(bill.calls for bill in new.values())
     monthly = per_month(db, after, saving)
-    return Comparison(*sides, doubt, per_call, saving, monthly, explain(old, new), outcomes, showings)
+    return Comparison(*sides, doubt, per_call, saving, monthly, explain(old, new), outcomes, ignored, showings)
 
 
-def _problems(db: Snapshot, before: Filter, after: Filter, ignores: Sequence[Ignore]) -> list[Problem]:
-    """In their order before, and then the new ones. Each is described as it was after, unless it had gone."""
-    later = standings(db, after, ignores)
-    gone = standings(db, before, ignores, lost_tokens(db, before).keys() - later.keys())
-    found = {it.id: it for scope, own in ((before, gone), (after, later)) for it in described(db, scope, own, [*own])}
-    return [found[id] for id in dict.fromkeys(ranked(db, before, gone | later) + ranked(db, after, later))]
+def compared_problems(db: Snapshot, before: Filter, after: Filter, ignores: Sequence[Ignore] = ()) -> list[Problem]:
+    """In full, with how each stands today."""
+    found = {
+        it.id: it
+        for scope, ids in _told_by(db, before, after)
+        for it in described(db, scope, standings(db, scope, ignores, {*ids}), ids)
+    }
+    return [found[id] for id in _ranked(db, before, after, {id: it.standing.open for id, it in found.items()})]
+
+
+def _told_by(db: Snapshot, before: Filter, after: Filter) -> list[tuple[Filter, list[str]]]:
+    """A problem is described as it was after, unless it had gone."""
+    later = lost_tokens(db, after)
+    return [(before, [id for id in lost_tokens(db, before) if id not in later]), (after, [*later])]
+
+
+def _ranked(db: Snapshot, before: Filter, after: Filter, is_open: Mapping[str, bool]) -> list[str]:
+    """In their order before, and then the new ones."""
+    return [*dict.fromkeys(ranked(db, before, is_open) + ranked(db, after, is_open))]
 
 
 def _changes(db: Snapshot, before: Filter, after: Filter) -> Iterator[tuple[str, Outcome, Showing, Showing]]:
@@ -104,25 +125,31 @@ def _changes(db: Snapshot, before: Filter, after: Filter) -> Iterator[tuple[str,
     own = [split(groups(db, side), attrgetter("agent", "service")) for side in (before, after)]
     for batch in batches([*programs], PROGRAMS):
         earlier, *history = (histories(db, scope, batch) for scope in (past, before, after))
+        changes, ends = list[tuple[str, Outcome, list[Showing]]](), {}
         for program in batch:
             old, new = (replace(side, agent=program[0], service=program[1]) for side in (before, after))
             sides, lost = [it[program] for it in history], [[*shares_of(it[program])] for it in own]
             for problem in programs[program]:
                 was, now = (status.weigh(problem, [tally for it in side for tally in it.tallies]) for side in sides)
                 spell = status.follow(problem, earlier[program] + sides[0])
-                found = outcome(problem, spell, was, now, sides[1])
-                if found == "fixed" and spell and not fix_of(db, old, problem, spell, new):
-                    found, now = "continuing", now._replace(clean=status.NO_CALLS)
-                kind = status.kind_of(was.shown.plus(now.shown))
-                first, second = (
-                    Showing(
-                        total([it for it in parts if it.fault.problem == problem.problem]),
-                        side.covered,
-                        kind(side.clean),
-                    )
-                    for parts, side in zip(lost, (was, now), strict=True)
-                )
-                yield problem.problem, found, first, second
+                if (found := outcome(problem, spell, was, now, sides[1])) == "fixed" and spell:
+                    ends[len(changes)] = SpellEnd(problem, replace(old, until=nextafter(spell.last, inf)), new)
+                changes.append((problem.problem, found, _showings(problem.problem, lost, was, now)))
+        unfixed = {n for n, fix in zip(ends, fixes(db, [*ends.values()]), strict=True) if not fix}
+        for n, (id, found, (first, second)) in enumerate(changes):
+            yield (
+                (id, "continuing", first, replace(second, clean_calls=0))
+                if n in unfixed
+                else (id, found, first, second)
+            )
+
+
+def _showings(id: str, lost: Sequence[Sequence[Share]], was: status.Testimony, now: status.Testimony) -> list[Showing]:
+    kind = status.kind_of(was.shown.plus(now.shown))
+    return [
+        Showing(total([it for it in parts if it.fault.problem == id]), side.covered, kind(side.clean))
+        for parts, side in zip(lost, (was, now), strict=True)
+    ]
 
 
 def _bills(db: Snapshot, scope: Filter) -> dict[str, AgentBill]:

@@ -8,13 +8,13 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import nlargest
-from itertools import groupby
+from itertools import chain, groupby
 from math import nextafter, sqrt
 from operator import attrgetter, itemgetter
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import Select, and_, or_, select
+from sqlalchemy import ColumnElement, FromClause, and_, or_, select
 
 from otelctx.analysis.problems import status
 from otelctx.analysis.problems.rate import HOUR
@@ -54,7 +54,7 @@ def histories(db: Snapshot, scope: Filter, programs: Sequence[Program]) -> dict[
             found[program].sort(key=attrgetter("at"))
 
     cuts, first = _cuts(db, scope, scopes), defaultdict[int | None, Wanted](lambda: defaultdict(list))
-    for program in programs:
+    for program in filter(_sizes(db, scope).get, programs):
         for span, start, end in pieces(scope.start, cuts[program], SPANS[1:]) if program in cuts else ():
             first[span][program].append((start, end))
         first[None][program].append((cuts.get(program, scope.start), scope.end))
@@ -76,7 +76,8 @@ def histories(db: Snapshot, scope: Filter, programs: Sequence[Program]) -> dict[
 
 def _cuts(db: Snapshot, scope: Filter, scopes: Mapping[Program, Filter]) -> dict[Program, float]:
     """Where the latest calls begin, for those that have more. Periods do not know tags."""
-    many = [] if scope.tags else [it for it in scopes if _sizes(db, scope)[it] > RECENT_CALLS]
+    sizes = _sizes(db, scope)
+    many = [] if scope.tags else [it for it in scopes if sizes[it] > RECENT_CALLS]
     queries = [keys(db, scopes[it]).order_by(CALLS.c.at.desc()).limit(1).offset(RECENT_CALLS) for it in many]
     return {it: nextafter(rows[0][0], scope.end) for it, rows in zip(many, together(db, queries), strict=True) if rows}
 
@@ -132,23 +133,25 @@ def _read(
     """Periods of that length, or single calls."""
     rows, alike = PERIODS[span] if span else CALLS, defaultdict(list)
     for (agent, service), ranges in wanted.items():
-        for start, end in ranges:
-            alike[start, end].append(replace(scope, agent=agent, service=service, since=start, until=end))
+        # The index of calls serves one range at a time.
+        for some in [ranges] if span else batches(ranges, 1):
+            alike[tuple(some)].append(replace(scope, agent=agent, service=service, since=some[0][0], until=some[-1][1]))
     for batch in batches([*alike], RANGES):
-        within = or_(*(and_(in_series(db, rows, *alike[it]), timed(rows, alike[it][0])) for it in batch))
-        query = _periods(span, batch) if span else _CALLS.where(tagged(rows, scope))
+        within = or_(*(and_(in_series(db, rows, *alike[it]), _during(rows, span, it)) for it in batch))
+        query = _CALLS.where(tagged(CALLS, scope))
+        if span:
+            query = select(*rows.c[_KEY], *sums(rows, CallCounts._fields)).where(_during(rows, span, [*chain(*batch)]))
+            query = query.group_by(*rows.c[_KEY]).order_by(*rows.c[_KEY])
         for program, group in groupby(db.execute(query.where(within)).all(), itemgetter(0, 1)):
             own = [row[2:] for row in group]
             yield program, _by_period(own, span) if span else _by_call(own, wanted[program])
 
 
-def _periods(span: int, ranges: Ranges) -> Select[Any]:
-    rows = PERIODS[span]
-    query = select(*rows.c[_KEY], *sums(rows, CallCounts._fields)).group_by(*rows.c[_KEY]).order_by(*rows.c[_KEY])
-    # SQLite would scan the whole roll-up for several ranges. Only a range of days can be too long to list.
-    if span == SPANS[1]:
-        return query.where(rows.c.at >= min(ranges)[0], rows.c.at < max(end for _, end in ranges))
-    return query.where(among(rows.c.at, {at for start, end in ranges for at in range(int(start), int(end), span)}))
+def _during(rows: FromClause, span: int | None, ranges: Ranges) -> ColumnElement[bool]:
+    """Short periods are listed, or SQLite would scan their whole roll-up. The rest are asked for in one range."""
+    if span and span < SPANS[1]:
+        return among(rows.c.at, {at for start, end in ranges for at in range(int(start), int(end), span)})
+    return timed(rows, Filter(min(start for start, _ in ranges), max(end for _, end in ranges)))
 
 
 def _by_call(rows: Iterable[Sequence[Any]], ranges: Ranges) -> Iterator[Interval]:

@@ -2,11 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from sqlalchemy import Select
 
 from otelctx.analysis.latency import Wait, wait
@@ -15,13 +14,13 @@ from otelctx.records.findings import Candidate
 from otelctx.records.problems import Ignore
 from otelctx.records.stored import StoredCall
 from otelctx.storage.queries.calls import LATEST_FIRST
-from otelctx.storage.queries.groups import Group, groups, split
+from otelctx.storage.queries.groups import groups
 from otelctx.storage.queries.losses import LOSS_COLUMNS, BreakTotals, Share, shares, shares_of, total
 from otelctx.storage.queries.scope import EVERYTHING, Filter, remembered
 from otelctx.storage.queries.series import keys
 from otelctx.storage.queries.status import Standing, standings
-from otelctx.storage.queries.tables import CALLS, Snapshot, among, batches, fetched, filled, paged, together
-from otelctx.storage.queries.tags import Concentration, Suspect, concentrations
+from otelctx.storage.queries.tables import CALLS, Snapshot, T, among, batches, fetched, filled, paged, together
+from otelctx.storage.queries.tags import Concentration, TaggedProblem, concentrations
 from otelctx.storage.queries.triggers import TriggerRate, trigger_rate
 from otelctx.storage.queries.waiting import delays
 from otelctx.storage.rows import decode_call
@@ -31,7 +30,9 @@ VERDICTS = 20
 AT_ONCE = 50  # problems whose calls are in memory
 
 
-class Problem(Struct, frozen=True):
+class Headline(Struct, frozen=True):
+    """What a problem is and what it lost, which takes far fewer queries than all of a `Problem`."""
+
     id: str
     agent: str
     program: str | None  # the coding agent, where `agent` is one of its projects
@@ -41,14 +42,6 @@ class Problem(Struct, frozen=True):
     lost_tokens: int
     lost_usd: float | None
     unpriced: int  # calls that `lost_usd` leaves out
-    wait: Wait | None
-    first_seen: float | None
-    last_seen: float | None
-    first_release: str | None
-    last_release: str | None
-    standing: Standing
-    server_reasons: list[str]  # the provider's verdicts on its latest `VERDICTS` breaks, commonest first
-    falls_on: list[Concentration]
     # The rest is from the latest break of its costliest variant: the breaks that share a detail, fix and line.
     call: str
     conversation: str
@@ -68,17 +61,20 @@ class Problem(Struct, frozen=True):
         return BreakTotals(self.calls, self.lost_tokens, self.lost_usd, self.unpriced)
 
 
+class Problem(Headline, frozen=True):
+    wait: Wait | None
+    first_seen: float | None
+    last_seen: float | None
+    first_release: str | None
+    last_release: str | None
+    standing: Standing
+    server_reasons: list[str]  # the provider's verdicts on its latest `VERDICTS` breaks, commonest first
+    falls_on: list[Concentration]
+
+
 class Affected(Struct, frozen=True):
     conversation: str
     loss: BreakTotals
-
-
-class _Shown(NamedTuple):
-    """The calls by which a problem is described."""
-
-    recent: list[StoredCall]  # latest first
-    first: StoredCall
-    example: StoredCall
 
 
 def problems(
@@ -90,19 +86,21 @@ def problems(
 def ranked_problems(
     db: Snapshot, scope: Filter, standing: dict[str, Standing], limit: int | None = None, offset: int = 0
 ) -> list[Problem]:
-    return described(db, scope, standing, ranked(db, scope, standing)[offset:][:limit])
+    return described(
+        db, scope, standing, ranked(db, scope, {id: it.open for id, it in standing.items()})[offset:][:limit]
+    )
 
 
-def ranked(db: Snapshot, scope: Filter, standing: Mapping[str, Standing]) -> list[str]:
+def ranked(db: Snapshot, scope: Filter, is_open: Mapping[str, bool]) -> list[str]:
     """Open ones first. Among those, the costliest; then those without a price, by seconds and then by tokens."""
     found = _shares(db, scope)
 
     def rank(id: str) -> tuple[float, ...]:
         usd, tokens = _size(found[id])
         waited = None if usd else _wait(db, scope, found[id])
-        return standing[id].open, usd, waited.seconds if waited else 0, tokens
+        return is_open[id], usd, waited.seconds if waited else 0, tokens
 
-    return sorted(filter(standing.get, found), key=rank, reverse=True)
+    return sorted([id for id in found if id in is_open], key=rank, reverse=True)
 
 
 def problem(db: Snapshot, id: str, scope: Filter = EVERYTHING, ignores: Sequence[Ignore] = ()) -> Problem | None:
@@ -191,53 +189,64 @@ def _costliest_variant(parts: Iterable[Share]) -> list[Share]:
 
 def described(db: Snapshot, scope: Filter, standing: Mapping[str, Standing], ids: Sequence[str]) -> list[Problem]:
     """Those problems in full. They share their queries."""
-    parts, agents, found = _shares(db, scope), split(groups(db, scope), attrgetter("agent")), []
-    for batch in batches(ids, AT_ONCE):
-        shown = _shown(db, scope, {id: parts[id] for id in batch})
-        tagged = {
-            id: Suspect(it.example.agent, total(parts[id]).tokens, _latest(db, parts[id], scope))
-            for id, it in shown.items()
-            if any(call.tags for call in it.recent)
-        }
-        falls_on = concentrations(db, scope, tagged)
-        for id, it in shown.items():
-            own, waited = agents[it.example.agent], _wait(db, scope, parts[id])
-            found.append(_problem(id, parts[id], it, own, standing[id], waited, falls_on.get(id, [])))
-    return found
+    return [it for batch in batches(ids, AT_ONCE) for it in _in_full(db, scope, standing, headlines(db, scope, batch))]
 
 
-def _shown(db: Snapshot, scope: Filter, parts: Mapping[str, Sequence[Share]]) -> dict[str, _Shown]:
-    queries = {}
-    for id, own in parts.items():
-        queries[id, "recent"] = (every := _latest(db, own, scope)).limit(VERDICTS)
-        if total(own).breaks > VERDICTS:
-            queries[id, "first"] = every.order_by(None).order_by(CALLS.c.at, CALLS.c.seq).limit(1)
-        if own[0].fault.cause != "server_side" and len(costliest := _costliest_variant(own)) < len(own):
-            queries[id, "example"] = _latest(db, costliest, scope).limit(1)
-    chosen = [sorted(rows, reverse=True) for rows in together(db, [*queries.values()])]
-    calls, found = dict(zip(queries, fetched(db, chosen), strict=True)), {}
-    for id, own in parts.items():
-        recent = calls[id, "recent"]
-        example = calls.get((id, "example"), recent)[0]
+def _in_full(
+    db: Snapshot, scope: Filter, standing: Mapping[str, Standing], some: Sequence[Headline]
+) -> Iterator[Problem]:
+    parts = _shares(db, scope)
+    every = {it.id: _latest(db, parts[it.id], scope) for it in some}
+    queries = {(id, "recent"): query.limit(VERDICTS) for id, query in every.items()}
+    for it in (it for it in some if it.calls > VERDICTS):
+        queries[it.id, "first"] = every[it.id].order_by(None).order_by(CALLS.c.at, CALLS.c.seq).limit(1)
+    calls = _found(db, queries)
+    tagged = [it for it in some if any(call.tags for call in calls[it.id, "recent"])]
+    falls_on = concentrations(
+        db, scope, {it.id: TaggedProblem(it.agent, it.lost_tokens, every[it.id]) for it in tagged}
+    )
+    for it in some:
+        recent = calls[it.id, "recent"]
+        first = calls.get((it.id, "first"), recent)[-1]
+        yield Problem(
+            **asdict(it),
+            wait=_wait(db, scope, parts[it.id]),
+            first_seen=first.started,
+            last_seen=recent[0].started,
+            first_release=first.release,
+            last_release=recent[0].release,
+            standing=standing[it.id],
+            server_reasons=[
+                reason for reason, _ in Counter(call.server_reason for call in recent).most_common() if reason
+            ],
+            falls_on=falls_on.get(it.id, []),
+        )
+
+
+def headlines(db: Snapshot, scope: Filter, ids: Sequence[str]) -> list[Headline]:
+    parts = _shares(db, scope)
+
+    def examples(own: Sequence[Share]) -> Select[Any]:
         if own[0].fault.cause == "server_side":  # each diagnosis rests on all the calls before it
-            example = next((call for call in recent if call.loss_of(id).variant), example)
-        found[id] = _Shown(recent, calls.get((id, "first"), recent)[-1], example)
-    return found
+            return _latest(db, own, scope).limit(VERDICTS)
+        return _latest(db, _costliest_variant(own), scope).limit(1)
+
+    return [
+        _headline(db, scope, id, next((call for call in calls if call.loss_of(id).variant), calls[0]))
+        for id, calls in _found(db, {id: examples(parts[id]) for id in ids}).items()
+    ]
 
 
-def _problem(
-    id: str,
-    parts: Sequence[Share],
-    shown: _Shown,
-    agent: Sequence[Group],
-    standing: Standing,
-    waited: Wait | None,
-    falls_on: list[Concentration],
-) -> Problem:
-    (recent, first, example), loss = shown, total(parts)
-    broke = example.loss_of(id)
-    rate = trigger_rate(broke.trigger, agent) if broke.trigger else None
-    return Problem(
+def _found(db: Snapshot, queries: Mapping[T, Select[Any]]) -> dict[T, list[StoredCall]]:
+    """The calls of each, latest first."""
+    chosen = [sorted(rows, reverse=True) for rows in together(db, [*queries.values()])]
+    return dict(zip(queries, fetched(db, chosen), strict=True))
+
+
+def _headline(db: Snapshot, scope: Filter, id: str, example: StoredCall) -> Headline:
+    parts, broke = _shares(db, scope)[id], example.loss_of(id)
+    loss, rate = total(parts), trigger_rate(db, scope, example.agent, broke.trigger) if broke.trigger else None
+    return Headline(
         id=id,
         agent=example.agent,
         program=None if framework(example.framework).editable else example.framework,
@@ -247,14 +256,6 @@ def _problem(
         lost_tokens=loss.tokens,
         lost_usd=loss.usd,
         unpriced=loss.unpriced,
-        wait=waited,
-        first_seen=first.started,
-        last_seen=recent[0].started,
-        first_release=first.release,
-        last_release=recent[0].release,
-        standing=standing,
-        server_reasons=[it for it, _ in Counter(call.server_reason for call in recent).most_common() if it],
-        falls_on=falls_on,
         call=example.id,
         conversation=example.conversation,
         line=example.line,

@@ -4,7 +4,8 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
-from functools import cache
+from itertools import chain
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from otelctx.storage.queries.volume import calls_per_month
 from otelctx.storage.rows import decode_call, decode_faults, decode_ignore
 
 PROOF_CALLS = 200  # from either side of a fix
+PROOFS = 20  # fixes whose calls are in memory at once
 _GRAVEST_FIRST = ("regressed", "ongoing", "new", "resolved")
 
 
@@ -50,6 +52,14 @@ class Standing(Struct, frozen=True):
         return self.status not in ("resolved", "ignored")
 
 
+class SpellEnd(NamedTuple):
+    """A problem that seems to be resolved, and the calls up to its last break and since."""
+
+    problem: Fault
+    before: Filter
+    after: Filter
+
+
 def standings(
     db: Snapshot, scope: Filter, ignores: Sequence[Ignore] = (), only: Container[str] | None = None
 ) -> dict[str, Standing]:
@@ -59,21 +69,14 @@ def standings(
         for program, faults in reported_problems(db, scope).items()
         if only is None or any(fault.problem in only for fault in faults)
     }
-    ignores = [*stored_ignores(db), *ignores]
-    today, by_place = time.time(), any(ignore.where for ignore in ignores)
+    today = time.time()
     services = [*{service for _, service in programs}]
     times = dict(zip(services, extents(db, [Filter(service=it) for it in services]), strict=True))
     each_service = defaultdict(list)
-    for batch in batches([*programs], PROGRAMS):
-        for (name, service), intervals in histories(db, EVERYTHING, batch).items():
-            spells = {fault: it for fault in programs[name, service] if (it := status.follow(fault, intervals))}
-            newest = max(times[service] or [today])
-            for fault, spell, saving in _proved(db, scope, Filter(agent=name, service=service), spells, only):
-                # A recording is judged as of its end. A person's history goes on, whether or not they use the agent.
-                found = _standing(spell, saving, today if fault.personal else newest)
-                place = fault.cause, _latest_place(db, fault.problem, fault.cause) if by_place else None
-                ignore = next((it for it in ignores if it.covers(fault.problem, name, *place, today)), None)
-                each_service[fault.problem].append(replace(found, ignore=ignore))
+    for agent, fault, spell, saving in _proved(db, scope, programs, only):
+        # A recording is judged as of its end. A person's history goes on, whether or not they use the agent.
+        found = _standing(spell, saving, today if fault.personal else max(times[agent[1]] or [today]))
+        each_service[fault.problem].append(replace(found, ignore=ignore_of(db, agent[0], fault, ignores)))
     gravest = {id: min(each, key=lambda it: _GRAVEST_FIRST.index(it.status)) for id, each in each_service.items()}
     return {id: replace(it, status="ignored") if it.ignore else it for id, it in gravest.items()}
 
@@ -88,10 +91,20 @@ def reported_problems(db: Snapshot, *scopes: Filter) -> dict[Program, list[Fault
     return {program: [*each.values()] for program, each in found.items()}
 
 
-def fix_of(db: Snapshot, agent: Filter, problem: Fault, spell: Spell, later: Filter) -> proof.AroundFix | None:
-    """The calls on either side of a resolved spell's end. None if the prompts show that nothing was fixed."""
-    before, after = latest(db, [replace(agent, until=math.nextafter(spell.last, math.inf)), later], PROOF_CALLS)
-    return proof.fix(problem, before, after, *states(db, [before + after]))
+def fixes(db: Snapshot, ends: Sequence[SpellEnd]) -> Iterator[proof.AroundFix | None]:
+    """The calls on either side of each. None if the prompts show that nothing was fixed."""
+    for batch in batches(ends, PROOFS):
+        found = latest(db, [side for it in batch for side in (it.before, it.after)], PROOF_CALLS)
+        sides = [*zip(found[::2], found[1::2], strict=True)]
+        for it, (before, after), own in zip(batch, sides, states(db, [a + b for a, b in sides]), strict=True):
+            yield proof.fix(it.problem, before, after, own)
+
+
+def ignore_of(db: Snapshot, agent: str, fault: Fault, ignores: Sequence[Ignore]) -> Ignore | None:
+    """The first that covers it, of the store's and then of those given."""
+    every = [*stored_ignores(db), *ignores]
+    place = _latest_place(db, fault.problem, fault.cause) if any(it.where for it in every) else None
+    return next((it for it in every if it.covers(fault.problem, agent, fault.cause, place, time.time())), None)
 
 
 @remembered
@@ -107,31 +120,47 @@ def _latest_place(db: Snapshot, id: str, cause: str) -> str | None:
 
 
 def _proved(
-    db: Snapshot, scope: Filter, agent: Filter, spells: Mapping[Fault, Spell], only: Container[str] | None
-) -> Iterator[tuple[Fault, Spell, FixSaving | None]]:
-    """One agent's problems, each resolved only if its prompts agree, and with what its fix has saved."""
-
-    def later(fault: Fault) -> Filter:
-        return replace(agent, since=math.nextafter(spells[fault].last, math.inf))
-
-    @cache
-    def proved(fault: Fault) -> tuple[Spell, proof.Proven | None]:
-        if not status.resolved(spell := spells[fault]):
-            return spell, None
-        fix = fix_of(db, agent, fault, spell, later(fault))
-        return (spell, proof.saved(fix)) if fix else (replace(spell, since=status.NO_CALLS), None)
-
-    for fault in (fault for fault in spells if only is None or fault.problem in only):
-        (spell, saved), saving = proved(fault), None
-        if saved:
-            beside = [
-                proved(it)[1] for it, its in spells.items() if its.first <= spell.last and spell.first <= its.last
+    db: Snapshot, scope: Filter, programs: Mapping[Program, list[Fault]], only: Container[str] | None
+) -> Iterator[tuple[Program, Fault, Spell, FixSaving | None]]:
+    """Each problem is resolved only if its prompts agree, and comes with what its fix has saved."""
+    for batch in batches([*programs], PROGRAMS):
+        spells = {
+            program: {fault: it for fault in programs[program] if (it := status.follow(fault, intervals))}
+            for program, intervals in histories(db, EVERYTHING, batch).items()
+        }
+        # One change may have cured several problems, which then share its saving.
+        beside = {
+            (program, fault): [
+                (program, it) for it, its in own.items() if its.first <= spell.last and spell.first <= its.last
             ]
-            saved = saved.among([*filter(None, beside)])
-            usd = saved.cost if saved.priced else None
-            calls = usd and calls_per_month(db, replace(later(fault), calls_per_month=_share(db, scope, later(fault))))
-            saving = FixSaving(round(saved.tokens), usd, usd and calls and usd * calls)
-        yield fault, spell, saving
+            for program, own in spells.items()
+            for fault, spell in own.items()
+            if only is None or fault.problem in only
+        }
+        ends = {
+            (program, fault): _end_of(program, fault, spell)
+            for program, fault in chain(*beside.values())
+            if status.resolved(spell := spells[program][fault])
+        }
+        proven = {key: proof.saved(fix) for key, fix in zip(ends, fixes(db, [*ends.values()]), strict=True) if fix}
+        for key, others in beside.items():
+            spell, saving = spells[key[0]][key[1]], None
+            if saved := proven.get(key):
+                saving = _saving(db, scope, ends[key].after, saved.among([*filter(None, map(proven.get, others))]))
+            elif key in ends and key not in proven:
+                spell = replace(spell, since=status.NO_CALLS)
+            yield *key, spell, saving
+
+
+def _end_of(program: Program, problem: Fault, spell: Spell) -> SpellEnd:
+    agent, end = Filter(agent=program[0], service=program[1]), math.nextafter(spell.last, math.inf)
+    return SpellEnd(problem, replace(agent, until=end), replace(agent, since=end))
+
+
+def _saving(db: Snapshot, scope: Filter, later: Filter, saved: proof.Proven) -> FixSaving:
+    usd = saved.cost if saved.priced else None
+    calls = usd and calls_per_month(db, replace(later, calls_per_month=_share(db, scope, later)))
+    return FixSaving(round(saved.tokens), usd, usd and calls and usd * calls)
 
 
 def _standing(spell: Spell, saving: FixSaving | None, now: float) -> Standing:

@@ -6,12 +6,11 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec import Struct, json
-from msgspec.structs import replace
-from sqlalchemy import Select, func, select
+from sqlalchemy import Select, case, select
 
 from otelctx.records.tags import Tags
 from otelctx.storage.queries.losses import LOSS_COLUMNS, Share, shares
-from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, timed
+from otelctx.storage.queries.scope import EVERYTHING, Filter, facts, sums, timed
 from otelctx.storage.queries.tables import CALLS, Snapshot, filled, together
 
 LATEST_TAGGED = 2000  # calls, from which the choices of a filter come
@@ -27,7 +26,7 @@ class Concentration(Struct, frozen=True):
     share: float  # of the problem's lost tokens
 
 
-class Suspect(NamedTuple):
+class TaggedProblem(NamedTuple):
     """A problem that may fall on some values."""
 
     agent: str
@@ -41,7 +40,9 @@ def recent_tags(db: Snapshot, scope: Filter = EVERYTHING) -> dict[str, Counter[s
     return _counted(db.scalars(query.limit(LATEST_TAGGED)))
 
 
-def concentrations(db: Snapshot, scope: Filter, problems: Mapping[str, Suspect]) -> dict[str, list[Concentration]]:
+def concentrations(
+    db: Snapshot, scope: Filter, problems: Mapping[str, TaggedProblem]
+) -> dict[str, list[Concentration]]:
     """By problem."""
     samples = together(db, [it.latest.with_only_columns(CALLS.c.tags).limit(LATEST_LOSSES) for it in problems.values()])
     likely = defaultdict[str, dict[str, list[str]]](dict)  # values, by tag and problem
@@ -52,21 +53,40 @@ def concentrations(db: Snapshot, scope: Filter, problems: Mapping[str, Suspect])
                 likely[tag][id] = [value for value, _ in values.most_common(2 * FEW_VALUES)]
     found = defaultdict[str, list[Concentration]](list)
     for tag, wanted in likely.items():
-        tagged, parts = facts(scope, "agent", "value", *LOSS_COLUMNS, by=tag), defaultdict(list)
-        agents = tagged.c.agent.in_({problems[id].agent for id in wanted})
-        rows = select(tagged).where(agents, tagged.c.value.in_({*chain(*wanted.values())})).subquery()
-        for part in shares(db, rows, rows.c.value):
-            if part.tokens and part.group[0] in wanted.get(part.fault.problem, ()):
-                parts[part.fault.problem].append(part)
-        for id, own in parts.items():
-            found[id] += _concentration(db, scope, tag, problems[id], own)
+        for id, it in _by_value(db, scope, tag, problems, wanted):
+            found[id].append(it)
     return {id: sorted(each, key=lambda it: (len(it.values), -it.share, it.tag)) for id, each in found.items()}
 
 
-def _concentration(
-    db: Snapshot, scope: Filter, tag: str, problem: Suspect, parts: Iterable[Share]
-) -> Iterator[Concentration]:
-    """One, or none. `parts` are the problem's losses, by value."""
+def _by_value(
+    db: Snapshot, scope: Filter, tag: str, problems: Mapping[str, TaggedProblem], wanted: Mapping[str, list[str]]
+) -> Iterator[tuple[str, Concentration]]:
+    """Those of the problems that do fall on some of their `wanted` values."""
+    tagged = facts(scope, "agent", "value", *LOSS_COLUMNS, by=tag)
+    agents, listed = (
+        tagged.c.agent.in_({problems[id].agent for id in wanted}),
+        tagged.c.value.in_({*chain(*wanted.values())}),
+    )
+    rows, parts = select(tagged).where(agents, listed).subquery(), defaultdict(list)
+    for part in shares(db, rows, rows.c.value):
+        if part.tokens and part.group[0] in wanted.get(part.fault.problem, ()):
+            parts[part.fault.problem].append(part)
+    most = {id: it for id in parts if (it := _most(tag, parts[id], problems[id].lost_tokens)).share >= MOST_OF_IT}
+    key = tagged.c.agent, case((listed, tagged.c.value), else_="").label("listed")
+    calls = defaultdict[str, Counter[str]](Counter)  # by agent and value
+    for agent, value, n in (
+        db.execute(select(*key, *sums(tagged, ["calls"])).where(agents).group_by(*key)) if most else ()
+    ):
+        calls[agent][value] = n
+    for id, it in most.items():
+        own = sum([calls[problems[id].agent][value] for value in it.values])
+        rest = calls[problems[id].agent].total() - own
+        if rest >= FEWEST_CALLS and it.share * rest >= TIMES_AS_HARD * (1 - it.share) * own:
+            yield id, it
+
+
+def _most(tag: str, parts: Iterable[Share], lost_tokens: int) -> Concentration:
+    """The few values that bear the most of a problem. `parts` are its losses, by value."""
     lost, broken, chosen, share = Counter[str](), Counter[str](), list[str](), 0.0
     for it in parts:
         lost[it.group[0]] += it.tokens
@@ -74,14 +94,8 @@ def _concentration(
     for value, _ in lost.most_common(FEW_VALUES):
         if share < MOST_OF_IT and broken[value] >= FEWEST_CALLS:
             chosen.append(value)
-            share = sum(lost[it] for it in chosen) / problem.lost_tokens
-    if share >= MOST_OF_IT:
-        rows = facts(replace(scope, agent=problem.agent), "value", "calls", by=tag)
-        is_own = rows.c.value.in_(chosen).label("own")
-        calls = dict(db.execute(select(is_own, func.sum(rows.c.calls)).group_by(is_own)).all())
-        own, rest = calls.get(True, 0), calls.get(False, 0)
-        if rest >= FEWEST_CALLS and share * rest >= TIMES_AS_HARD * (1 - share) * own:
-            yield Concentration(tag, tuple(chosen), share)
+            share = sum(lost[it] for it in chosen) / lost_tokens
+    return Concentration(tag, tuple(chosen), share)
 
 
 def _counted(column: Iterable[str]) -> dict[str, Counter[str]]:

@@ -1,10 +1,12 @@
 """How often a trigger is followed by a miss, in the user's own calls."""
 
-from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec import Struct
 
-from otelctx.storage.queries.groups import Group
+from otelctx.storage.queries.groups import Group, groups, split
+from otelctx.storage.queries.scope import Filter, remembered
+from otelctx.storage.queries.tables import Snapshot
 
 # A pause or a compaction would have brought these whatever came before, so they count neither way.
 _EXPLAINED = ("ttl_expired", "compaction", "context_edit")
@@ -18,7 +20,11 @@ class TriggerRate(Struct, frozen=True):
         return f"In this agent's data, {self.misses:,} of {self.calls:,} calls after such an event missed."
 
 
-def trigger_rate(trigger: str, own: Iterable[Group]) -> TriggerRate:
-    """`own` are one agent's calls."""
-    after = [it for it in own if it.preceded_by == trigger and it.cause not in _EXPLAINED]
+def trigger_rate(db: Snapshot, scope: Filter, agent: str, trigger: str) -> TriggerRate:
+    after = [it for it in _followers(db, scope)[agent, trigger] if it.cause not in _EXPLAINED]
     return TriggerRate(sum([it.sums.calls for it in after if it.cause]), sum([it.sums.calls for it in after]))
+
+
+@remembered
+def _followers(db: Snapshot, scope: Filter) -> dict[tuple[str, str], list[Group]]:
+    return split(groups(db, scope), attrgetter("agent", "preceded_by"))
