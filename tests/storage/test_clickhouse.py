@@ -289,7 +289,7 @@ def page(url):
     from otelctx.settings import Settings
     from otelctx.storage import open_store
 
-    frame(open_store(Settings(db=url)), "")
+    frame(open_store(Settings(db=url)), list, "")
 
 
 def overview(url):
