@@ -1,34 +1,34 @@
-"""How long `otelctx report` and each page of the dashboard take, on 10,000 calls and on a million.
+"""How long each page of the dashboard takes, on 10,000 calls and on a million, and how many queries it makes.
 
-    python -m benchmarks.pages [--calls 1000000] [--keep FOLDER]
-    python -m benchmarks.pages --calls 20000000 --clickhouse clickhouse://localhost/benchmark
+    python -m benchmarks.pages [--calls 1000000] [--keep FOLDER] [--pages overview compare]
+    python -m benchmarks.pages --clickhouse [clickhouse://localhost/benchmark]
 
 Streamlit runs the real pages, without a browser. The two stores take turns, and a figure is the least of several runs:
 CPU time on SQLite, and elapsed time on ClickHouse, which works in another process. There, two databases are made,
-named after the one given, and are kept for the next run.
+named after the one given, and are kept for the next run. With no URL, the tests' ClickHouse is started.
 """
 
 import argparse
 import logging
-import os
-import resource
-import subprocess
-import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from sqlalchemy import Engine, event
 from streamlit.testing.v1 import AppTest
 
 from benchmarks.scale import DAYS, END, analysed_calls, cpu, row
 from otelctx.settings import Settings
 from otelctx.storage import Store, open_store, queries
+from tests.support import clickhouse
 
 SMALL = 10_000
 ROUNDS = 4
+ASKED = []  # an item for each query
 MONTH_AGO = datetime.fromtimestamp(END - 30 * 86400 - 1234, UTC).isoformat()
 FILTERS = {
     "no filter": {},
@@ -38,7 +38,7 @@ FILTERS = {
 
 
 def filled(folder, count, **shape):
-    path = folder / f"{'-'.join(map(str, (count, *shape.values())))}.db"
+    path = folder / f"{count}-{shape.get('agents', 'usual')}.db"
     if not path.exists():
         store, results = Store(path.with_suffix(".partial")), analysed_calls(count, **shape)
         while batch := list(islice(results, 2000)):
@@ -111,48 +111,44 @@ def elapsed(work):
     return time.perf_counter() - start
 
 
-def milliseconds(timer, stores, name, filters, db):
-    page, params = stores[db][name]
+def measured(timer, page, params, db):
+    """Milliseconds and queries."""
     app = AppTest.from_function(script, args=(db, page), default_timeout=300)
-    app.query_params.update(params | filters)
+    app.query_params.update(params)
+    ASKED.clear()
     took = timer(app.run)
     assert not app.exception, app.exception
     assert not any("notice" in page.proto.json for page in app.get("bidi_component")), "the page had nothing to show"
-    return 1e3 * took
+    return 1e3 * took, len(ASKED)
 
 
-def children_cpu(work):
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    work()
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-
-
-def report(timer, db):
-    command, environment = [sys.executable, "-m", "otelctx", "report"], os.environ | {"OTELCTX_DB": db}
-    return 1e3 * timer(partial(subprocess.run, command, env=environment, check=True, capture_output=True))
-
-
-def least(measure, stores):
-    return map(min, zip(*([measure(db) for db in stores] for _ in range(ROUNDS)), strict=True))
-
-
-def main(folder, calls, url):
-    fill, target = (partial(filled_clickhouse, url), "<= 10x") if url else (filled, "<= 3x")
-    page_timer, report_timer = (elapsed, elapsed) if url else (cpu, children_cpu)
+def main(folder, calls, url, pages):
+    fill, timer, target = (
+        (partial(filled_clickhouse, url), elapsed, "<= 10x") if url else (filled, partial(cpu, repeat=1), "<= 3x")
+    )
     stores = {db: views(db) for db in (fill(folder, SMALL), fill(folder, calls))}
-    row("otelctx report, whole command", *least(partial(report, report_timer), stores), "ms", target)
+    event.listen(Engine, "before_cursor_execute", lambda *_: ASKED.append(1))
     for label, filters in FILTERS.items():
         print(f"Pages with {label}, on {SMALL:,} calls and on {calls:,}")
-        for name in next(iter(stores.values())):
-            row(f"  {name}", *least(partial(milliseconds, page_timer, stores, name, filters), stores), "ms", target)
+        for name in pages or next(iter(stores.values())):
+            sides = [(own[name][0], own[name][1] | filters, db) for db, own in stores.items()]
+            rounds = ([measured(timer, *side) for side in sides] for _ in range(ROUNDS))
+            (small, few), (large, many) = map(min, zip(*rounds, strict=True))
+            row(f"  {name}", small, large, "ms", f"{target}; {few} and {many} queries")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the stores here, and reuse them")
-    parser.add_argument("--clickhouse", metavar="URL", help="measure on this server, not on SQLite")
+    parser.add_argument(
+        "--clickhouse", metavar="URL", nargs="?", const="", help="measure on this server, not on SQLite"
+    )
+    parser.add_argument("--pages", nargs="+", metavar="NAME", help="only these")
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # Streamlit warns that it has no server
-    with tempfile.TemporaryDirectory() as scratch:
-        main(args.keep or Path(scratch), args.calls, args.clickhouse)
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        folder, url = args.keep or Path(scratch), args.clickhouse
+        if url == "":
+            url = clickhouse.url(stack.enter_context(clickhouse.running(folder / "clickhouse")), "benchmark")
+        main(folder, args.calls, url, args.pages)
