@@ -1,5 +1,6 @@
 """One problem in full."""
 
+import shlex
 from functools import partial
 
 from markupsafe import Markup
@@ -10,6 +11,7 @@ from otelctx.records.problems import SHORT_ID
 from otelctx.records.stored import StoredCall
 from otelctx.records.templates import Region, SourceLine
 from otelctx.report import templates, wording
+from otelctx.settings import load
 from otelctx.storage import queries
 from otelctx.storage.queries import Affected, Problem
 from otelctx.storage.queries.problems import RECENT_BREAKS
@@ -70,11 +72,18 @@ def _missing(view: View, asked: str, named: list[str]) -> Markup:
     return notice("No problem has this id", "Check ", tag("code", asked), why, every)
 
 
+def _command(*arguments: str) -> str:
+    """For another terminal, which may not have this store's setting. A server's URL may hold a password."""
+    settings = load()
+    store = f"OTELCTX_DB={shlex.quote(str(settings.db_path.resolve()))} " if settings.db else ""
+    return ("" if "://" in (settings.db or "") else store) + shlex.join(["otelctx", *arguments])
+
+
 def _summary(problem: Problem, appraisal: Appraisal, regions: list[Region]) -> Content:
     place = ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
     id, seen = problem.id[:SHORT_ID], period(problem.first_seen, problem.last_seen)
     size = "price unknown," if problem.lost_usd is None else counted(problem.lost_tokens, "token")
-    accept = ("To accept it: ", tag("code", f"otelctx ignore {id}")) if problem.standing.open else None
+    accept = ("To accept it: ", tag("code", _command("ignore", id))) if problem.standing.open else None
     sources = dict.fromkeys(it.source for it in regions if it.source != SourceLine())
     return (
         tag("h1", cause_label(problem.cause), " ", place, " ", status_badge(problem)),

@@ -1,5 +1,6 @@
 """`otelctx demo`."""
 
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -31,11 +32,13 @@ def command(dashboard: bool, port: int | None, browser: bool) -> None:
     with TemporaryDirectory(prefix="otelctx-demo-") as folder:
         db = Path(folder, "demo.db")
         demo.run(db)
-        show(Store(db), locate=Finder(Settings(hash_key=demo.HASH_KEY), Path(demo.__file__).parent))
+        locate = Finder(Settings(hash_key=demo.HASH_KEY), Path(demo.__file__).parent)
+        show(Store(db), locate=locate)
         story.tell(Store(db))
         if not dashboard:
             return
         if not installed():
             click.echo("\nTo see this in the dashboard, install the extra: pip install 'otelctx[dashboard]'")
             return
-        serve(Store(db), port, browser)
+        os.environ["OTELCTX_DB"] = str(db)  # for the commands that its pages suggest
+        serve(Store(db), port, browser, locate=locate)

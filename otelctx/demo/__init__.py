@@ -58,6 +58,7 @@ def run(db_path: Path) -> None:
     with (
         patch.dict(os.environ, without_settings, clear=True),
         patch("time.time", scenario.time),
+        patch("time.perf_counter", scenario.time),  # or a call's duration would be this machine's noise
         Simulator(default=scenario.answer, clock=scenario.time) as simulator,
         httpx2.Client(base_url=simulator.url, timeout=None, trust_env=False) as client,
         diverted([Store(db_path)], **SETTINGS),

@@ -22,7 +22,7 @@ def user(text: str) -> dict[str, Any]:
 
 
 def clock() -> str:
-    return f"Current time: {datetime.fromtimestamp(time.time(), UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return f"{datetime.fromtimestamp(time.time(), UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def request(system: str, tools: list[dict[str, Any]], history: History, model: str = SONNET) -> dict[str, Any]:
@@ -67,20 +67,22 @@ class Agents:
     @otelctx.observe(agent="support")
     def support(self, task: str) -> None:
         """Tells the model the time, at the top of the system prompt."""
-        rules, history = instructions("You answer the customers of an online shop.", 6_000), [user(task)]
+        policy, history = instructions("Follow this policy.", 6_000), [user(task)]
         toolbox = tools("find_order track_parcel read_policy issue_refund", mcp="crm")
         while True:
-            system = f"{clock()}\n{rules}"
+            system = f"Current time: {clock()}\nYou answer the customers of an online shop.\n{policy}"
             if not act(history, self.post(json=request(system, toolbox, history, OPUS))):
                 return
 
     @otelctx.observe(agent="orders")
     def take_order(self, task: str, release: str) -> None:
         """Release 1.1 adds the time to the system prompt, and 1.2 moves it to the customer's message."""
-        rules, toolbox = instructions("You take orders."), tools("find_product check_stock place_order")
-        history = [user(f"{clock()}\n{task}" if release == "1.2" else task)]
+        rules, toolbox = instructions("Follow this policy."), tools("find_product check_stock place_order")
+        history = [user(f"Current time: {clock()}\n{task}" if release == "1.2" else task)]
         while True:
-            system = f"{clock()}\n{rules}" if release == "1.1" else rules
+            system = f"You take orders for lamps and furniture.\n{rules}"
+            if release == "1.1":
+                system = f"Current time: {clock()}\nYou take orders for lamps and furniture.\n{rules}"
             if not act(history, self.post(json=request(system, toolbox, history))):
                 return
 

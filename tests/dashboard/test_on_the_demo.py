@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -24,6 +25,13 @@ def demo(tmp_path_factory):
             return json.loads(otelctx(*arguments, "--json", OTELCTX_DB=str(db), HOME=str(folder)).stdout)
 
         yield SimpleNamespace(url=served.url, run=run, **run("report"))
+
+
+def test_the_command_that_a_page_suggests_finds_the_demos_problem(tab, demo):
+    tab.open(demo.url, "problems", id=demo.problems[0]["id"])
+    tab.shows(".source", "Current time: {clock()}")
+    store, _, *arguments = shlex.split(tab.find(".status code").inner_text())
+    assert demo.problems[0]["id"][:8] in otelctx(*arguments, "--undo", OTELCTX_DB=store.partition("=")[2]).stdout
 
 
 def test_the_overview_leads_with_the_ledger_and_on_to_the_top_problem_and_a_call(tab, demo):
