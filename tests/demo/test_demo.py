@@ -11,6 +11,7 @@ import pytest
 from otelctx import demo
 from otelctx.simulator import Simulator
 from otelctx.storage.sqlite.sink import SqliteSink
+from tests.support.manual import ROOT, blocks
 
 
 @pytest.fixture(scope="module")
@@ -83,5 +84,7 @@ def test_the_command_without_the_extra_keeps_to_itself(tmp_path, scratch_home):
         assert words in done.stdout
     story = r"\(system_changed\).+appeared in release 1.1.+% less, mostly because of caching.+Fixed"
     assert re.search(story, " ".join(done.stdout.split()))
+    said, shown = (re.sub(r"[\d,\s]+", " ", text) for text in (done.stdout, blocks("text", ROOT / "README.md")[0]))
+    assert [part for part in re.split(r" \[\.\.\.] | (?=Lost|Source|\. Put)", shown) if part.strip() not in said] == []
     assert heard == []
     assert list(tmp_path.rglob("*")) == [scratch_home]

@@ -35,7 +35,7 @@ def test_the_examples_run(run, page):
 
 
 def test_the_readmes_agent_prints_the_readmes_warning(run):
-    [source], [warning] = (blocks(ROOT / "README.md", language) for language in ("python", "text"))
+    [source], [_, warning] = (blocks(ROOT / "README.md", language) for language in ("python", "text"))
     _, printed = run(source)
     characters = re.compile(r"characters? [\d-]+|Lost: .+?\)")  # they depend on which digits of the clock differ
     assert characters.sub("", printed) == characters.sub("", warning)
