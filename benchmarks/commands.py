@@ -1,6 +1,6 @@
-"""What otelctx costs besides its work on calls: starting, waiting for logs, relaying, and a test's fixture.
+"""What otelctx costs besides its work on calls: starting, the status line, waiting, relaying, and a test's fixture.
 
-python -m benchmarks.commands [start] [watch] [proxy] [pytest]
+python -m benchmarks.commands [start] [statusline] [watch] [proxy] [pytest]
 """
 
 import argparse
@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
-from benchmarks.import_speed import OTELCTX, timed
+from benchmarks.import_speed import OTELCTX, generate, timed
 from benchmarks.scale import row
 from tests.support.transcripts import Session
 
@@ -59,8 +59,8 @@ def test_{name}(number, {fixture}):
 """
 
 
-def cpu(command, environment, rounds=ROUNDS):
-    return 1000 * statistics.median(timed(command, environment)[1] for _ in range(rounds))
+def cpu(command, environment, rounds=ROUNDS, given=None):
+    return 1000 * statistics.median(timed(command, environment, given)[1] for _ in range(rounds))
 
 
 def bench_start(_, environment):
@@ -73,6 +73,18 @@ def bench_start(_, environment):
     alone = cpu([*PYTHON, ""], environment)
     row("  Python alone, and with the decorator", alone, cpu([*PYTHON, DECORATED], environment), "ms")
     row("  Python alone, and otelctx --help", alone, cpu([*OTELCTX, "--help"], environment), "ms")
+
+
+def bench_statusline(home, environment):
+    print("CPU of otelctx statusline")
+    figures = []
+    for megabytes in 10, 100:
+        generate(parts := home / str(megabytes), megabytes)
+        (path := parts / "all").write_bytes(b"".join(it.read_bytes() for it in sorted(parts.glob("*/*.jsonl"))))
+        command, given = [*OTELCTX, "statusline"], json.dumps({"transcript_path": str(path)})
+        assert timed(command, environment, given)[2].startswith("cache")
+        figures.append(cpu(command, environment, given=given))
+    row("  a transcript of 10 MB, and of 100 MB", *figures, "ms")
 
 
 def cpu_of(pid):
@@ -133,7 +145,13 @@ def bench_pytest(home, environment):
         row(f"  {tests} tests", *figures, "ms")
 
 
-BENCHES = {"start": bench_start, "watch": bench_watch, "proxy": bench_proxy, "pytest": bench_pytest}
+BENCHES = {
+    "start": bench_start,
+    "statusline": bench_statusline,
+    "watch": bench_watch,
+    "proxy": bench_proxy,
+    "pytest": bench_pytest,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -1,7 +1,7 @@
 """`otelctx import` against ccusage 20.0.24, on the same transcripts in the same run.
 
     npm install --prefix .tools ccusage@20.0.24
-    python -m benchmarks.import_speed [--real FOLDER] [--megabytes 250] [--rounds 5] [--ccusage PATH] [--keep FOLDER]
+    python -m benchmarks.import_speed [--real FOLDER] [--megabytes 250] [--rounds 3] [--ccusage PATH] [--keep FOLDER]
 
 Give `--real` a folder of Claude Code's transcripts: they are copied, with new ids, until there are enough. Otherwise
 they are generated, with about 90 calls and 400 lines a megabyte, which is easier. The commands take turns, each first
@@ -86,10 +86,10 @@ def copy(real: Path, folder: Path, megabytes: int) -> None:
             (project / f"{name}.jsonl").write_bytes(ID.sub(rb"\g<0>%04x" % number, data))
 
 
-def timed(command: list[str], environment: dict[str, str]) -> tuple[float, float, str]:
+def timed(command: list[str], environment: dict[str, str], given: str | None = None) -> tuple[float, float, str]:
     """Seconds on the clock, seconds of CPU in all its processes, and its output."""
     started, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    output = subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout
+    output = subprocess.run(command, input=given, env=environment, check=True, capture_output=True, text=True).stdout
     return time.perf_counter() - started, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used, output
 
 
@@ -97,7 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--real", type=Path)
     parser.add_argument("--megabytes", type=int, default=250)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--ccusage", default=str(ROOT / ".tools/node_modules/.bin/ccusage"))
     parser.add_argument("--keep", type=Path, help="generate the transcripts here, or use those that are here")
     options = parser.parse_args()

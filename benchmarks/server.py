@@ -4,7 +4,7 @@
 
 The server is the real command, with traces, metrics and logs exported over OTLP. Ten hosts post to it with the
 real client, in batches of 50, at a steady rate. Its CPU time is that of all its threads, from the first batch until it
-has stored the last and exited. The default is `wire` and `cpu`; `memory` takes several minutes.
+has stored the last and exited. The default is `wire` and `cpu`; `memory` takes two minutes more.
 """
 
 import argparse
@@ -95,8 +95,8 @@ def bench_cpu():
 
 
 def bench_memory():
-    print("With 5,000 live conversations of three turns, and with 50,000")
-    small, large = serve(5_000, range(3)), serve(50_000, range(3))
+    print("With 2,000 live conversations of two turns, and with 20,000")
+    small, large = serve(2_000, range(2)), serve(20_000, range(2))
     row("  CPU for a call", 1000 * small[0], 1000 * large[0], "us")
     row("  whole process", small[1], large[1], "MB")
 
