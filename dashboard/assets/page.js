@@ -4,9 +4,10 @@
 const DOUBLE_CLICK = 300; // milliseconds
 const CHART = { displayModeBar: false, showTips: false, doubleClick: "autosize", doubleClickDelay: DOUBLE_CLICK };
 const scroller = () => document.querySelector("[data-testid=stMain]");
+const folds = () => [...document.querySelectorAll(".page details")];
 const RETRIES = 3;
 const SIGN_IN_CHECK = 2000; // milliseconds
-const scrolled = new Map(); // by address, how far down the reader was
+const places = new Map(); // by address, how far down the reader was, and which folds were open
 let plotly; // loaded with the first chart
 let bound; // where the reader is going, until that page is drawn
 let shown = {}; // the address, subject and call that were last drawn
@@ -25,6 +26,7 @@ export default function draw({ data, parentElement }) {
   root.querySelectorAll(".chart").forEach(plot);
   root.dataset.params = JSON.stringify(data.params);
   if (bound) checkArrival(data.path);
+  remember();
 }
 
 // Back and Forward return to where the reader was. A new subject opens at its top, and a newly chosen call is shown.
@@ -33,17 +35,20 @@ function place(page, { path, params }) {
   shown = { address: addressOf(path, params), subject: page.dataset.key, call: params.call };
   if (shown.address === before.address) return;
   const moved = shown.subject !== before.subject;
-  if (bound?.returning && scrolled.has(shown.address)) return scroller().scrollTo(0, scrolled.get(shown.address));
+  if (bound?.returning && places.has(shown.address)) {
+    const { top, open } = places.get(shown.address);
+    folds().forEach((fold, index) => (fold.open = open[index]));
+    return scroller().scrollTo(0, top);
+  }
   if (moved) scroller().scrollTo(0, 0);
   if (shown.call && (moved || (shown.call !== before.call && !bound?.still))) {
     page.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
   }
-  scrolled.set(shown.address, scroller().scrollTop);
 }
 
 // Once the reader is bound elsewhere, Streamlit may empty the page, which scrolls it to the top.
 function remember() {
-  if (!bound) scrolled.set(shown.address, scroller().scrollTop);
+  if (!bound) places.set(shown.address, { top: scroller().scrollTop, open: folds().map((fold) => fold.open) });
 }
 
 function addressOf(path, params) {

@@ -54,7 +54,7 @@ def _row(view: View, appraisal: Appraisal, problem: Problem) -> Row:
         ),
         "Status": Cell(problem.standing.status, status_badge(problem)),
         "Lost ($)": money(problem.lost_usd, problem.unpriced),
-        "Fix saves ($)": money(appraisal.saving(problem.id, problem.cause).usd) if problem.standing.open else BLANK,
+        "Saving ($)": money(appraisal.saving(problem.id, problem.cause).usd) if problem.standing.open else BLANK,
         **(waited(problem.wait) if problem.wait else dict.fromkeys(waited(None), unshown(None))),
         "Agent": text(problem.agent),
         "Model": names(problem.models),

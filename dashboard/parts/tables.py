@@ -157,7 +157,7 @@ def _drawn(rows: list[Row]) -> Content:
             yield tag("tr.beneath", tag("td", said, colspan=str(len(columns))), data_key=f"{key} beneath")
 
     drawn = tag("div.rows", tag("table", tag("thead", tag("tr", head)), tag("tbody", map(lines, rows))))
-    left_out = ", ".join(_UNIT.sub("", it).lower() for it in unknown)
+    left_out = ", ".join(_UNIT.sub("", it) for it in unknown)
     return drawn, left_out and tag("p.quiet.unknown", f"Unknown on every row: {left_out}.")
 
 

@@ -104,10 +104,10 @@ def test_a_fixed_release_shows_its_status_its_saving_and_its_comparison(tab, dem
     assert tab.column("Problems", "Status") == [one["status"].capitalize() for one in demo.problems]
     assert tab.column("Problems", "Id") == [one["id"][:8] for one in demo.problems]
     saves = [dollars(one["saving_usd"]) if one["saving_usd"] else "" for one in demo.problems]
-    assert tab.column("Problems", "Fix saves") == saves
+    assert tab.column("Problems", "Saving") == saves
     rows = tab.download("Problems")
     assert [row["Model"] for row in rows] == [", ".join(one["models"]) for one in demo.problems]
-    assert sum(float(row["Fix saves ($)"] or 0) for row in rows) == pytest.approx(
+    assert sum(float(row["Saving ($)"] or 0) for row in rows) == pytest.approx(
         sum(one["saving_usd"] or 0 for one in demo.problems)
     )
     tab.shows("td", f"saves about {dollars(fixed['fix_saves']['usd_per_call'])} a call")

@@ -332,7 +332,7 @@ def test_code_in_a_sentence_is_set_as_code_and_a_name_keeps_its_backticks(tab, u
 def test_a_column_that_is_all_unknown_is_only_named(tab, url):
     tab.open(url, "conversations", id="unwritten")
     assert "Tokens written" not in tab.section("Calls").locator("th").all_text_contents()
-    tab.shows(".unknown", "Unknown on every row: tokens written.")
+    tab.shows(".unknown", "Unknown on every row: Tokens written.")
     assert [row["Tokens written"] for row in tab.download("Calls")] == [""]
 
 

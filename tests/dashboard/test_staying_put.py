@@ -57,6 +57,10 @@ def test_what_is_open_stays_open(tab, live):
     live.add(*chat("noisy", [1], cache_break=broke(agent="noisy")))
     expect(tab.tile("Calls")).to_have_text("2")
     expect(tab.find(".alert:visible")).to_have_count(4)
+    tab.follow(tab.find("details .alert h3 a"))
+    tab.page.go_back()
+    tab.settle()
+    expect(tab.find(".alert:visible")).to_have_count(4)
 
 
 def test_half_a_search_and_an_open_filter_stay(tab, live):
