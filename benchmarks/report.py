@@ -55,8 +55,8 @@ def side_by_side(name, arguments, sides, target=""):
 
 def agents(folder):
     sides = [[filled(folder, 50_000, agents=count, turns=[4])] for count in (10, 12_500)]
-    for name in "report", "compare":
-        side_by_side(f"{name}, 10 agents and 12,500", COMMANDS[name], sides, "<= 2x")
+    side_by_side("report, 10 agents and 12,500", COMMANDS["report"], sides, "<= 2x")
+    side_by_side("compare, which lists all their problems", COMMANDS["compare"], sides)
 
 
 def growth(folder):

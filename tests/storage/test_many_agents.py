@@ -56,6 +56,12 @@ def test_more_agents_take_no_more_queries(reading):
     assert count(2) == count(6)
 
 
+def test_an_agent_or_a_problem_that_is_not_there_has_no_calls(reading):
+    with reading(*fleet(1)) as db:
+        assert queries.waste_over_time(db, Filter(agent="nobody")).first is None
+        assert [*queries.breaks(db, "nothing")] == []
+
+
 @pytest.fixture
 def store(monkeypatch):
     monkeypatch.setattr(history, "RECENT_CALLS", 5)

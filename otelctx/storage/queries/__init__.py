@@ -3,6 +3,7 @@
     with store.reading() as db:
         top = queries.problems(db, Filter(agent="triage"), limit=5)
 
+Most totals follow from `groups`, which a snapshot remembers, and many agents or problems share each query.
 Times are seconds since the epoch. `None` is unknown, never zero. A sum of dollars leaves out what has no price, and
 is None if nothing in it has one. No query slows down as the store grows, except a text search, a whole list, and
 some that concern tags.

@@ -8,7 +8,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import nlargest
-from itertools import chain, groupby
+from itertools import accumulate, chain, groupby
 from math import nextafter, sqrt
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -32,7 +32,7 @@ UNLIKELY = 2  # standard deviations by which a period's breaks must fall short, 
 SEARCHES = 2
 MOST_SPLIT = 100  # periods of each length, for all of an agent's problems
 PROGRAMS = 100  # whose histories are in memory at once
-RANGES = 300  # of time in one query; it keeps a query within what SQLite can parse
+RANGES = 200  # of time in one query, about. SQLite parses only so much, and a read-only ClickHouse user has 256 KB.
 
 Program = tuple[str, str]  # an agent and its service
 Ranges = Sequence[tuple[float, float]]
@@ -136,7 +136,8 @@ def _read(
         # The index of calls serves one range at a time.
         for some in [ranges] if span else batches(ranges, 1):
             alike[tuple(some)].append(replace(scope, agent=agent, service=service, since=some[0][0], until=some[-1][1]))
-    for batch in batches([*alike], RANGES):
+    so_far = dict(zip(alike, accumulate(map(len, alike)), strict=True))
+    for batch in ([*some] for _, some in groupby(alike, lambda it: so_far[it] // RANGES)):
         within = or_(*(and_(in_series(db, rows, *alike[it]), _during(rows, span, it)) for it in batch))
         query = _CALLS.where(tagged(CALLS, scope))
         if span:

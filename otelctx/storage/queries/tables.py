@@ -15,7 +15,7 @@ from otelctx.storage.rows import CALL_COLUMNS, LABELS, MEASURES, ROLLED_UP, SPAN
 T = TypeVar("T")
 Snapshot = Connection  # from `Store.reading`
 BATCH = 5000  # values in one IN list; SQLite may allow no more than 32,766
-BRANCHES = 200  # of one UNION; SQLite allows 500
+BRANCHES = 100  # of one UNION; SQLite allows 500, and a read-only ClickHouse user may send 256 KB
 
 
 def _relation(name: str, *columns: str) -> TableClause:
@@ -71,7 +71,8 @@ def together(db: Snapshot, queries: Sequence[Select[Any]]) -> list[list[tuple[An
     found: list[list[tuple[Any, ...]]] = [[] for _ in queries]
     for batch in batches(range(len(queries)), BRANCHES):
         numbered = (select(queries[n].add_columns(constant(n).label("query")).subquery()) for n in batch)
-        for row in db.execute(union_all(*numbered)).all():
+        # No two are alike, so SQLAlchemy's cache would only hold memory.
+        for row in db.execute(union_all(*numbered), execution_options={"compiled_cache": None}).all():
             found[row[-1]].append(row[:-1])
     return found
 
