@@ -130,12 +130,14 @@ class Memory:
         if not self._store or not (keys or branch_ids):
             return
         states, branches = self._store.recall([found ^ self.isolation for found in keys], branch_ids, self)
-        for state in states:
-            self.add(state, recalled=True)
         for branch in branches:
             ours = self.branch(branch.id)
             if not ours or ours.version < branch.version:
                 self.keep(branch)
+        for state in states:
+            self.add(state, recalled=True)
+            if (own := self.branch(state.branch)) and own.calls > state.turn + 1:  # another call has gone on from it
+                self._tips.pass_on(state.id, self._past)
 
     def lesson(self, kind: type[L], id: str, refresh: bool = False) -> L:
         """With `refresh`, it takes in what other processes have learnt since it was last asked for."""

@@ -35,11 +35,13 @@ class Summary(Struct, frozen=True):
     unsent: dict[str, int] = {}  # the tokens among those, by part, that no call of the conversation ever held
 
 
-def quotation_keys(request: Request) -> list[int]:
-    """For the calls whose replies or messages this request may quote."""
+def quotation_keys(request: Request, most: int | None = None) -> list[int]:
+    """For the calls whose replies or messages this request may quote. `most` are taken from a block's two ends."""
+    blocks = request.call.quotes.values()
+    marks = [it[: most // 2] + it[-most // 2 :] if most and len(it) > most else it for it in blocks]
     sealed = [block.ref for block in request.history if block.kind == "summary" and block.ref]
     replies = [key("reply", message.reply) for message in request.prompt.messages[:_OPENING_MESSAGES] if message.reply]
-    return [*sealed, *replies, *chain.from_iterable(request.call.quotes.values())]
+    return [*sealed, *replies, *chain.from_iterable(marks)]
 
 
 def find(request: Request, link: Link | None, quoted: list[CallState], memory: Memory) -> Summary | None:

@@ -9,12 +9,13 @@ from otelctx.analysis.compaction import side_calls, summaries
 from otelctx.analysis.compaction.summaries import Summary
 from otelctx.analysis.lineage import parents
 from otelctx.analysis.lineage.parents import Link
-from otelctx.analysis.lineage.request import Request
+from otelctx.analysis.lineage.request import LATEST_TURN, Request
 from otelctx.analysis.memory import Memory, hex_key, key
 from otelctx.records.exchange import Origin
 from otelctx.records.state import Branch
 
-_MARKS_RECALLED = 400  # looked up in the store for one request, half from each end
+_MARKS_RECALLED = 400  # looked up in the store for one request, shared among its new blocks
+_FEWEST_MARKS = 60  # of each block, so that long blocks around a summary do not crowd it out
 
 
 class Placed(NamedTuple):
@@ -50,8 +51,8 @@ def _parent(request: Request, memory: Memory) -> tuple[Link | None, Summary | No
     if (link := parents.next_in_line(request, memory)) or request.history_on_server:
         return link, None
     keys = summaries.quotation_keys(request)
-    some = keys if len(keys) <= _MARKS_RECALLED else _ends(keys, _MARKS_RECALLED // 2)
-    memory.fetch([*request.history_keys, *request.head_keys, *request.prefix_keys, *some])
+    some = summaries.quotation_keys(request, max(_MARKS_RECALLED // (len(request.call.quotes) or 1), _FEWEST_MARKS))
+    memory.fetch([*request.history_keys, *request.head_keys, *request.prefix_keys, *some, LATEST_TURN])
     link = parents.next_in_line(request, memory) or parents.search(request, memory)
     if link and link.diverges is None and (link.direct or memory.is_tip(link.parent)):
         return link, None
@@ -111,10 +112,6 @@ def _reconsider(memory: Memory, request: Request, link: Link | None, branch: Bra
 
 def own_id(origin: Origin, *parts: object) -> str:
     return hex_key(origin.conversation, *parts, *filter(None, [origin.service]))
-
-
-def _ends(keys: list[int], count: int) -> list[int]:
-    return keys[:count] + keys[-count:]
 
 
 logged_branch = lru_cache(maxsize=1_024)(hex_key)  # a log names the same one on every line

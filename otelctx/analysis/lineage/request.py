@@ -16,6 +16,7 @@ from otelctx.records.prompt import Block, Message, Prompt
 from otelctx.records.state import CallState
 
 FROM_MODEL = ("assistant", "thinking", "tool_call", "hosted_result")
+LATEST_TURN = key("latest turn")  # every turn is filed under it, so another process can tell what was last active
 _TURNS_SEARCHED = 4
 
 
@@ -242,7 +243,7 @@ class Request:
             keys.append(key("compactor", origin.run))
         elif not side_call:
             scopes = (("conversation", origin.conversation), ("run", origin.run))
-            keys += [*self.context_keys(), *(key(name, value) for name, value in scopes if value)]
+            keys += [LATEST_TURN, *self.context_keys(), *(key(name, value) for name, value in scopes if value)]
         return tuple(dict.fromkeys([found ^ origin.isolation for found in keys]))
 
 

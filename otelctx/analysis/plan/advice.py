@@ -122,7 +122,8 @@ def full_early(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
         line = early.lines.blocked if early.lines.learnt else early.lines.compact
         if 2 * early.tokens >= line and not _part(first, "assistant", "tool_result", "summary"):
             key = max(early.parts, key=early.parts.__getitem__)
-            full[key].append(early.parts[key])
+            if key != "unseen":  # nobody can shorten what cannot be named, and it may be a resumed history
+                full[key].append(early.parts[key])
     for key, sizes in full.items():
         kind, _, name = key.partition(":")
         each = " in each" if len(sizes) > 1 else ""
