@@ -192,11 +192,12 @@ class Analyser:
 
 def _analysed(placed: Placed) -> Analysed:
     link, branch = placed.link, placed.branch
+    shown_part = link and link.kind == "rewinds" and placed.request.summarises  # it leaves out the tail that is kept
     return Analysed(
         id=placed.id,
         call=placed.request.call,
         conversation=branch.conversation,
         thread=branch.id,
         parent=link.parent.id if link else None,
-        link="side_call" if placed.source else link.kind if link else None,
+        link="side_call" if placed.source or shown_part else link.kind if link else None,
     )

@@ -19,8 +19,9 @@ _COMMENT = re.compile(rb'"(?:description|explanation|justification)": ?"[^"]*"')
 _FIGURES = re.compile(rb"\d+")
 _FAILURE = re.compile(  # "valueerror:", "error 400"
     rb'\W*\w*(?:error|exception|fatal|failed)(?:\\?"?:|>| \d)(?! ?(?:null|false|0)\b)|\W*traceback \('
+    rb"|\W*(?:make\S*: \*\*\*|npm err)"
 )
-_BAD_EXIT = re.compile(rb"exit(?:ed with)?[ _]code\W{1,4}[1-9]")
+_BAD_EXIT = re.compile(rb"exit(?:ed with)?[ _]code\W{1,4}[1-9]|: command not found")
 
 
 def content_digest(hasher: Hasher, kind: Kind, text: bytes | Raw) -> int:

@@ -227,3 +227,13 @@ def test_advice_to_compact_counts_what_compactions_have_made_the_agent_fetch_aga
         savings.append(advice(agent)["past_compact_line"])
     assert savings[1].saving_usd < savings[0].saving_usd
     assert ["fetched again" in it.assumption for it in savings] == [False, True]
+
+
+def test_full_early_does_not_ask_to_halve_what_was_never_seen(new_agent):
+    agent = new_agent("responses-intervals", window=100_000)
+    agent.step(60_000)
+    agent.params["previous_response_id"] = agent.send().data["id"]
+    seen = new_agent("responses-intervals", window=100_000)
+    seen.provider, seen.params = agent.provider, agent.params
+    assert seen.send().analysed.context.parts["unseen"] > 50_000
+    assert "full_early" not in advice(seen)

@@ -107,9 +107,9 @@ def _tools(found: Evidence) -> Iterator[Suspect]:
         detail, excerpt, lines = f"{detail} In {new[at].name}: {first.detail}", first.excerpt, first.lines
     if found.link.static_size:
         detail += f" {static_behind(found)}"
+    end: int | None = found.request.footprint.tiers["system"] + 1
     if found.request.summarises or (not new and found.link.same_branch):
-        variant = "summariser"
-    end = found.request.footprint.tiers["system"] + 1
+        variant, end = "summariser", None  # one fault, even once an earlier summariser has cached its head
     yield Suspect(
         "tools_changed", (new[at] if at < len(new) else old[at]).where, detail, variant, at, end, excerpt, lines
     )

@@ -153,7 +153,7 @@ def name(branch: Branch, reason: str, recent: int) -> Culprit:
     if stall and reason == "no_progress":
         return _repeated(merged(stall.repeats, stalled_by(branch.cycle)))
     last, (kind, culprit) = branch.samples[-1], _largest(branch.samples)
-    if stall and 2 * total(stall.last.repeats).tokens > (culprit.tokens or 0):
+    if stall and (stall.cycles > 1 or 2 * total(stall.last.repeats).tokens > (culprit.tokens or 0)):
         return _with_room(_repeated(stall.repeats), last, branch)
     if last.pre and last.pre < _STALE * max(sample.pre or 0 for sample in branch.samples[-recent - 1 :]):
         # The sizes also differ when one huge result overshot the trigger, and smaller ones reach it since.

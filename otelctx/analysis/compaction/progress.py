@@ -169,6 +169,10 @@ def _sum(parts: list[Repeats]) -> Repeats:
     return Repeats(*map(sum, zip(*parts, strict=True)))
 
 
+def added_tokens(request: Request, link: Link) -> int:
+    return _tokens(_added(request, link))
+
+
 def _added(request: Request, link: Link) -> list[Block]:
     if link.kind == "compacts":  # of the new history, only a kept tool call that no request has held yet is a step
         unseen = link.parent.reply.tool_calls and link.parent.reply.digest in request.replies

@@ -162,7 +162,7 @@ def _ineffective(samples: tuple[CompactionSample, ...], settings: Settings) -> b
 
 # An alert's `reason`, what shows it, and what the conversation did. The first that holds is taken.
 _SIGNS: dict[str, tuple[Callable[[Branch, Settings], bool], str]] = {
-    "failing": (_failing, "failed to compact, or was refused as too long, {} times"),
+    "failing": (_failing, "failed to compact {} times"),
     "clearing": (_clearing, "cleared old content {} times in quick succession, and rebuilt its cache each time"),
     "ineffective": (_freeing_little, "compacted {} times and freed almost nothing"),
     "refill": (_refilling, "compacted {} times in quick succession"),
@@ -211,6 +211,9 @@ def _alert(branch: Branch, episode: Episode, reason: str) -> Alert:
         usd += progress.total(progress.stalled_by(branch.cycle)).usd
     if reason == "failing" and branch.doubtful:
         usd, events = usd + (branch.doubtful.cost_usd or 0), events + 1
+    did = _SIGNS[reason][1]
+    if reason == "failing" and branch.refusals:
+        did = f"{'failed to compact or ' * bool(branch.failures)}was refused as too long {{}} times"
     burnt = f", burning {dollars(usd)} more than a healthy run" if usd > 0 else ""
     size = f", about {culprit.tokens:,} tokens" if culprit.tokens else ""
     size += f" in {counted(culprit.times, 'repeat')}" if culprit.times else ""
@@ -225,7 +228,7 @@ def _alert(branch: Branch, episode: Episode, reason: str) -> Alert:
         culprit=culprit.label,
         calls=calls,
         usd=usd if usd > 0 else None,
-        message=f"Conversation {branch.conversation} of {branch.agent} {_SIGNS[reason][1].format(events)}, "
+        message=f"Conversation {branch.conversation} of {branch.agent} {did.format(events)}, "
         f"over {counted(calls, 'call')}{burnt}. The cause: {culprit.label}{size}.",
         fix=culprit.fix,
     )

@@ -66,7 +66,8 @@ class Tracker:
             return thrash.cleared(branch, found, clearing.rebuilt_more_than_freed(found, losses), self._settings)
         summary, rates = placed.summary, placed.request.call.rates
         calls = len(summary.summarisers) if summary and found.summariser else 0
-        turn_usd = branch.growth * rates.write if rates and not found.lacks_summariser else 0
+        kept = progress.added_tokens(placed.request, placed.link) if summary and placed.link else 0
+        turn_usd = (kept or branch.growth) * rates.write if rates and not found.lacks_summariser else 0
         return thrash.summarised(branch, found, parts if found.settled else None, calls, self._settings, turn_usd)
 
     def refused(self, placed: Placed, branch: Branch) -> Tracked:

@@ -116,8 +116,9 @@ def _fit(request: Request, link: Link, shared: int, memory: Memory) -> _Fit:
 def _by_history(request: Request, state: CallState) -> tuple[Link, int] | None:
     """A link to that call, and the number of history blocks that the two have in common."""
     old, new = history_of(state.prompt), request.history
-    if not old:
-        return None
+    if not old:  # all was in its system prompt, as when a summary there has replaced every message
+        goes_on = state.head == request.head and replays(request, state)
+        return (Link(state, "continues", direct=not request.turns), 0) if goes_on else None
     grew = len(request.prompt.messages) > len(state.prompt.messages)
     if state.history_on_server:
         # A replay of history that the server held. The model's own turns were never seen, so go by the rest.

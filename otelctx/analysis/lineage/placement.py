@@ -9,7 +9,7 @@ from otelctx.analysis.compaction import side_calls, summaries
 from otelctx.analysis.compaction.summaries import Summary
 from otelctx.analysis.lineage import parents
 from otelctx.analysis.lineage.parents import Link
-from otelctx.analysis.lineage.request import LATEST_TURN, Request
+from otelctx.analysis.lineage.request import LATEST_TURN, Request, history_of, shared_prefix
 from otelctx.analysis.memory import Memory, hex_key, key
 from otelctx.records.exchange import Origin
 from otelctx.records.state import Branch
@@ -56,6 +56,7 @@ def _parent(request: Request, memory: Memory) -> tuple[Link | None, Summary | No
     link = parents.next_in_line(request, memory) or parents.search(request, memory)
     if link and link.diverges is None and (link.direct or memory.is_tip(link.parent)):
         return link, None
+    link = link and _since_compaction(request, link, memory)
     quoted = sorted(memory.find(keys), key=lambda state: (state.started or 0, state.line or 0), reverse=True)
     memory.fetch([key("thread", state.source or state.branch) for state in quoted[:2]])
     if summary := summaries.find(request, link, quoted, memory):
@@ -71,6 +72,14 @@ def _parent(request: Request, memory: Memory) -> tuple[Link | None, Summary | No
     # An agent that keeps its history in its system prompt quotes its own last call, and is no side call.
     own = link and side_call and link.parent is side_call.parent and link.parent.head != request.head
     return link if own and not stripped else side_call or link, None
+
+
+def _since_compaction(request: Request, link: Link, memory: Memory) -> Link:
+    """A request that ends within the kept tail resembles a call from before the compaction. Its summary dates it."""
+    tip = link.same_branch and memory.recall(key("thread", link.parent.branch))
+    if not tip or request.digests.intersection(tip.summary) <= set(link.parent.summary):
+        return link
+    return Link(tip, "rewinds", shared_prefix(history_of(tip.prompt), request.history))
 
 
 def _branch_for(memory: Memory, request: Request, link: Link | None, call_id: str) -> Branch:
