@@ -16,6 +16,7 @@ _NUDGE = 200  # bytes; a message this short, such as "Continue (attempt 3)", is 
 # "1.5 s", "12:30:05" or "ID: 3f2a". Opening with one set of characters makes it several times quicker to search for.
 _INCIDENTAL = re.compile(rb"[0-9I](?:(?<=\d)(?:[\d.]* ?(?:ms|s|secs?|seconds)\b|\d:\d\d:\d\d[\d.]*)|(?<=\bI)D: \w+)")
 _COMMENT = re.compile(rb'"(?:description|explanation|justification)": ?"[^"]*"')  # the model rewords these each time
+_PADDING = b'\n \\n"'  # line breaks, as they are or escaped, and the quote that closes a JSON string
 _FIGURES = re.compile(rb"\d+")
 _FAILURE = re.compile(  # "valueerror:", "error 400"
     rb'\W*\w*(?:error|exception|fatal|failed)(?:\\?"?:|>| \d)(?! ?(?:null|false|0)\b)|\W*traceback \('
@@ -31,8 +32,17 @@ def content_digest(hasher: Hasher, kind: Kind, text: bytes | Raw) -> int:
         return hasher.digest(_COMMENT.sub(b"", data))
     if kind in ("user", "reminder") and len(data) < _NUDGE:
         return hasher.digest(_FIGURES.sub(b"", data))
+    if kind not in ("user", "reminder"):
+        data = _without_reminders(data)
     end = max(_EDGE, len(data) - _EDGE)
     return hasher.digest(_INCIDENTAL.sub(b"", data[:_EDGE]) + data[_EDGE:end] + _INCIDENTAL.sub(b"", data[end:]))
+
+
+def _without_reminders(result: bytes) -> bytes:
+    """Claude Code adds its own notes to a tool's result, such as the tokens that are left."""
+    first, *rest = result.split(b"<system-reminder>")
+    pieces = [first, *(piece.rpartition(b"</system-reminder>")[2] for piece in rest)]
+    return b"".join([piece.strip(_PADDING) for piece in pieces])
 
 
 def reports_failure(result: bytes | Raw) -> bool:

@@ -74,7 +74,9 @@ def test_a_summary_that_follows_the_task_does_not_go_on_from_the_first_call(worl
 
 def test_a_summariser_that_is_shown_only_the_middle_of_a_history_is_tied_to_it(world):
     agent = small_agent(world)
-    agent.steps(8, tokens=500)
+    (resumed := small_agent(World(seed=1))).steps(8, tokens=500)
+    agent.history = resumed.history
+    agent.step()
     text = f"Summarise this conversation.\n{transcript(agent.history[2:6])}"
     for _ in range(4):
         helper(agent).send(Reply(world.prose(300), cut_off=True), [[agent.wire.user(text)]])

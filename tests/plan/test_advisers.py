@@ -235,5 +235,7 @@ def test_full_early_does_not_ask_to_halve_what_was_never_seen(new_agent):
     agent.params["previous_response_id"] = agent.send().data["id"]
     seen = new_agent("responses-intervals", window=100_000)
     seen.provider, seen.params = agent.provider, agent.params
-    assert seen.send().analysed.context.parts["unseen"] > 50_000
+    for _ in range(8):
+        seen.params["previous_response_id"] = (sent := seen.send()).data["id"]
+    assert sent.analysed.context.parts["unseen"] > 50_000
     assert "full_early" not in advice(seen)

@@ -149,6 +149,13 @@ def forgets_a_failure(worker):
             yield worker.read("deploy.yml")
 
 
+def forgets_a_failure_and_is_reminded(worker):
+    """As in Claude Code, a note that changes is added to each result."""
+    for left in range(1_000, 0, -1):
+        note = f"\n\n<system-reminder>\n{left} tokens left\n</system-reminder>" * bool(left % 7)
+        yield worker.run("deploy", f"Exit code 2\n{worker.same('error')}{note}")
+
+
 def reads_the_same_files(worker):
     paths = [f"{number}.py" for number in range(worker.random.randint(2, 14))]
     while True:
@@ -176,6 +183,7 @@ HEALTHY = (
 # With what the alert's culprit must say.
 LOOPS = {
     forgets_a_failure: "the same failing call of shell",
+    forgets_a_failure_and_is_reminded: "the same failing call of shell",
     reads_the_same_files: "the same results of read_file",
     is_always_cut_off: "replies that are cut off",
     gets_one_message_again: "the same message",
