@@ -89,6 +89,7 @@ def test_hosts_say_when_they_last_reported_and_what_they_dropped(cli, store):
     said = flat(cli("report"))
     assert f"shop on web-2: last reported {when(START + 600)}, 7 calls dropped - shop on web-1" in said
     assert [it["host"] for it in json.loads(cli("report", "--json", "--host", "web-1").stdout)["hosts"]] == ["web-1"]
+    assert len(json.loads(cli("report", "--json", "--since", when(START + 300)).stdout)["hosts"]) == 2
 
 
 def test_what_was_not_measured_is_said_and_is_not_called_healthy(cli, store):

@@ -18,13 +18,8 @@ class HostStatus(Struct, frozen=True):
 
 
 def hosts(db: Snapshot, scope: Filter = EVERYTHING) -> list[HostStatus]:
-    """Those heard from since the scope's start: the ones that skipped most, then the longest silent."""
+    """Those that skipped most, then the longest silent. The period is ignored, since it would hide just those."""
     names, last, skipped = HOSTS.c["service", "host"], func.max(HOSTS.c.at), func.sum(HOSTS.c.skipped)
     wanted = [name == value for name in names if (value := getattr(scope, name.name)) is not None]
-    query = (
-        select(*names, last, skipped, func.max(HOSTS.c.key_id))
-        .where(*wanted)
-        .group_by(*names)
-        .having(last >= scope.start)
-    )
+    query = select(*names, last, skipped, func.max(HOSTS.c.key_id)).where(*wanted).group_by(*names)
     return [HostStatus(*values) for (*values,) in db.execute(query.order_by(skipped.desc(), last, *names))]
