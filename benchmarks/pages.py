@@ -27,7 +27,7 @@ from otelctx.storage import Store, open_store, queries
 from tests.support import clickhouse
 
 SMALL = 10_000
-ROUNDS = 4
+ROUNDS = 2
 ASKED = []  # an item for each query
 MONTH_AGO = datetime.fromtimestamp(END - 30 * 86400 - 1234, UTC).isoformat()
 FILTERS = {
@@ -115,6 +115,7 @@ def measured(timer, page, params, db):
     """Milliseconds and queries."""
     app = AppTest.from_function(script, args=(db, page), default_timeout=300)
     app.query_params.update(params)
+    app.run()  # the first run also sets Streamlit up
     ASKED.clear()
     took = timer(app.run)
     assert not app.exception, app.exception

@@ -31,9 +31,11 @@ from ..words import lost
 def page(view: View) -> Content:
     db, scope, asked = view.db, view.scope, view.params["id"]
     named = queries.problem_ids(db, asked)
-    if not (problem := queries.problem(db, named[0] if len(named) == 1 else asked, scope, view.ignores)):
+    id, standings = named[0] if len(named) == 1 else asked, queries.standings(db, scope, view.ignores)
+    if id not in standings:
         return _missing(view, asked, named)
-    appraisal = queries.appraisal(db, scope, queries.standings(db, scope, view.ignores), view.locate)
+    [problem] = queries.described(db, scope, standings, [id])
+    appraisal = queries.appraisal(db, scope, standings, view.locate)
     template, regions = templates.of_problem(appraisal.templates, problem.id)
     own = replace(scope, agent=problem.agent)
     releases = queries.release_starts(db, own, charts.RELEASES)

@@ -31,10 +31,11 @@ def command(id: str, paths: tuple[Path, ...], source: Path | None) -> None:
         if paths:
             files.analyse(paths, settings, store)
         with store.reading() as db:
-            matches = queries.problem_ids(db, id)
-            if len(matches) != 1 or not (problem := queries.problem(db, matches[0], scope, ignores)):
+            matches, standings = queries.problem_ids(db, id), queries.standings(db, scope, ignores)
+            if len(matches) != 1 or matches[0] not in standings:
                 many = "More than one problem's" if matches else "No problem's"
                 raise ValueError(f"{many} id starts with '{id}'. See `otelctx report`, and give the same files.")
-            appraisal = queries.appraisal(db, scope, queries.standings(db, scope, ignores), Finder(settings, source))
+            [problem] = queries.described(db, scope, standings, matches)
+            appraisal = queries.appraisal(db, scope, standings, Finder(settings, source))
         with printing():
             click.echo(brief(problem, appraisal, map(str, paths)), nl=False)
