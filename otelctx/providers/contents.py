@@ -13,8 +13,10 @@ from otelctx.records.prompt import Kind
 
 _EDGE = 300  # bytes at each end, where a wrapper puts its header and footer
 _NUDGE = 200  # bytes; a message this short, such as "Continue (attempt 3)", is the same whatever its figures
-# "1.5 s", "12:30:05" or "ID: 3f2a". Opening with one set of characters makes it several times quicker to search for.
-_INCIDENTAL = re.compile(rb"[0-9I](?:(?<=\d)(?:[\d.]* ?(?:ms|s|secs?|seconds)\b|\d:\d\d:\d\d[\d.]*)|(?<=\bI)D: \w+)")
+# "1.5 s", "12:30:05" or "PGID: 412". Opening with one set of characters makes it several times quicker to search for.
+_INCIDENTAL = re.compile(
+    rb"[0-9I](?:(?<=\d)(?:[\d.]* ?(?:ms|s|secs?|seconds)\b|\d:\d\d:\d\d[\d.]*)|(?:(?<=\bI)|(?<=PGI))D: \w+)"
+)
 _COMMENT = re.compile(rb'"(?:description|explanation|justification)": ?"[^"]*"')  # the model rewords these each time
 _PADDING = b'\n \\n"'  # line breaks, as they are or escaped, and the quote that closes a JSON string
 _FIGURES = re.compile(rb"\d+")
@@ -46,6 +48,7 @@ def _without_reminders(result: bytes) -> bytes:
 
 
 def reports_failure(result: bytes | Raw) -> bool:
-    """By its opening words, since most formats have no field for it."""
-    opening = bytes(memoryview(result)[:_EDGE]).lower()
-    return bool(_FAILURE.match(opening) or _BAD_EXIT.search(opening))
+    """By its words, since most formats have no field for it. Gemini CLI puts the exit code last."""
+    view = memoryview(result)
+    opening, ending = bytes(view[:_EDGE]).lower(), bytes(view[-_EDGE:]).lower()
+    return bool(_FAILURE.match(opening) or _BAD_EXIT.search(opening) or _BAD_EXIT.search(ending))
