@@ -204,6 +204,18 @@ def test_tools_from_a_set_on_two_workers_lose_what_the_bill_rose_by(new_agent, w
     assert (problem.lost_usd, saving.usd) == (rise, rise)
 
 
+def test_a_fault_that_is_mostly_hidden_has_a_small_share(new_agent):
+    agent = new_agent()
+    rules = agent.system[0]
+    for turn in range(45):
+        shop, depth = ("oak", "birch", "pine")[turn % 3], turn * (turn % 3 == 1)
+        agent.system[0] = f"The shop is {shop}.\n{rules[:3000]}\nQueue depth: {depth}\n{rules[3000:]}"
+        agent.new_task()
+        agent.step(100)
+    (_, most), (_, least) = savings(agent.world.memory)
+    assert 0 < least.usd < most.usd / 5
+
+
 def test_the_report_gives_the_plan_and_each_problems_share(new_agent):
     agent = work(new_agent(), ["system_changed"], [600] * 8)
     (step,) = plan(agent).steps

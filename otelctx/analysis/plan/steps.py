@@ -112,8 +112,9 @@ def _saved(fixes: list[Fix], before: Sequence[Billed], after: Sequence[Billed]) 
     gained = tuple(gains(before, after))
     own, helped = {problem for fix in fixes for problem in fix.problems}, Counter[str]()
     for old, new in zip(before, after, strict=True):
-        if faults := faults_of(old.call):
-            helped.update({it.problem: new.read - old.read for it in faults if it.problem in own})
+        if faults := [it for it in faults_of(old.call) if it.problem in own]:
+            blamed = [it for it in faults if it.shown != "hidden"] or faults  # as the loss was, so the two compare
+            helped.update({it.problem: new.read - old.read for it in blamed})
     return Saved(fixes, cost(before) - cost(after), tokens(gained), +helped, gained)
 
 
