@@ -340,6 +340,21 @@ def test_opencodes_three_layouts_hold_the_same_calls(scratch_home):
         assert (bills(found), len(found["compactions"])) == (expected, 1)
 
 
+def test_a_result_in_opencodes_kept_tail_is_not_fetched_again(scratch_home):
+    log = OpenCode()
+    log.user()
+    for log.text in "abc":
+        log.tool()
+    *_, (tail, _, _), _ = log.rows()
+    log.compact()
+    log.records[-2]["parts"][0]["tail_start_id"] = tail
+    for log.text in "cba":
+        log.tool()
+    log.reply()
+    [found] = found_in(log.save(scratch_home))["compactions"]
+    assert found["refetched"] == {"read": pytest.approx(2_000, rel=0.05)}
+
+
 def test_an_opencode_fork_and_subagent_add_only_their_own_calls(scratch_home):
     parent = turn(OpenCode())
     parent.compact()

@@ -93,7 +93,9 @@ def _exported(stored: StoredMessage) -> list[SessionMessage]:
 
 def _stored(stored: StoredMessage) -> list[SessionMessage]:
     if stored.type is None:
-        return [SessionMessage(decode(_info, stored.data), [decode(_part, part) for part in stored.parts])]
+        info = decode(_info, stored.data)
+        info.id = info.id or stored.id
+        return [SessionMessage(info, [decode(_part, part) for part in stored.parts])]
     if stored.type not in version2.TYPES:
         return []
     message = decode(_message_2, stored.data)

@@ -39,6 +39,7 @@ class StoredMessage(NamedTuple):
     data: bytes  # JSON
     parts: list[bytes]
     type: str | None = None  # only in version 2
+    id: str = ""
 
 
 class SessionTables:
@@ -72,7 +73,7 @@ class SessionTables:
                 for message, part in self._db.execute(query, (session,)):
                     parts[message].append(part)
             for id, data, kind in messages:
-                found.setdefault(id, StoredMessage(data, parts[id], kind))
+                found.setdefault(id, StoredMessage(data, parts[id], kind, id))
         return list(found.values())
 
     def unread(self) -> Iterator[tuple[str, int]]:

@@ -47,6 +47,7 @@ class MessageError(Struct, gc=False):
 class MessageInfo(Struct, gc=False):
     role: str
     time: MessageTime
+    id: str = ""  # the database keeps it in a column
     provider: str = field(default="", name="providerID")
     model: str = field(default="", name="modelID")
     mode: str | None = None  # "build", "plan" or another of its agents
@@ -78,6 +79,7 @@ class MessagePart(Struct, gc=False):
     tool: str = ""
     state: ToolState | None = None
     auto: bool | None = None  # of a compaction
+    tail_start_id: str | None = None  # the first message that a compaction keeps
 
 
 class SessionMessage(Struct, gc=False):

@@ -3,6 +3,8 @@
 A fork copies messages under new ids, and names no parent. So a call's id is made from what a copy keeps.
 """
 
+from itertools import dropwhile
+
 from msgspec.structs import replace
 
 from otelctx.providers.catalog import Catalog
@@ -51,10 +53,13 @@ class SessionReader:
         self._model = "", ""  # the latest, with its provider
         self._mode: str | None = None
         self._trigger: str | None = None  # of the latest compaction
+        self._tail: list[Block] = []  # the replies that it keeps
+        self._replies: dict[str, list[Block]] = {}  # by message, in order; a user's message has none
 
     def read(self, message: SessionMessage, number: int) -> list[Call | CompactionNote]:
         """A message's number stands for its line."""
         info, origin = message.info, replace(self._origin, line=number)
+        self._replies[info.id] = []
         if info.role == "assistant":
             if not info.model:  # version 2 names none for a summary that failed
                 info.provider, info.model = self._model
@@ -63,6 +68,8 @@ class SessionReader:
         for part in message.parts:
             if part.type == "compaction":
                 self._trigger = "auto" if part.auto else "manual"
+                kept = dropwhile(part.tail_start_id.__ne__, self._replies) if part.tail_start_id else ()
+                self._tail = [block for id in kept for block in self._replies[id]]
             self._log.add(_prompt_blocks(part, self._hasher), None)
         return []
 
@@ -71,7 +78,8 @@ class SessionReader:
         if self._mode not in (None, info.mode):
             log.events.append("mode")
         self._mode, error = info.mode, info.error.name if info.error else None
-        log.add_reply([block for part in message.parts for block in _reply_blocks(part, self._hasher)], None)
+        self._replies[info.id] = [block for part in message.parts for block in _reply_blocks(part, self._hasher)]
+        log.add_reply(self._replies[info.id], None)
         calls: list[Call | CompactionNote] = []
         if _prompt_tokens(info.tokens):
             calls.append(self._call(log.take(origin, _id(info), info.model, None), message))
@@ -105,7 +113,7 @@ class SessionReader:
         )
         if not failed:
             size = sum(text_size(part.text) for part in message.parts if part.type == "text")
-            self._log.replace_history([Block("summary", size)], None)
+            self._log.replace_history([Block("summary", size), *self._tail], None)
         return [*found, note]
 
     def _aside(self, info: MessageInfo, origin: Origin) -> LoggedCall:
