@@ -71,7 +71,7 @@ def _compactions(page: Page, db: Snapshot, scope: Filter, few: int | None) -> No
     if (again := Refetching.among(queries.compactions(db, scope))).after:
         tools = ", ".join(f"{tool} {tokens:,}" for tool, tokens in [*again.tokens.items()][:FEW])
         apart = f", about {counted(again.calls_apart, 'call')} apart" if again.calls_apart else ""
-        cost = f", for {dollars(again.usd)} more" if again.usd else ""
+        cost = f", for {dollars(again.usd)} more before any later reads" if again.usd else ""
         page.say(
             f"After {again.after:,} of {again.of:,}{apart}, results were fetched again{cost}. Tokens: {tools}.", "    "
         )

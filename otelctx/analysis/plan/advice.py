@@ -214,7 +214,8 @@ def fetched_again(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
             [billed for billed in _resized(calls, cuts) if billed.call.id not in spared],
             f"After {after:,} of {compactions}{apart}, the agent repeated calls whose results had been taken out: "
             f"{listing([f'{tool} ({tokens:,} tokens)' for tool, tokens in tools.most_common()])}.",
-            "The summary says what the agent needs from them, so they are not read again.",
+            "The summary says what the agent needs from them, so they are not fetched again. "
+            "The saving includes what later calls paid to read them.",
         )
 
 
