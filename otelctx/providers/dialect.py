@@ -37,7 +37,8 @@ _SUMMARY = re.compile(
 _HINTS = ("summar", "continued", " so far", "compacted", "session")  # `_SUMMARY` is slow, and needs one of these
 _SUMMARY_REQUEST = re.compile(
     r"\b(?:summari[sz]e|(?:create|write|provide|produce|give)\b[^.\n]{0,40}\bsummary)\b[^.\n]{0,60}"
-    r"\b(?:conversation|session|history|so far|transcript|context|above)\b|(?:continuation|hand-?off) summary",
+    r"\b(?:conversation|session|history|so far|transcript|context|above)\b|(?:continuation|hand-?off) summary"
+    r"|generate (?:the|a new) <state_snapshot>",  # Gemini CLI and its forks
     re.IGNORECASE,
 )
 
@@ -160,7 +161,7 @@ def text_kind(role: str, text: str) -> Kind:
     hinted = any(hint in lowered for hint in _HINTS)
     if role in ("system", "developer") or opening.lstrip().startswith("<system-reminder>"):
         return "summary" if hinted and _SUMMARY.search(opening) else "reminder"
-    if "summar" in lowered and _SUMMARY_REQUEST.search(text[:600]):
+    if ("summar" in lowered or "snapshot" in lowered) and _SUMMARY_REQUEST.search(text[:600]):
         return "summary_request"
     return "summary" if hinted and _SUMMARY.search(opening) else "user"
 

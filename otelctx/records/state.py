@@ -120,6 +120,7 @@ class CompactionSample(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pre: int | None = None
     post: int | None = None
     fillers: dict[str, int] = {}  # tokens by what put them there
+    swollen: bool = False  # its summary is large, and well above the last one
     needless: float = 0.0  # the share of its cost that a healthy run would not have paid
     usd: float = 0.0  # its cost, as far as that is known
 
@@ -203,7 +204,8 @@ class Branch(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     summarisers: tuple[str, ...] = ()  # the calls whose replies its latest compactions used
     latest: Compaction | None = None  # to which what is fetched again is put down
     compacted_at: int | None = None  # the turn of its latest summary
-    doubtful: Compaction | None = None  # a summary that broke off, which has failed if it is asked for again
+    doubtful: Compaction | None = None  # a summary that is not used yet, and has failed if it is asked for again
+    doubted: int = 0  # the turn of that summary
     summary_dropped: bool = False  # the provider's last summary was not sent back
     history_back: bool = False  # the history that its latest summary replaced has been sent again
 

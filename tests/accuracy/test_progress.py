@@ -61,6 +61,92 @@ def test_large_results_that_are_needed_again_beside_real_work_raise_nothing(worl
     assert world.thrash == []
 
 
+@pytest.mark.parametrize(("tool", "alerts"), [("TodoWrite", ["no_progress"]), ("edit_file", [])])
+def test_rewriting_a_plan_is_no_progress(world, tool, alerts):
+    def behaviour(worker):
+        for path in cycle("abcdef"):
+            yield worker.use(tool, {"text": world.prose(40)}, "Saved.")
+            yield worker.use("read_file", {"path": path}, worker.same(path, 3_000))
+
+    Worker(world).work(behaviour)
+    assert [alert.reason for alert in fired(world)] == alerts
+
+
+@pytest.mark.parametrize(
+    ("instruction", "summary", "between", "alerts"),
+    [
+        ("Summarise the conversation so far.", 400, [50], 1),
+        ("Now generate the <state_snapshot>.", 400, [50], 1),
+        ("Summarise the conversation so far.", 30, [50], 0),  # a line of status
+        ("Summarise the conversation so far.", 400, [50] * 7, 0),  # notes, now and then
+        ("Summarise the conversation so far.", 400, [9_000, 50], 0),  # notes, once there is news
+        ("Review the work.", 400, [50], 0),
+    ],
+)
+def test_a_summary_that_is_written_again_and_again_and_never_used(world, instruction, summary, between, alerts):
+    agent = small_agent(world)
+    agent.steps(3, tokens=5_000)
+    asked = []
+    for _ in range(4):
+        asked.append(agent.send(world.prose(summary), [*agent.history, [agent.wire.user(instruction)]]))
+        for tokens in between:
+            agent.step(tokens)
+    assert ["never replaces the history" in alert.culprit for alert in fired(world)] == [True] * alerts
+    if alerts:  # a healthy run pays for one
+        assert latest(world).usd == pytest.approx(sum(sent.analysed.call.cost_usd for sent in asked[:-1]))
+    else:
+        assert world.compactions == []
+
+
+def test_summaries_that_a_user_asks_for_and_keeps_are_answers(world):
+    worker = Worker(world)
+    worker.agent.steps(3, tokens=5_000)
+    for _ in range(6):
+        worker.answer(world.prose(400), "Summarise the conversation so far.")
+    assert world.compactions == world.thrash == []
+
+
+@pytest.mark.parametrize(
+    ("sizes", "result", "culprits"),
+    [
+        ((3_000, 6_000, 9_000), 3_000, ["the summary itself"]),
+        ((6_000, 6_500, 7_000), 3_000, []),
+        ((1_500, 3_000, 4_500), 1_500, []),
+        ((3_000, 6_000, 9_000), 9_000, []),
+    ],
+)
+def test_a_large_summary_that_keeps_growing(world, sizes, result, culprits):
+    worker = Worker(world)
+    for size in sizes:
+        worker.agent.steps(7, tokens=result)
+        worker.ask_for_summary(summary := world.prose(size))
+        worker.agent.replace_history(f"Stand: {summary}", 0)
+    worker.read()
+    assert [alert.culprit for alert in fired(world)] == culprits
+
+
+def test_the_compaction_that_ends_a_loop_does_not_hide_its_culprit(world):
+    worker = Worker(world)
+    worker.agent.steps(6, tokens=200)
+    worker.use("fetch", {}, world.prose(9_000))
+    worker.edit()
+    for worker.keep in 3, 4, 5, 1:
+        worker.compact()
+        worker.edit()
+    assert latest(world).culprit == "results of fetch in the kept tail"
+
+
+@pytest.mark.parametrize("tool", ["compress", "read_file"])
+def test_a_call_that_writes_the_summary_as_a_tools_arguments_is_its_summariser(world, tool):
+    worker = Worker(world)
+    worker.agent.steps(4)
+    worker.use(tool, {"text": (summary := world.prose(2_000))}, "Done.")
+    worker.agent.replace_history(f"Stand: {summary}", 1)
+    worker.read()
+    paid = world.sent[-2].analysed.call.cost_usd if tool == "compress" else None
+    assert [found.summariser_usd for found in world.compactions] == [paid]
+
+
 def test_a_loop_is_seen_where_the_server_holds_the_history(world):
     worker = Worker(world, WIRES["responses-intervals"])
     worker.agent.params = {"context_management": [{"type": "compaction", "compact_threshold": 12_000}]}

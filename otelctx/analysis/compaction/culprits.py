@@ -13,6 +13,7 @@ from otelctx.records.events import Compaction
 from otelctx.records.state import Branch, CompactionSample, Repeats
 
 _KEPT = "kept:"  # before a part's name: what the compaction left of it, rather than what was added later
+SUMMARY = f"{_KEPT}summary"
 _STALE = 0.5  # of the size at which it compacted before; no fixed trigger fires at both
 _FAILING_SHARE = 0.25  # of all repeats
 _FAR_BELOW = 0.5  # of the window; such a trigger could be doubled
@@ -101,6 +102,11 @@ FAILURES = {
         "a summary that is cut off at its output limit and retried",
         f"Ask for a shorter summary, or raise the summariser's `max_tokens`. {_BREAKER}",
     ),
+    "unused": (
+        "a summary that is written, never replaces the history, and is asked for again",
+        "Find why it is thrown away: it may come after a timeout, fail a check of its size or form, or not be saved. "
+        f"{_BREAKER}",
+    ),
     "refused": (
         "compactions that fail, since the summariser's request is refused",
         "Stop after a few failures. Compact earlier, so that the history still fits the summariser's window.",
@@ -153,6 +159,8 @@ def name(branch: Branch, reason: str, recent: int) -> Culprit:
     if stall and reason == "no_progress":
         return _repeated(merged(stall.repeats, stalled_by(branch.cycle)))
     last, (kind, culprit) = branch.samples[-1], _largest(branch.samples)
+    if last.swollen and reason == "ineffective":
+        return Culprit(*CULPRITS["summary"], last.fillers[SUMMARY])
     if stall and (stall.cycles > 1 or 2 * total(stall.last.repeats).tokens > (culprit.tokens or 0)):
         return _with_room(_repeated(stall.repeats), last, branch)
     if last.pre and last.pre < _STALE * max(sample.pre or 0 for sample in branch.samples[-recent - 1 :]):
@@ -191,8 +199,9 @@ def _with_room(culprit: Culprit, last: CompactionSample, branch: Branch) -> Culp
 
 def _largest(samples: tuple[CompactionSample, ...]) -> tuple[str, Culprit]:
     """The largest part's kind, and the culprit that it makes."""
-    # What a compaction leaves behind shows only once a call has followed it.
-    settled = next((sample for sample in reversed(samples) if f"{_KEPT}head" in sample.fillers), samples[-1])
+    # What a compaction leaves behind shows only once a call has followed it. The last may have ended the loop.
+    shown = [sample for sample in reversed(samples) if f"{_KEPT}head" in sample.fillers][:2]
+    settled = max(shown, key=lambda sample: sample.post or 0, default=samples[-1])
     kept = {part.removeprefix(_KEPT): n for part, n in settled.fillers.items() if part.startswith(_KEPT)}
     gained = {part: n for part, n in samples[-1].fillers.items() if not part.startswith(_KEPT)}
     parts = Counter(kept) + Counter(gained)

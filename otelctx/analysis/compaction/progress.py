@@ -7,6 +7,7 @@ A *step* is a tool call with its result, or a message to the model. A *cycle* is
     run tests     a repeat: the same call got the same result, and nothing has happened since
     edit a.py     new
     run tests     a check: the result is the same again, but the edit might have changed it
+    write todos   a check: a plan is no work, however it is worded
     job status    new
     job status    a check: polling is waiting
     (compaction)
@@ -37,6 +38,7 @@ _REMEMBERED = 1_000 * _KEY_BYTES  # of the steps in the context, and again of th
 _SHORT_RESULT = 1_000  # characters; less is a status or an acknowledgement, which recurs in healthy work
 _WAITED = 60  # seconds between two calls; a result that takes this long to come again is being waited for
 _POLLS = re.compile("wait|sleep|poll|status|watch|monitor", re.IGNORECASE)  # in a tool's name
+_PLANS = re.compile(r"todos?(?:_?write|_?list)?$|update_plan$|think(?:ing)?$|^Task(?:Create|Update)$", re.IGNORECASE)
 _FEWEST_REPEATS = 2  # in a cycle that has stalled
 _REPEATS_PER_NEW_STEP = 2  # with fewer, the agent is at work, however large the results that it needs again
 _ALONGSIDE_WORK = ("message", "continuation")  # these fill the context whatever else the agent does
@@ -103,6 +105,8 @@ def after_turn(steps: Steps, cycle: Cycle, request: Request, link: Link, usd: fl
 
 def _judge_action(step: _Step, steps: Steps, pause: float) -> Verdict:
     held, result = step.key in steps.held, step.block
+    if step.call and not held and _PLANS.search(step.call.name):
+        return "check"
     if not (held or step.key in steps.dropped) or (step.call and not step.call.content):
         return "new"
     if result.size < _SHORT_RESULT and not result.failed:

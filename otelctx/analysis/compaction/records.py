@@ -97,7 +97,7 @@ def from_summary(summary: Summary, request: Request, call_id: str, branch: Branc
         reinjected_tokens=round((size_of(put_back) + _beside(summary)) * per_character),
         duration=record.duration or (summary.summarisers[0].duration if summary.summarisers else None),
     )
-    if summary.evidence == "reply":
+    if summary.summarisers and summary.evidence != "provider":
         costs = [state.cost_usd for state in summary.summarisers if state.cost_usd is not None]
         usd = sum(costs) if costs else None
         record = replace(record, summariser=summary.summarisers[0].id, summariser_usd=usd, cost_usd=usd)
@@ -106,7 +106,7 @@ def from_summary(summary: Summary, request: Request, call_id: str, branch: Branc
 
 def _beside(summary: Summary) -> int:
     """The characters that share a message with the summary, unless they are only a line that introduces it."""
-    written = sum(state.reply.size for state in summary.summarisers)
+    written = sum(state.reply.size for state in summary.summarisers if summary.evidence != "kept_tail")
     extra = size_of(block for block in summary.blocks if block.kind != "system") - written
     return extra if written and extra >= DISTINCTIVE else 0
 

@@ -8,6 +8,7 @@ Call 9 shows the compaction. Call 8 is its summariser, and call 7 is the parent 
 ordinary continuation of the conversation. Where none is seen, `replacements` goes by the histories alone.
 """
 
+import re
 from itertools import chain
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ from otelctx.records.prompt import Block
 from otelctx.records.state import CallState
 
 _OPENING_MESSAGES = 4  # a summary that is sent as the model's turn follows at most the task and a made-up question
+_COMPACTS = re.compile("compress|condense|summari[sz]e", re.IGNORECASE)  # in a tool's name
 _MOSTLY = 0.75  # of a summariser's input; the rest is its instruction
 
 
@@ -75,7 +77,11 @@ def find(request: Request, link: Link | None, quoted: list[CallState], memory: M
     else:
         found = replacements.with_nothing_kept(request, memory)
     found = found or replacements.logged(request, memory)
-    return _summary(request, found) if found else None
+    if not found:
+        return None
+    # The agent may have written the summary itself, as a tool's arguments. That call is then its summariser.
+    own = found.evidence == "kept_tail" and any(_COMPACTS.search(it.name) for it in found.before.reply.tool_calls)
+    return replace(_summary(request, found), summarisers=(found.before,) if own else ())
 
 
 def handed_on(request: Request, before: CallState) -> bool:

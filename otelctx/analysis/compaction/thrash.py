@@ -13,7 +13,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from otelctx.analysis.compaction import culprits, progress
-from otelctx.analysis.compaction.failures import PASSING
+from otelctx.analysis.compaction.failures import PASSING, broke_off
 from otelctx.records.events import Alert, Compaction
 from otelctx.records.state import Branch, CompactionSample, Cycle, Episode, Stall
 from otelctx.settings import Settings
@@ -22,6 +22,9 @@ from otelctx.text import counted, dollars
 QUIET = 1_800  # seconds after which a silent branch's episode is over
 _SAMPLES_KEPT = 20  # bounds what is stored for a branch; the episode counts the rest
 _STALLED_CYCLES = 2  # in a row; after one compaction, any agent may have to find its place again
+_LARGE_SUMMARY = 5_000  # tokens; under a low trigger, even a short summary takes a large share
+_LARGE_SHARE = 1 / 6  # of the context that it replaces
+_SWELLING = 1.25  # times the last summary; one that is written anew levels off, and one that holds the last does not
 _RETRY_WITHIN = 60  # seconds; the longest that SDKs wait before they retry
 
 
@@ -54,10 +57,13 @@ def summarised(
     pre, post = (found.pre_tokens, found.post_tokens) if sample.stride == 1 else (None, None)
     if after and sample.stride == 1 and not (pre or post):  # no usage is reported, so compare the estimates
         pre, post = sum(branch.parts.values()), sum(after.values())
+    size, last = (it.get(culprits.SUMMARY, 0) for it in (fillers, samples[-1].fillers if samples else {}))
+    swollen = bool(pre and last and size >= max(_LARGE_SUMMARY, _LARGE_SHARE * pre, _SWELLING * last))
+    sample = replace(sample, pre=pre, post=post, fillers=fillers, swollen=swollen)
     usd = max(found.cost_usd - turn_usd, 0) if found.cost_usd else sample.usd
     return replace(
         _burnt(branch, sample.needless * (usd - sample.usd)),
-        samples=(*samples[1 - _SAMPLES_KEPT :], replace(sample, pre=pre, post=post, fillers=fillers, usd=usd)),
+        samples=(*samples[1 - _SAMPLES_KEPT :], replace(sample, usd=usd)),
         parts_after=after or {},
         failures=0,
         quick_retries=0,
@@ -131,7 +137,7 @@ def _burnt(branch: Branch, usd: float | None) -> Branch:
 
 def _failing(branch: Branch, settings: Settings) -> bool:
     """Back-to-back retries count half, so that an SDK's own few, through a short outage, raise nothing."""
-    failures = branch.failures - branch.quick_retries / 2 + bool(branch.failures and branch.doubtful)
+    failures = branch.failures - branch.quick_retries / 2 + bool(branch.failures and broke_off(branch))
     return failures + branch.refusals >= settings.failing_compactions
 
 
@@ -157,7 +163,7 @@ def _stalling(branch: Branch, settings: Settings) -> bool:
 
 def _ineffective(samples: tuple[CompactionSample, ...], settings: Settings) -> bool:
     kept = 1 - settings.ineffective_share
-    return bool(samples) and all(each.pre and each.post and each.post > kept * each.pre for each in samples)
+    return bool(samples) and all(it.swollen or (it.pre and it.post and it.post > kept * it.pre) for it in samples)
 
 
 # An alert's `reason`, what shows it, and what the conversation did. The first that holds is taken.
@@ -209,11 +215,13 @@ def _alert(branch: Branch, episode: Episode, reason: str) -> Alert:
     usd = (branch.burnt_usd or 0) - episode.usd_before
     if branch.stall:
         usd += progress.total(progress.stalled_by(branch.cycle)).usd
-    if reason == "failing" and branch.doubtful:
+    if reason == "failing" and branch.doubtful and broke_off(branch):
         usd, events = usd + (branch.doubtful.cost_usd or 0), events + 1
     did = _SIGNS[reason][1]
     if reason == "failing" and branch.refusals:
         did = f"{'failed to compact or ' * bool(branch.failures)}was refused as too long {{}} times"
+    if reason == "ineffective" and branch.samples[-1].swollen:
+        did = "compacted {} times, and wrote a longer summary each time"
     burnt = f", burning {dollars(usd)} more than a healthy run" if usd > 0 else ""
     size = f", about {culprit.tokens:,} tokens" if culprit.tokens else ""
     size += f" in {counted(culprit.times, 'repeat')}" if culprit.times else ""

@@ -105,7 +105,10 @@ class Tracker:
         return Tracked(branch, (found,))
 
     def _failures(self, placed: Placed, branch: Branch) -> tuple[Branch, tuple[Compaction, ...]]:
-        if not (attempt := failures.attempt_by(placed, branch)):
+        link, earlier = placed.link, branch.doubtful
+        if link and link.direct and earlier and link.parent.id == earlier.call and not failures.broke_off(branch):
+            branch = replace(branch, doubtful=None)  # the conversation goes on from that summary, so it was an answer
+        if not (attempt := failures.attempt_by(placed, branch, self._settings.refill_calls)):
             return branch, ()
         # Some agents summarise in two parts, and the success of the smaller part cures nothing.
         if attempt.succeeded and 2 * attempt.size < branch.failed_size:
@@ -113,8 +116,9 @@ class Tracker:
         for each in attempt.failed:
             branch = thrash.failed(branch, each, self._settings, calls=int(each.call != placed.id))
         if attempt.succeeded:
-            return replace(branch, doubtful=None, failures=0, quick_retries=0), attempt.failed
-        return replace(branch, doubtful=attempt.doubtful, failed_size=attempt.size), attempt.failed
+            branch = replace(branch, failures=0, quick_retries=0)
+        size = branch.failed_size if attempt.succeeded else attempt.size
+        return replace(branch, doubtful=attempt.doubtful, doubted=branch.turns, failed_size=size), attempt.failed
 
 
 def _with_turn(branch: Branch, placed: Placed, losses: Sequence[Break]) -> tuple[Branch, tuple[Refetch, ...]]:
