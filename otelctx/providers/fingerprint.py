@@ -20,6 +20,7 @@ _SLICE_OVERHEAD = 600
 _SKETCHED = 500  # shorter text is not worth recognising after an edit
 # The kinds of block that get an outline, and the characters that are searched for fields.
 _OUTLINED = {"system": 64_000, "tool": 8_000, "user": 8_000, "reminder": 2_000, "summary": 0, "summary_request": 0}
+_SYSTEM_ROLES = ("system", "developer")
 _CALL_IDS = ("id", "call_id", "toolUseId")
 _URL = re.compile(rb'"(https?://[^"?]+)')
 _URL_WITHIN = 200  # bytes; an image's data may be megabytes long
@@ -77,7 +78,7 @@ class Fingerprinter:
         raws, known, later = body.messages(dialect.messages)
         slices = [*self._messages(raws, dialect), *known, *self._messages(later, dialect)]
         offset = 0
-        while dialect.system_in_messages and offset < len(slices) and slices[offset].role in ("system", "developer"):
+        while dialect.system_in_messages and offset < len(slices) and slices[offset].role in _SYSTEM_ROLES:
             system.append(self._leading(raws[offset], f"{dialect.messages}[{offset}]", dialect))
             offset += 1
         if runs := body.remember(dialect.messages, later if known else raws, slices, offset):
@@ -175,7 +176,7 @@ def _fingerprint(hasher: Hasher, role: str, pieces: Iterable[Piece]) -> _Slice:
         elif piece.kind == "assistant" and isinstance(piece.value, str):
             said += piece.value
     reply = hasher.reply_digest(said, tool_id)
-    message = Message(tuple(blocks), message_digest(tuple(blocks)), role == "assistant", reply)
+    message = Message(tuple(blocks), message_digest(tuple(blocks)), role == "assistant", reply, role in _SYSTEM_ROLES)
     restarts = any(block.kind == "summary" and block.ref for block in blocks)
     return _Slice(message, role, tuple(aside), tuple(markers), tuple(switches), restarts, texts)
 

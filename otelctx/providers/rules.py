@@ -102,6 +102,7 @@ GPT = Rules(
     minimum=1_024,
     lifetime=30 * MINUTE,
     longest_lifetime=24 * HOUR,
+    tools_first=True,
     keeps_thinking=False,
     voids=_OPENAI_VOIDS,
     hints={
@@ -113,7 +114,9 @@ _IN_MEMORY_LIFETIME = 10 * MINUTE
 _GPT_IN_MEMORY_ONLY = replace(GPT, lifetime=_IN_MEMORY_LIFETIME, longest_lifetime=HOUR)
 _EXTEND_RETENTION = 'Where your data policy allows it, `prompt_cache_retention: "24h"` keeps entries longer for free.'
 
-GEMINI = Rules(known=True, minimum=4_096, step=4_096, voids=_voids("tools", "cachedContent", "cached_content"))
+GEMINI = Rules(
+    known=True, minimum=4_096, step=4_096, tools_first=True, voids=_voids("tools", "cachedContent", "cached_content")
+)
 _EXPLICIT = "An explicit cache (`caches.create`, named in `cachedContent`) is guaranteed; the implicit one is not."
 _GEMINI_WITH_EXPLICIT_CACHES = replace(GEMINI, hints={"server_side": _EXPLICIT, "ttl_expired": _EXPLICIT})
 NOVA = Rules(

@@ -68,6 +68,7 @@ class Rules(Struct, frozen=True):
     longest_lifetime: int | None = None  # the longest on offer
     lookback: int | None = None  # positions that a marker searches, itself included
     positions: Literal["blocks", "runs", "turns"] = "blocks"  # "runs": adjacent tool calls or results count once
+    tools_first: bool = False  # False: a chat template may put them after the system prompt
     keeps_thinking: bool = True
     strips_billing: bool = False
     voids: dict[str, Tier] = {}

@@ -44,6 +44,7 @@ class Spell(Struct, frozen=True, kw_only=True):
     broken: CallCounts = CallCounts()  # the calls that showed it
     hidden: int = 0  # those on which it lost nothing
     covered: int = 0  # calls since its last loss on which another hid it, or may have
+    unproven: bool = False  # the server's misses stopped, but with no new conversation, release or day
     # The same agent's calls that did not show it:
     before: CallCounts = CallCounts()  # from the spell before this one, if it regressed
     between: CallCounts = CallCounts()  # from the first break to the last

@@ -52,6 +52,7 @@ class Message(Struct, frozen=True, array_like=True, gc=False):
     digest: int = 0  # `message_digest(blocks)`, where the request was seen
     from_model: bool = False
     reply: int = 0  # equals `Reply.digest` of the call that produced it
+    from_system: bool = False  # its role is system or developer
 
 
 def message_digest(blocks: tuple[Block, ...]) -> int:

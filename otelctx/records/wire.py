@@ -99,7 +99,7 @@ def version_of(data: bytes) -> int:
 
 def _with_less_history(call: Call) -> Call:
     """Hashes do not compress. A message's digest follows from its blocks, and two calls seldom first differ midway."""
-    messages = [Message(it.blocks, 0, it.from_model, it.reply) for it in call.prompt.messages]
+    messages = [Message(it.blocks, 0, it.from_model, it.reply, it.from_system) for it in call.prompt.messages]
     for index in range(OUTLINED_MESSAGES, len(messages) - _OUTLINED_AT_END):
         if any(block.outline for block in messages[index].blocks):
             blocks = tuple([replace(block, outline=b"") for block in messages[index].blocks])
@@ -132,7 +132,7 @@ def _message(data: bytes) -> Message:
 
 
 def _with_digest(message: Message) -> Message:
-    return Message(message.blocks, message_digest(message.blocks), message.from_model, message.reply)
+    return replace(message, digest=message_digest(message.blocks))
 
 
 def _sharing(decode: Callable[[bytes], T]) -> Callable[[Iterable[Raw]], tuple[T, ...]]:

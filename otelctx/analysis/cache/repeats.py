@@ -6,10 +6,11 @@ from itertools import takewhile
 from otelctx.analysis.cache.ruler import CHARACTERS_PER_TOKEN, Ruler
 from otelctx.analysis.lineage.differences import length, units
 from otelctx.analysis.lineage.parents import Link
-from otelctx.analysis.lineage.request import FROM_MODEL, Request, history_of, weight_of
+from otelctx.analysis.lineage.request import FROM_MODEL, Request, history_of, last_turn, weight_of
 from otelctx.records.prompt import Block
 
 SLIGHT = 200  # characters, such as a closing tag, behind text that has changed
+REPLY_READ = 0.25  # of a reply's estimated tokens; a longer read may have been all of it
 # A side call should have gone on from its conversation if it is this large a share of it. A judge that quotes only the
 # last turns is not at fault, so it takes more where nothing says that the call is a summariser.
 SUMMARISER_SHARE, SIDE_CALL_SHARE = 0.25, 0.75
@@ -24,7 +25,7 @@ def repeated(request: Request, link: Link, ruler: Ruler, shared: int) -> int:
         return parent.cached or 0
     old_head, new_head = ([*prompt.tools, *prompt.system] for prompt in (parent.prompt, request.prompt))
     if link.kind == "continues" and link.diverges is None and request.same_head(parent):
-        return parent.sent or 0
+        return max(parent.sent or 0, _reply_read_in_part(request, link, ruler, shared))
     if link.kind == "continues":
         # A turn that slid out or was rewritten counts: had the history only been added to, it would have been read.
         old = history_of(parent.prompt)
@@ -52,6 +53,15 @@ def repeated(request: Request, link: Link, ruler: Ruler, shared: int) -> int:
         again = length(chunk for chunk in chunks if chunk in known) / max(length(chunks), 1)
         tokens += round(again * (ruler(end) - ruler(max(start, shared))))
     return tokens + round(link.static_size * ruler(footprint.length) / max(sum(b.size for b in footprint.blocks), 1))
+
+
+def _reply_read_in_part(request: Request, link: Link, ruler: Ruler, shared: int) -> int:
+    """Where the last reply ends, if the read stopped early in it: this server keeps what it wrote, as it wrote it."""
+    sent, read = link.parent.sent or 0, (request.usage and request.usage.read) or 0
+    if not (link.direct and 0 < sent == ruler(shared) < read) or request.rules.needs_marker:
+        return 0
+    end = ruler(request.footprint.start(len(request.blocks) - len(last_turn(request.prompt)[1])))
+    return end if read + request.rules.step - sent < REPLY_READ * (end - sent) else 0
 
 
 def _unlike(blocks: Sequence[Block], others: Sequence[Block]) -> int:

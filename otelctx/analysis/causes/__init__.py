@@ -81,6 +81,10 @@ CAUSES = {
         {
             "whitespace": "Build the system prompt once and reuse the string: whitespace counts.",
             "order": "Sort the lists that go into the system prompt, such as files, skills or documents.",
+            "before_tools": "Move the text that changes out of the system prompt, into a user message. The end of the "
+            "system prompt is not far enough, since the tools follow it.",
+            "hoisted": "Send a system message that comes in mid-conversation as user text, or have the server or "
+            "gateway leave it in place, with its marker.",
             "billing": "Have the gateway strip the block, or set `CLAUDE_CODE_ATTRIBUTION_HEADER=0`.",
             "static_behind": _STATIC_FIRST,
             "summariser": _SUMMARISER,
@@ -113,6 +117,8 @@ CAUSES = {
             "slid": "Drop old messages rarely and in large steps, or summarise them, rather than on every turn.",
             "key_order": _KEY_ORDER,
             "order": "Keep parallel tool calls and their results in the order in which they were first sent.",
+            "reply": "Send each reply back exactly as it was written, with its reasoning. Keep a tool call's arguments "
+            "as the original string: do not sort their keys or serialise them again.",
             "thinking": "Send thinking blocks back unchanged.",
             "thinking_stripped": "Send thinking back unchanged, on a model that keeps it from turn to turn.",
             "image": "Keep old images, or drop them rarely and many at a time.",

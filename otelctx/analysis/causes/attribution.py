@@ -77,7 +77,9 @@ def divide(found: Evidence, step: int) -> tuple[list[Blamed], list[Suspect]]:
     doubts: list[Suspect] = []
     if not (change and (not lengths.ruler or link.kind == "side_call")):
         if lengths.readable - at > max(step, FRAMING) and link.kind != "rewinds":
-            *doubts, last = server.suspects(found)
+            if wider := changes.before_tools(found, change, step):
+                changed, change = [wider if it is change else it for it in changed], wider
+            *doubts, last = [wider] if wider else server.suspects(found)
             unread_anyway = lengths.readable % step if step and not lengths.read % step and not change else 0
             give(doubts[0] if doubts else last, lengths.readable - unread_anyway * (step <= ROUNDING))
             parts[:] = [part._replace(unread=True) for part in parts]

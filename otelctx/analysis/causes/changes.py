@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from otelctx.analysis.causes.evidence import Evidence, Suspect
+from otelctx.analysis.cache.ruler import ERROR
+from otelctx.analysis.causes.evidence import FRAMING, Evidence, Suspect
 from otelctx.analysis.lineage.differences import describe, edit_between, looks_like, stretches_between
 from otelctx.analysis.lineage.request import shared_prefix
 from otelctx.analysis.wording import duration, listing
@@ -61,6 +62,26 @@ def doubtful(found: Evidence) -> Iterator[Suspect]:
             if (was.lifetime, was.scope) != (now.lifetime, now.scope):
                 yield Suspect("markers_changed", now.where, f"From {_marker(was)} to {_marker(now)}.", "", now.position)
                 break
+
+
+def system_message(found: Evidence) -> Iterator[Suspect]:
+    """Many servers and gateways move one from mid-conversation into the system prompt, or lose the marker on it."""
+    old, new, rules = found.old, found.new, found.rules
+    if not found.link.direct or (rules.direct and (rules.tools_first or rules.needs_marker)):
+        return
+    # The parent's last message counts too: what it failed to write, this call cannot read.
+    for index in range(max(len(old.messages) - 1, 0), len(new.messages)):
+        if new.messages[index].from_system and new.messages[index].blocks:
+            head, where = found.tokens_before(found.request.head_length), new.place_in(index, 0)
+            if index >= len(old.messages) and found.read <= (1 + ERROR) * head:
+                detail = f"None of the history was read when a system message was added at {where}"
+            elif index < len(old.messages) and rules.needs_marker and found.parent.cached == found.parent.read:
+                detail = f"The last call wrote nothing, and ended with the system message at {where}"
+            else:
+                continue
+            detail += ": the server or a gateway probably moves such a message to the top, or drops its marker."
+            yield Suspect("system_changed", new.path, detail, "hoisted", found.request.head_length)
+            return
 
 
 def _params(found: Evidence, tier: str | None) -> Iterator[Suspect]:
@@ -155,6 +176,19 @@ def _system(found: Evidence) -> Iterator[Suspect]:
         yield Suspect("system_changed", block.where, "The block was added.", "rebuilt", position, lines=(1, 1))
     elif not regions and at < len(new):
         yield Suspect("system_changed", new[at].where, "The blocks were reordered.", "order", start + at)
+
+
+def before_tools(found: Evidence, change: Suspect | None, step: int) -> Suspect | None:
+    """The same change of the system prompt, if the read fits a chat template that puts the tools after it."""
+    rules, tools = found.rules, found.tokens_before(len(found.new.tools))
+    if not change or change.cause != "system_changed" or rules.needs_marker or (rules.tools_first and not found.read):
+        return None
+    ahead = found.lengths.readable - tools  # of the change, in the system prompt
+    error = min(ERROR * ahead + FRAMING, tools / 2)
+    if ahead < 0 or not -error - step <= found.read - ahead <= error:
+        return None
+    detail = f"{change.detail} About {tools:,} tokens of tools went unread too, as when the server puts them after it."
+    return replace(change, detail=detail, variant="before_tools")
 
 
 def edited(old: Block, new: Block, position: int, found: Evidence) -> Iterator[Suspect]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
+from math import inf
 
 from otelctx.analysis.causes.changes import edited, static_behind
 from otelctx.analysis.causes.evidence import Evidence, Suspect
@@ -43,6 +44,10 @@ def in_history(found: Evidence) -> Iterator[Suspect]:
         yield Suspect("history_changed", found.new.path, detail, "flattened", request.head_length)
     elif link.diverges is not None and found.seen and link.kind == "continues":
         yield _difference(found, link.diverges)
+    elif link.kind == "continues" and (found.parent.sent or inf) < found.lengths.shared < found.lengths.repeated:
+        at = request.head_length + len(found.old_history)
+        detail = "The read stopped inside the model's last reply, so it came back in another form than it was written."
+        yield Suspect("history_changed", found.new.place(at), detail, "reply", at)
     elif link.diverges is not None and link.static_size and found.parent.head == request.head:
         at = request.head_length + link.diverges
         first = next(edited(found.old_history[link.diverges], request.blocks[at], at, found))
@@ -62,9 +67,11 @@ def _difference(found: Evidence, at: int) -> Suspect:
     old_position = len(found.old.tools) + len(found.old.system) + at
     where = found.old.place(old_position) if shortened and not same_block else found.new.place(position)
     variant, detail = _what_happened(found, at, same_block)
-    if variant in ("passing", "growing") and found.rules.needs_marker and found.old.markers:
-        where, detail = found.old.markers[-1].where, f"The marker never recurs. {detail}"
-        return Suspect("marker_misplaced", where, detail, variant, position)
+    marked_unseen = found.usage.write and not found.new.markers and found.shows("markers")
+    if variant in ("passing", "growing") and found.rules.needs_marker and (found.old.markers or marked_unseen):
+        where = found.old.markers[-1].where if found.old.markers else found.old.last_place()
+        marker = "The marker" if found.old.markers else "The marker that the server or a gateway puts at the end"
+        return Suspect("marker_misplaced", where, f"{marker} never recurs. {detail}", variant, position)
     edit = edit_between(before, after, found.call) if after and same_block and variant != "slid" else None
     cause = "context_edit" if variant == "cleared" else "history_changed"
     lines = next((it.lines for it in stretches_between(before, after)), None) if after and same_block else None

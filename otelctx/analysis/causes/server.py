@@ -73,6 +73,7 @@ def count(found: Evidence, missed: bool) -> None:
     names = ["all", *(["partly"] if missed and found.read else [])]
     if found.old.params != found.new.params or found.old.aside != found.new.aside:
         names += [_name(suspect) for suspect in changes.doubtful(found)]
+    names += ["system message"] * any(it.from_system for it in found.new.messages[len(found.old.messages) :])
     names += ["older"] * (missed and lengths.at_older_turn)
     names += ["frozen"] * (missed and found.link.direct and 0 < found.read == parent.read)
     kind = "turn" if found.link.same_branch else "opening"
@@ -96,6 +97,9 @@ def suspects(found: Evidence) -> Iterator[Suspect]:
         calls, misses = found.habits.trials.get(_name(suspect), Trials())
         if calls - misses < max(SURVIVORS, misses):
             yield suspect
+    calls, misses = found.habits.trials.get("system message", Trials())
+    if found.habits.block and misses > calls - misses:  # the route does read, but mostly not after one of those
+        yield from changes.system_message(found)
     if not found.shows("bytes"):
         yield _unknown(found)
         return

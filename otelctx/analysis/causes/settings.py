@@ -13,7 +13,9 @@ def unread(found: Evidence, entry: CacheEntry) -> Suspect | None:
     if not entry.reached and not markers:
         return _no_marker(found)
     if now >= prefix.expires:
-        return expired(found, now - prefix.expires + prefix.lifetime, prefix.lifetime)
+        # An old turn's entry lapses while the conversation goes on, and only the pause that followed matters.
+        pause, unused = now - prefix.sent, now - prefix.expires + prefix.lifetime
+        return expired(found, pause if pause > prefix.lifetime else unused, prefix.lifetime)
     if entry.reached:
         return Suspect(
             "concurrent_write", None, "Another call was still writing the same prefix when this one started."

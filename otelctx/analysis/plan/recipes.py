@@ -49,7 +49,8 @@ def named(region: Region) -> str:
     first, last = region.first_line, region.last_line
     lines = f"line {first:,}" if first == last else f"lines {first:,}-{last:,}"
     about = ", ".join(filter(None, (region.looks, region.source.place)))
-    return f"{lines} of {region.where}" + (f" ({about})" if about else "")
+    more = f" and {counted(region.more_blocks, 'block')} after it" if region.more_blocks else ""
+    return f"{lines} of {region.where}{more}" + (f" ({about})" if about else "")
 
 
 def moving(moves: Sequence[tuple[Region, str]], framework: Framework) -> list[str]:

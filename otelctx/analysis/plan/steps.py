@@ -28,6 +28,7 @@ MOST_FIXES = 8  # of the costliest problems
 RESIZING = ("slid", "thinking", "image", "live", "edited", "restored", "cleared")
 _SIDE_CALLS = ("flattened", "summariser")
 _BY_LAYOUT = ("no_marker", "marker_misplaced", "ttl_expired")
+_REARRANGED_BY_SERVER = ("before_tools", "hoisted")
 _REWRITES = {
     "params_changed": rewrites.same_settings,
     "route_changed": rewrites.same_settings,
@@ -170,7 +171,9 @@ def _of_problems(replay: Replay, templates: Mapping[str, Fitted], faults: Faults
             rewrite = partial(rewrites.continued, calls=calls)
             yield Fix("Let the side call read the conversation's cache", loss.fix, (problem,), rewrite)
             continue
-        if cause.unplanned or loss.by_server or loss.cause in _BY_LAYOUT or (draft.sent and problem in in_regions):
+        # A layout knows only the order in which a request is sent, and not one that the server gives it.
+        arranged = loss.cause in _BY_LAYOUT or (draft.sent and problem in in_regions)
+        if cause.unplanned or loss.by_server or (arranged and loss.variant not in _REARRANGED_BY_SERVER):
             continue
         diagnosed = next((it for _, it in reversed(shown) if it.variant), loss) if loss.cause == "server_side" else loss
         fix = Fix(cause.step, diagnosed.fix or cause.fix_for(loss.cause, loss.variant, None, True), (problem,))
@@ -220,7 +223,7 @@ def _of_lifetimes(replay: Replay, faults: Faults) -> Iterator[Fix]:
         title, how = recipes.lasting(head, history, terms, own)
         if how:
             rewrite = partial(rewrites.lasting, head=head, history=history)
-            yield Fix(title, how, _with_cause(faults, "ttl_expired"), rewrite)
+            yield Fix(title, how, _with_cause(faults, "ttl_expired", "lookback_exceeded"), rewrite)
 
 
 def _of_arrangement(

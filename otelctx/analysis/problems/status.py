@@ -138,11 +138,15 @@ def follow(problem: Fault, intervals: Iterable[Interval], spell: Spell | None = 
         found = weigh(problem, interval.tallies)
         if found.shown.calls:
             spell = _after_breaks(problem, spell, _spell_of(interval, found))
+            spell = replace(spell, unproven=problem.cause == "server_side")
         elif spell:
             clean, soon = found.clean, interval.at - spell.last < STAYS_WARM
+            unproven = False
             if problem.cause == "server_side" and soon and interval.release == spell.last_release:
+                unproven = spell.unproven and clean.calls == clean.continued
                 clean = clean._replace(calls=clean.continued, compared=clean.continued)
-            spell = replace(spell, since=spell.since.plus(clean), covered=spell.covered + found.covered)
+            since, covered = spell.since.plus(clean), spell.covered + found.covered
+            spell = replace(spell, since=since, covered=covered, unproven=unproven)
     return spell
 
 
@@ -198,7 +202,9 @@ def progress(spell: Spell) -> tuple[int, int]:
     usual_gap = (kind(spell.between) + ASSUMED_CLEAN) / spell.broken.calls
     by_chance, longest = log(spell.broken.calls), kind(spell.longest)
     bursts = LONGEST_GAPS * longest if longest > (by_chance + BURSTY) * usual_gap else 0
-    return kind(spell.since), max(FEWEST_CLEAN, round(max(USUAL_GAPS, by_chance + RARELY) * usual_gap), bursts)
+    needed = max(FEWEST_CLEAN, round(max(USUAL_GAPS, by_chance + RARELY) * usual_gap), bursts)
+    # A server may miss only in one stretch of each conversation, so the rest of that one proves nothing.
+    return 0 if spell.unproven else kind(spell.since), needed
 
 
 def resolved(spell: Spell) -> bool:
