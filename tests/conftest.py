@@ -40,6 +40,15 @@ def scratch_home(monkeypatch, tmp_path):
     return home
 
 
+@pytest.fixture
+def offline_frameworks(monkeypatch, tmp_path):
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    monkeypatch.setenv("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
+    monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path))
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+
+
 @pytest.fixture(scope="session")
 def new_clickhouse(tmp_path_factory):
     """Makes the URL of a new, empty ClickHouse database."""

@@ -8,7 +8,7 @@ from otelctx.storage import queries
 from otelctx.storage.queries import Comparison, Headline, Release
 
 from ..markup import Content, dotted, prose, section, tag
-from ..parts.cards import cause_label, labelled, lead, notice
+from ..parts.cards import cause_label, labelled, notice, place
 from ..parts.tables import Cell, Row, money, number, percent, table, text, time
 from ..view import View
 
@@ -77,8 +77,9 @@ def _comparison(view: View, found: Comparison, names: list[str]) -> Content:
 
 def _card(view: View, found: Comparison, problem: Headline, outcome: str) -> Markup:
     """It tells of the two sides only. How the problem stands today is on its own page."""
-    place = ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
-    about = dotted(problem.agent, place, problem.id[:SHORT_ID], "ignored" if problem.id in found.ignored else None)
+    about = dotted(
+        problem.agent, place(problem), problem.id[:SHORT_ID], "ignored" if problem.id in found.ignored else None
+    )
     title = tag("h3", cause_label(problem.cause, view.link("problems", id=problem.id)))
     return tag(
         "article.card.problem",

@@ -20,7 +20,7 @@ from otelctx.text import counted, period, when
 from ..markup import Content, dotted, facts, section, tag, tile
 from ..parts import charts
 from ..parts.call import findings
-from ..parts.cards import advice_card, alert_card, cause_label, folded, lead, notice, remedy, status_badge
+from ..parts.cards import advice_card, alert_card, cause_label, folded, lead, notice, place, remedy, status_badge
 from ..parts.prefix_map import prefix_map
 from ..parts.tables import Row, money, number, sentence, table, text, time
 from ..parts.template import source, template_section
@@ -76,19 +76,19 @@ def _missing(view: View, asked: str, named: list[str]) -> Markup:
 
 def _command(*arguments: str) -> str:
     """For another terminal, which may not have this store's setting. A server's URL may hold a password."""
-    settings = load()
-    store = f"OTELCTX_DB={shlex.quote(str(settings.db_path.resolve()))} " if settings.db else ""
-    return ("" if "://" in (settings.db or "") else store) + shlex.join(["otelctx", *arguments])
+    settings, command = load(), shlex.join(["otelctx", *arguments])
+    if not settings.db or "://" in settings.db:
+        return command
+    return f"OTELCTX_DB={shlex.quote(str(settings.db_path.resolve()))} {command}"
 
 
 def _summary(problem: Problem, appraisal: Appraisal, regions: list[Region]) -> Content:
-    place = ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
     id, seen = problem.id[:SHORT_ID], period(problem.first_seen, problem.last_seen)
     size = "price unknown," if problem.lost_usd is None else counted(problem.lost_tokens, "token")
     accept = ("To accept it: ", tag("code", _command("ignore", id))) if problem.standing.open else None
     sources = dict.fromkeys(it.source for it in regions if it.source != SourceLine())
     return (
-        tag("h1", cause_label(problem.cause), " ", place, " ", status_badge(problem)),
+        tag("h1", cause_label(problem.cause), " ", place(problem), " ", status_badge(problem)),
         tag("p.quiet", dotted(problem.agent, ", ".join(problem.models), wording.falls_on(problem), seen, f"id {id}")),
         tag(
             "div.summary",

@@ -11,7 +11,7 @@ from otelctx.records.events import Alert
 from otelctx.records.problems import SHORT_ID
 from otelctx.report import waiting, wording
 from otelctx.report.readable import STATES
-from otelctx.storage.queries import Overview, Problem
+from otelctx.storage.queries import Headline, Overview, Problem
 from otelctx.text import counted
 
 from ..markup import Content, dotted, joined, prose, section, tag
@@ -52,6 +52,11 @@ def lead(trigger: str | None, verdicts: Iterable[str | None]) -> str:
     return "; ".join(filter(None, (said and f"the server said {said}", after)))
 
 
+def place(problem: Headline) -> Content:
+    """Where the request changed, or else what came just before the miss."""
+    return ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
+
+
 def status_badge(problem: Problem) -> Markup:
     status = problem.standing.status
     return tag(f"span.badge.{status}", status.capitalize(), title=wording.status(problem))
@@ -75,9 +80,8 @@ def remedy(problem: Problem, appraisal: Appraisal | None, whole: bool = False) -
 
 
 def problem_card(view: View, problem: Problem, appraisal: Appraisal | None = None) -> Markup:
-    place = ("at ", tag("code", problem.where)) if problem.where else lead(problem.trigger, [])
     about = dotted(
-        problem.agent, place, counted(problem.calls, "call"), wording.falls_on(problem), problem.id[:SHORT_ID]
+        problem.agent, place(problem), counted(problem.calls, "call"), wording.falls_on(problem), problem.id[:SHORT_ID]
     )
     return tag(
         "article.card.problem",

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from otelctx.cli.report import tag_option
+from otelctx.cli.report import tag_option, volume_option
 
 
 @click.command("compare")
@@ -17,7 +17,7 @@ from otelctx.cli.report import tag_option
 @click.option("--service", metavar="NAME", help="Only this service.")
 @click.option("--host", metavar="NAME", help="Only calls made on this machine.")
 @tag_option
-@click.option("--calls-per-month", type=click.IntRange(1, 10**15), metavar="N", help="Your volume of such calls.")
+@volume_option
 @click.option(
     "--fail-on",
     metavar="WHAT",

@@ -16,7 +16,6 @@ def command(id: str, paths: tuple[Path, ...], source: Path | None) -> None:
 
     ID is in the report. If that was a report on files, give them here too.
     """
-    from otelctx import sources as files
     from otelctx.cli.refusal import printing, refusing
     from otelctx.report.brief import brief
     from otelctx.repository import Finder
@@ -29,6 +28,8 @@ def command(id: str, paths: tuple[Path, ...], source: Path | None) -> None:
         scope = queries.Filter(calls_per_month=settings.calls_per_month)
         store = Store(None) if paths else open_store(settings)
         if paths:
+            from otelctx import sources as files
+
             files.analyse(paths, settings, store)
         with store.reading() as db:
             matches, standings = queries.problem_ids(db, id), queries.standings(db, scope, ignores)

@@ -16,6 +16,9 @@ source_option = click.option(
     metavar="FOLDER",
     help="Where to look for the prompts' source. Default: the repository that you are in.",
 )
+volume_option = click.option(
+    "--calls-per-month", type=click.IntRange(1, 10**15), metavar="N", help="Your volume of such calls."
+)
 
 
 def _tags(_context: object, _option: object, given: tuple[str, ...]) -> dict[str, str]:
@@ -52,7 +55,7 @@ tag_option = click.option(
 @click.option("--all", "everything", is_flag=True, help="List everything, not just what fits a screen.")
 @click.option("--excerpts", is_flag=True, help="Show the text around each change in PATH.")
 @source_option
-@click.option("--calls-per-month", type=click.IntRange(1, 10**15), metavar="N", help="Your volume of such calls.")
+@volume_option
 @click.option(
     "--fail-on",
     metavar="WHAT",

@@ -20,14 +20,7 @@ from tests.support.reading import prose
 RULES = prose(14_000, "rules")
 MARKED = {"type": "ephemeral"}
 
-
-@pytest.fixture(autouse=True)
-def offline(monkeypatch, tmp_path):
-    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-    monkeypatch.setenv("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
-    monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path))
-    monkeypatch.setenv("LANGSMITH_TRACING", "false")
-    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+pytestmark = pytest.mark.usefixtures("offline_frameworks")
 
 
 @pytest.fixture

@@ -144,7 +144,7 @@ def appraise(
     """
     recent = [_since_fixed(it, resolved) for it in _by_program(traffic)]
     fitted = fit_templates(recent)
-    templates = locate([it.template([each.region for each in it.varying]) for it in fitted])
+    templates = locate([it.template() for it in fitted])
     for it, template in zip(fitted, templates, strict=True):
         it.varying = [each._replace(region=region) for each, region in zip(it.varying, template.regions, strict=True)]
     by_call = {call.id: it for it in fitted for call, _ in it.calls}

@@ -191,8 +191,8 @@ def spike_on_resume(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
 def fetched_again(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
     """A slow loop: each compaction takes out results that the agent still needs."""
     cuts: dict[str | None, Cut] = {}
-    tools, spared, after = Counter[str](), set(), 0
-    for strand in _strands(calls):
+    tools, spared, after, strands = Counter[str](), set(), 0, _strands(calls)
+    for strand in strands:
         gone, struck = 0, False
         for billed in strand:
             refetched = billed.call.refetched
@@ -206,7 +206,7 @@ def fetched_again(calls: Calls, traffic: Traffic) -> Iterator[Idea]:
             if refetched and refetched[0].whole_turn:
                 spared.add(billed.call.id)
     if tools:
-        gaps = [len(strand) for strand in _strands(calls) if strand[0].call.link == "compacts"][:-1]
+        gaps = [len(strand) for strand in strands if strand[0].call.link == "compacts"][:-1]
         apart = f", about {counted(median_low(gaps), 'call')} apart" if gaps else ""
         compactions = counted(max(sum(map(_follows_compaction, calls)), after), "compaction")
         yield Idea(

@@ -60,7 +60,7 @@ class Saved(NamedTuple):
 def plan(replay: Replay, templates: Mapping[str, Fitted], closed: Container[str]) -> tuple[list[Saved], list[Billed]]:
     """With the calls as they would then be billed. `closed` problems are left as they are."""
     faults = _faults(replay, closed)
-    fixes = [*_of_tools(templates, faults, closed), *_of_problems(replay, templates, faults)][:MOST_FIXES]
+    fixes = [*_of_tools(templates, closed), *_of_problems(replay, templates, faults)][:MOST_FIXES]
     fixes += _of_layout(replay, _rewritten(replay.drafts, fixes), templates, faults, closed)
 
     @cache
@@ -140,7 +140,7 @@ def _editable(templates: Mapping[str, Fitted]) -> list[Fitted]:
     return [it for it in dict.fromkeys(templates.values()) if framework(it.calls[-1].call.framework).editable]
 
 
-def _of_tools(templates: Mapping[str, Fitted], faults: Faults, closed: Container[str]) -> Iterator[Fix]:
+def _of_tools(templates: Mapping[str, Fitted], closed: Container[str]) -> Iterator[Fix]:
     fitted = _editable(templates)
     regions = [it.region for template in fitted for it in template.varying if it.section == "tools"]
     if not regions or any(problem in closed for region in regions for problem in region.problems):

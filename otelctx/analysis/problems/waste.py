@@ -7,12 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from otelctx.analysis.causes import CAUSES
+from otelctx.analysis.problems.rate import HOUR
 from otelctx.records.events import Alert
 from otelctx.records.exchange import Origin
 from otelctx.records.findings import Break
 from otelctx.text import dollars
 
-HOUR = 3_600
 _RESOLVES_AT = 0.5  # of the limit, so that a problem near it does not flap
 
 

@@ -69,7 +69,7 @@ class Fitted:
             *(self._varying(name, section, slot) for name, section in self._sections for slot in section.slots),
         ]
 
-    def template(self, regions: Sequence[Region]) -> Template:
+    def template(self) -> Template:
         call, state = self.calls[-1]
         shown = [section for name, section in self._sections if section.slots or name == "system"]
         return Template(
@@ -79,7 +79,7 @@ class Fitted:
             calls=len(self.calls),
             key_id=state.key_id,
             blocks=tuple(block for section in shown for block in self._blocks(section)),
-            regions=tuple(regions),
+            regions=tuple([it.region for it in self.varying]),
         )
 
     def _blocks(self, section: Section) -> Iterator[TemplateBlock]:

@@ -14,6 +14,7 @@ from sqlalchemy import case, func, select
 
 from otelctx.analysis.latency import Delay, Wait
 from otelctx.analysis.plan import Locate, Plan, Step
+from otelctx.analysis.problems.rate import DAY, HOUR
 from otelctx.records.stored import StoredCall
 from otelctx.records.tags import LONGEST_VALUE
 from otelctx.storage.queries.amounts import AMOUNT_COLUMNS, Amounts, amounts, fraction, waiting
@@ -27,7 +28,6 @@ from otelctx.storage.rows import LABELS, NANODOLLARS
 
 BUILT_IN = (*LABELS, "prompt", "day")
 TAG_PREFIX = "tag:"  # before the key of a tag that has one of those names
-HOUR, DAY = 3600, 86400
 _OTHERS = "." * (LONGEST_VALUE + 1)  # stands for the values that are not listed, and is too long to be one
 
 

@@ -24,7 +24,7 @@ def by_prompt(
     """The amounts by name, the name for each call that was matched, and whether those stand for others."""
     latest = traffic(db, replace(scope, tags={}))
     fitted = fit_templates(latest)
-    templates = locate([it.template([each.region for each in it.varying]) for it in fitted])
+    templates = locate([it.template() for it in fitted])
     names, taken = dict[str, str](), Counter[tuple[str, str | None]]()
     for it, template in sorted(zip(fitted, templates, strict=True), key=lambda pair: -pair[1].calls):
         name = _name(template, it.calls)
